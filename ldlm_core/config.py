@@ -1,0 +1,174 @@
+"""Every setting of an experiment, once: its type, default, meaning and the stage that it keys."""
+
+import os
+import re
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any, Literal, Self, get_args
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from ldlm_core.errors import InputError, did_you_mean
+
+HEAD_WIDTH = 64
+DIFFUSION_STEPS = 1000
+
+Preset = Literal["laptop", "thesis", "smoke"]
+Decoding = Literal["beam", "nucleus", "greedy"]
+Loss = Literal["l1", "l2"]
+Stage = Literal["training", "scoring"]
+
+
+def _setting(default: Any, meaning: str, stage: Stage | None = None, **bounds: Any) -> Any:
+    """`stage` is the first stage whose key holds the value as it stands."""
+    return Field(default, description=meaning, json_schema_extra={"stage": stage}, **bounds)
+
+
+def _training(default: Any, meaning: str, **bounds: Any) -> Any:
+    return _setting(default, meaning, "training", **bounds)
+
+
+def _scoring(default: Any, meaning: str, **bounds: Any) -> Any:
+    return _setting(default, meaning, "scoring", **bounds)
+
+
+class Config(BaseModel):
+    """An experiment's settings. One that is left out, or None, takes the preset's value.
+
+    The defaults here are the thesis's (Table A.1); a file in presets/ holds what differs.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    preset: Preset = _setting("laptop", "Where unset values come from: laptop, thesis or smoke")
+
+    # Data and models enter the keys by fingerprint and revision, not by name.
+    dataset: str = _setting("auto", "e2e, sst, demo, or auto (E2E if it can be had, else demo)")
+    encoder: str = _setting(
+        "bart_base", "bart_base, bart_small, t5_small, t5_base, or a Hub id or folder"
+    )
+    train_limit: int = _setting(0, "Train on a random subset of this size; 0 takes all", ge=0)
+    max_length: int = _training(64, "Tokens in a latent; longer text is cut", ge=8, le=1024)
+
+    dim: int = _training(512, "Width of the denoiser, a multiple of 64", ge=HEAD_WIDTH)
+    layers: int = _training(10, "Blocks in the denoiser", ge=1)
+    dropout: float = _training(0.1, "On attention weights and in the feed-forward", ge=0, lt=1)
+    self_conditioning: bool = _training(True, "Show the denoiser its previous estimate")
+    class_conditioning: bool = _training(True, "Show the denoiser the label, if there is one")
+    label_dropout: float = _training(0.1, "Share of labels hidden in training", gt=0, lt=1)
+    loss: Loss = _training("l1", "Distance from the estimate to the latent: l1 or l2")
+
+    steps: int = _training(50_000, "Optimiser steps", ge=1)
+    batch_size: int = _training(64, "Sentences in an optimiser step", ge=1)
+    learning_rate: float = _training(1e-4, "AdamW's peak rate", gt=0)
+    warmup_steps: int = _training(1000, "Steps of linear warm-up before the cosine decay", ge=0)
+    weight_decay: float = _training(0.01, "AdamW's decay; not on biases and norms", ge=0)
+    gradient_clip: float = _training(1.0, "Largest gradient norm", gt=0)
+    ema_decay: float = _training(0.9999, "Cap on the decay of the weights' average", ge=0, lt=1)
+    seed: int = _training(0, "Seed of the initial weights, batches and training noise", ge=0)
+
+    sampling_steps: int = _scoring(250, "DDIM steps, 1 to 1000", ge=1, le=DIFFUSION_STEPS)
+    decoding: Decoding = _scoring("beam", "From latent to text: beam, nucleus or greedy")
+    samples: int = _scoring(1000, "Sentences for each sampling seed and label", ge=10)
+    sampling_seed: int = _scoring(0, "The first sampling seed", ge=0)
+    sampling_repeats: int = _scoring(5, "Number of sampling seeds", ge=1)
+    pool_samples: bool = _scoring(False, "Take the full n from all seeds together")
+    mauve_repeats: int = _scoring(5, "Clustering seeds that each MAUVE is averaged over", ge=1)
+    oracle: str = _setting("gpt2-large", "Causal language model behind MAUVE and perplexity")
+
+    device: str = _setting("auto", "auto (CUDA if present, else CPU), cpu, cuda or cuda:N")
+    precision: Literal["auto", "fp32", "bf16"] = _training(
+        "auto", "fp32, bf16, or auto (bf16 where the hardware computes in it)"
+    )
+    batch_tokens: int = _setting(
+        0, "Tokens on the device at once; lower it to save memory; 0 suits the device", ge=0
+    )
+    checkpoint_seconds: float = _setting(120.0, "Time between checkpoints", ge=0)
+
+    def __init__(self, **settings: Any) -> None:
+        _refuse_unknown_names(settings)
+        given = {name: value for name, value in settings.items() if value is not None}
+        try:
+            super().__init__(**{**_preset_values(given.get("preset", "laptop")), **given})
+        except ValidationError as error:
+            raise InputError("\n".join(map(_explain, error.errors()))) from None
+
+    def replace(self, **changes: Any) -> "Config":
+        """A validated copy with some settings changed."""
+        return Config(**{**self.model_dump(), **changes})
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_as_typed(cls, value: Any, field: Any) -> Any:
+        if isinstance(value, bool) and cls.model_fields[field.field_name].annotation is not bool:
+            raise ValueError("It is not a switch, so true and false don't apply")
+        if isinstance(value, str) and not value.strip():
+            raise ValueError("It is empty; leave it out to take the preset's value")
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("dim")
+    @classmethod
+    def _fits_the_heads(cls, dim: int) -> int:
+        if dim % HEAD_WIDTH:
+            below = dim - dim % HEAD_WIDTH
+            raise ValueError(
+                f"Attention heads are {HEAD_WIDTH} wide, so it must be a multiple of "
+                f"{HEAD_WIDTH}: use {below} or {below + HEAD_WIDTH}"
+            )
+        return dim
+
+    @field_validator("device")
+    @classmethod
+    def _names_a_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+            raise ValueError("Use auto, cpu, cuda or cuda:N")
+        return device
+
+    @model_validator(mode="after")
+    def _holds_a_sentence(self) -> Self:
+        if 0 < self.batch_tokens < self.max_length:
+            raise ValueError(
+                f"batch_tokens={self.batch_tokens} can't hold one sentence of "
+                f"max_length={self.max_length}: raise it to at least that"
+            )
+        return self
+
+
+def keyed_settings(config: Config, stage: Stage) -> dict[str, Any]:
+    """The settings that a stage's key hashes."""
+    return {
+        name: getattr(config, name)
+        for name, field in Config.model_fields.items()
+        if field.json_schema_extra == {"stage": stage}
+    }
+
+
+def _preset_values(preset: Any) -> dict[str, Any]:
+    presets = get_args(Preset)
+    if preset not in presets:
+        raise InputError(
+            f"preset={preset!r} is not one of {', '.join(presets)}."
+            + did_you_mean(str(preset), presets)
+        )
+    file = resources.files("ldlm_core") / "presets" / f"{preset}.yaml"
+    return yaml.safe_load(file.read_text(encoding="utf-8")) or {}
+
+
+def _refuse_unknown_names(settings: Mapping[str, Any]) -> None:
+    known = Config.model_fields
+    complaints = [
+        f"There is no parameter {name!r}."
+        + (did_you_mean(name, known) or f" The parameters are: {', '.join(known)}.")
+        for name in settings
+        if name not in known
+    ]
+    if complaints:
+        raise InputError("\n".join(complaints))
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    reason = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        return f"{reason}."
+    return f"{problem['loc'][0]}={problem['input']!r} can't be used. {reason}."

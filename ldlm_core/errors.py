@@ -1,0 +1,24 @@
+"""The two ways in which a run stops on purpose. Each message names the cause and the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A setting, file or model that can't be used."""
+
+
+class RunError(RuntimeError):
+    """Work that began well and can't go on, such as a diverged loss or a full disk."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the nearest choice, or nothing if none is near."""
+    nearest = difflib.get_close_matches(word.lower(), list(choices), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's complaint, short enough to quote in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200] if lines else type(error).__name__

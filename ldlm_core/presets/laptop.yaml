@@ -1,0 +1,11 @@
+# The thesis's model and objective, with size, steps, rate and evaluation scaled to a CPU.
+dim: 256
+layers: 4
+steps: 2000
+batch_size: 32
+learning_rate: 1.0e-3
+warmup_steps: 100
+sampling_steps: 50
+samples: 100
+pool_samples: true
+oracle: gpt2
