@@ -1,0 +1,68 @@
+"""A pretrained encoder-decoder, used as an autoencoder of sentences."""
+
+from collections.abc import Sequence
+
+import torch
+from transformers import AutoModelForSeq2SeqLM
+
+from ldlm_core.batching import pad_tokens
+from ldlm_core.data.corpus import collapse_spaces, join_punctuation
+from ldlm_core.errors import InputError
+from ldlm_core.hardware import Compute, send
+from ldlm_core.latents.decoding import Strategy, decode_tokens, reset_generation_defaults
+from ldlm_core.pretrained import Pretrained
+
+
+class Autoencoder:
+    """A sentence's latent is the encoder's last state for each of its tokens: [length, width]."""
+
+    def __init__(self, pretrained: Pretrained, max_length: int, compute: Compute) -> None:
+        _check_architecture(pretrained, max_length)
+        self.max_length, self.compute = max_length, compute
+        self.revision = pretrained.revision
+        self.model, self.tokenizer = pretrained.load(AutoModelForSeq2SeqLM, compute.dtype)
+        self.model.to(compute.device)
+        reset_generation_defaults(self.model, self.tokenizer)
+        self.width: int = self.encode(self.tokenize(["a"]))[0].shape[-1]
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        """Token ids, with the model's start and end marks, cut to `max_length`."""
+        encoded = self.tokenizer(list(texts), truncation=True, max_length=self.max_length)
+        return encoded["input_ids"]
+
+    def encode(self, sentences: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Latents [batch, longest, width] in fp32, and their mask [batch, longest]."""
+        ids, mask = (send(tensor, self.compute.device) for tensor in pad_tokens(sentences))
+        states = self.model.get_encoder()(input_ids=ids, attention_mask=mask.long())
+        return states.last_hidden_state.float(), mask
+
+    def decode(
+        self,
+        latents: torch.Tensor,
+        mask: torch.Tensor,
+        strategy: Strategy,
+        seeds: Sequence[int] = (),
+    ) -> list[str]:
+        """Text from latents as `encode` gives them. Nucleus sampling takes a seed for each."""
+        states = latents.to(self.model.dtype)
+        ids = decode_tokens(self.model, states, mask, strategy, self.max_length, seeds)
+        return self.detokenize(ids.tolist())
+
+    def detokenize(self, sentences: Sequence[Sequence[int]]) -> list[str]:
+        texts = self.tokenizer.batch_decode(sentences, skip_special_tokens=True)
+        return [join_punctuation(collapse_spaces(text)) for text in texts]
+
+
+def _check_architecture(pretrained: Pretrained, max_length: int) -> None:
+    architecture = pretrained.architecture()
+    if not architecture.is_encoder_decoder:
+        raise InputError(
+            f"encoder={pretrained.name!r} is a {architecture.model_type} model, not an "
+            "encoder-decoder. Use one such as bart_base or t5_small."
+        )
+    positions = getattr(architecture, "max_position_embeddings", None)
+    if positions and max_length > positions:
+        raise InputError(
+            f"max_length={max_length} is more than the {positions} positions of "
+            f"{pretrained.name!r}. Lower it to {positions} or less."
+        )

@@ -1,0 +1,146 @@
+"""Frozen latents, encoded once into a memory-mapped file that runs share.
+
+`latents.bin` holds every token's state as fp16 [tokens, width], sentences in order of length.
+`index.safetensors` is written last, and marks the cache as whole.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ldlm_core import storage
+from ldlm_core.batching import Rows, batches_by_length, length_mask
+from ldlm_core.errors import InputError, RunError
+from ldlm_core.latents.autoencoder import Autoencoder
+from ldlm_core.progress import Progress
+
+_LAYOUT_VERSION = 1
+_BYTES_PER_VALUE = 2
+_CHUNK = 8192  # sentences tokenised, or tokens summed, at once
+
+
+@dataclass(frozen=True)
+class Normaliser:
+    """Centres each dimension and divides by one scalar, so that latents have unit variance."""
+
+    mean: torch.Tensor  # [width]
+    std: torch.Tensor  # []
+
+    def normalise(self, latents: torch.Tensor) -> torch.Tensor:
+        return (latents.float() - self.mean) / self.std
+
+    def restore(self, x: torch.Tensor) -> torch.Tensor:
+        return x * self.std + self.mean
+
+    def to(self, device: torch.device) -> "Normaliser":
+        return Normaliser(self.mean.to(device), self.std.to(device))
+
+
+class LatentCache:
+    def __init__(self, folder: Path) -> None:
+        remedy = f"Delete {folder}, and it will be encoded again"
+        index, _ = storage.read_tensors(folder / "index.safetensors", remedy)
+        self.lengths: Rows = index["lengths"].numpy()
+        self.normaliser = Normaliser(index["mean"], index["std"])
+        self.path = folder / "latents.bin"
+        self._starts = _starts(self.lengths)
+        self._shape = (int(self.lengths.sum()), len(index["mean"]))
+        size = self._shape[0] * self._shape[1] * _BYTES_PER_VALUE
+        if not self.path.exists() or self.path.stat().st_size != size:
+            raise InputError(f"{self.path} is damaged (it should hold {size:,} bytes). {remedy}.")
+
+    def read(self, rows: Rows) -> tuple[torch.Tensor, torch.Tensor]:
+        """Latents [batch, longest, width] in fp16, zero where padded, and their mask."""
+        # A map that outlived the call would count every page it ever touched as our memory.
+        tokens = np.memmap(self.path, np.float16, "r", shape=self._shape)
+        lengths = self.lengths[rows]
+        latents = np.zeros((len(rows), lengths.max(), self._shape[1]), np.float16)
+        for latent, start, length in zip(latents, self._starts[rows], lengths, strict=True):
+            latent[:length] = tokens[start : start + length]
+        return torch.from_numpy(latents), length_mask(lengths)
+
+
+def cached_latents(autoencoder: Autoencoder, texts: Sequence[str], stage: str) -> LatentCache:
+    """The latents of `texts`. Encoding that was interrupted goes on from where it stopped."""
+    folder = cache_folder(autoencoder, texts)
+    with storage.locked(folder):
+        if not is_cached(folder):
+            _build(folder, autoencoder, texts, stage)
+    return LatentCache(folder)
+
+
+def cache_folder(autoencoder: Autoencoder, texts: Sequence[str]) -> Path:
+    key = storage.key_of(
+        {
+            "layout": _LAYOUT_VERSION,
+            "texts": list(texts),
+            "encoder": autoencoder.revision,
+            "max_length": autoencoder.max_length,
+            "precision": autoencoder.compute.precision,
+        }
+    )
+    return storage.cache_dir() / "latents" / key
+
+
+def is_cached(folder: Path) -> bool:
+    return (folder / "index.safetensors").exists()
+
+
+def token_lengths(autoencoder: Autoencoder, texts: Sequence[str]) -> Rows:
+    chunks = (texts[start : start + _CHUNK] for start in range(0, len(texts), _CHUNK))
+    return np.array([len(ids) for chunk in chunks for ids in autoencoder.tokenize(chunk)])
+
+
+def _starts(lengths: Rows) -> Rows:
+    """The token at which each sentence begins in the file."""
+    order = np.argsort(lengths, kind="stable")
+    starts = np.empty_like(lengths)
+    starts[order] = np.cumsum(lengths[order]) - lengths[order]
+    return starts
+
+
+def _build(folder: Path, autoencoder: Autoencoder, texts: Sequence[str], stage: str) -> None:
+    lengths = token_lengths(autoencoder, texts)
+    token_bytes = autoencoder.width * _BYTES_PER_VALUE
+    path = folder / "latents.bin"
+    with path.open("ab") as file:
+        done = (_starts(lengths) + lengths) * token_bytes <= file.tell()
+        file.truncate(int(lengths[done].sum()) * token_bytes)
+        missing = np.flatnonzero(~done)
+        needed = int(lengths[missing].sum()) * token_bytes
+        storage.require_free_space(folder, needed, "LDLM_CACHE_DIR")
+        progress = Progress(stage, int(lengths.sum()), int(lengths[done].sum()))
+        for batch in batches_by_length(lengths[missing], autoencoder.compute.batch_tokens):
+            tokens = _encode(autoencoder, [texts[row] for row in missing[batch]])
+            file.write(tokens.numpy().tobytes())
+            progress.advance(len(tokens))
+        file.flush()
+        os.fsync(file.fileno())
+    normaliser = _fit_normaliser(path, autoencoder.width)
+    index = {"lengths": torch.from_numpy(lengths), "mean": normaliser.mean, "std": normaliser.std}
+    storage.write_tensors(folder / "index.safetensors", index)
+
+
+@torch.no_grad()
+def _encode(autoencoder: Autoencoder, texts: Sequence[str]) -> torch.Tensor:
+    latents, mask = autoencoder.encode(autoencoder.tokenize(texts))
+    tokens = latents[mask].half().cpu()
+    if not tokens.isfinite().all():
+        raise RunError("This encoder's states don't fit in 16 bits. Use another encoder.")
+    return tokens
+
+
+def _fit_normaliser(path: Path, width: int) -> Normaliser:
+    count, total, squares = 0, torch.zeros(width).double(), torch.zeros(width).double()
+    with path.open("rb") as file:
+        while (values := np.fromfile(file, np.float16, _CHUNK * width)).size:
+            tokens = torch.from_numpy(values).view(-1, width).double()
+            count += len(tokens)
+            total += tokens.sum(0)
+            squares += tokens.square().sum(0)
+    mean = total / count
+    return Normaliser(mean.float(), (squares / count - mean**2).mean().sqrt().float())

@@ -1,0 +1,100 @@
+"""How the decoder searches for a latent's tokens. No choice depends on the rest of the batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import GenerationConfig, LogitsProcessorList, TopPLogitsWarper
+from transformers.modeling_outputs import BaseModelOutput
+
+
+@dataclass(frozen=True)
+class Strategy:
+    beams: int = 1
+    top_p: float | None = None  # sample from the nucleus instead of searching
+    slack: int | None = None  # stop this many tokens past the latent's own length
+    min_length: int = 5
+    no_repeated_ngram: int = 3
+    repetition_penalty: float = 1.2
+
+
+STRATEGIES = {
+    "beam": Strategy(beams=4),
+    "nucleus": Strategy(top_p=0.95),
+    "greedy": Strategy(slack=4),
+}
+# For round trips: real sentences may be short and may repeat themselves.
+UNCONSTRAINED = Strategy(slack=8, min_length=0, no_repeated_ngram=0, repetition_penalty=1.0)
+
+
+def reset_generation_defaults(model: Any, tokenizer: Any) -> None:
+    """Keep a model's special tokens, and drop the search settings that it ships with."""
+    shipped = model.generation_config
+    first = tokenizer("a")["input_ids"][0]
+    model.generation_config = GenerationConfig(
+        decoder_start_token_id=shipped.decoder_start_token_id,
+        bos_token_id=shipped.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        pad_token_id=tokenizer.pad_token_id,
+        # BART's sentences open with a start mark, T5's don't.
+        forced_bos_token_id=first if first in tokenizer.all_special_ids else None,
+        forced_eos_token_id=tokenizer.eos_token_id,
+    )
+
+
+@torch.no_grad()
+def decode_tokens(
+    model: Any,
+    states: torch.Tensor,
+    mask: torch.Tensor,
+    strategy: Strategy,
+    max_length: int,
+    seeds: Sequence[int],
+) -> torch.Tensor:
+    """Token ids [batch, tokens] for encoder states [batch, length, width]."""
+    processors = LogitsProcessorList()
+    if strategy.top_p is not None:
+        processors += [TopPLogitsWarper(strategy.top_p), _DrawToken(seeds, max_length)]
+    if strategy.slack is not None:
+        eos = model.generation_config.eos_token_id
+        processors.append(_EndAt(mask.sum(1) + strategy.slack, eos))
+    return model.generate(
+        encoder_outputs=BaseModelOutput(last_hidden_state=states),  # generate mutates this
+        attention_mask=mask.long(),
+        logits_processor=processors,
+        do_sample=False,
+        num_beams=strategy.beams,
+        early_stopping=strategy.beams > 1,
+        min_length=strategy.min_length,
+        # The decoder's own start token counts, so a copy of the longest latent needs one more.
+        max_length=max_length + (strategy.slack is not None),
+        no_repeat_ngram_size=strategy.no_repeated_ngram,
+        repetition_penalty=strategy.repetition_penalty,
+    )
+
+
+class _DrawToken:
+    """Leaves one token standing, drawn with the sentence's own random numbers."""
+
+    def __init__(self, seeds: Sequence[int], max_length: int) -> None:
+        draws = [np.random.default_rng(seed).random(max_length) for seed in seeds]
+        self._uniform = torch.tensor(np.stack(draws), dtype=torch.float32)  # [batch, max_length]
+
+    def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        cumulative = scores.softmax(-1).cumsum(-1)
+        uniform = self._uniform[:, ids.shape[1], None].to(scores.device)
+        token = torch.searchsorted(cumulative, (1 - uniform) * cumulative[:, -1:])
+        return torch.full_like(scores, -torch.inf).scatter_(1, token, 0.0)
+
+
+class _EndAt:
+    """Ends each sentence at its own limit, so that one that rambles doesn't hold up its batch."""
+
+    def __init__(self, limits: torch.Tensor, eos: int) -> None:
+        self._limits, self._eos = limits, eos
+
+    def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        scores[:, self._eos].masked_fill_(ids.shape[1] >= self._limits, torch.inf)
+        return scores
