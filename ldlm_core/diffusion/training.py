@@ -1,0 +1,109 @@
+"""One optimiser step of the denoiser, and the state that a checkpoint must hold."""
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from ldlm_core.config import Config
+from ldlm_core.diffusion.denoiser import Denoiser
+from ldlm_core.diffusion.noise import derive_seed, seeded
+from ldlm_core.diffusion.objective import Batch, diffusion_loss
+from ldlm_core.hardware import Compute
+
+EMA_COPY_STEPS = 100
+
+
+def rate_factor(step: int, warmup_steps: int, steps: int) -> float:
+    """Linear warm-up, then cosine decay. `step` counts from 0."""
+    if step < warmup_steps:
+        return (step + 1) / warmup_steps
+    return (1 + math.cos(math.pi * (step - warmup_steps) / (steps - warmup_steps))) / 2
+
+
+def ema_decay(step: int, cap: float) -> float:
+    """A fixed decay of 0.9999 would leave a short run's average at its random start."""
+    return min(cap, 1 - (1 + max(0, step - EMA_COPY_STEPS)) ** -0.75)
+
+
+class Trainer:
+    """A step's randomness follows from the seed and the step, and no step waits on the device."""
+
+    def __init__(self, config: Config, latent_width: int, classes: int, compute: Compute) -> None:
+        self.config, self.compute = config, compute
+        with seeded(config.seed, compute.device):
+            self.denoiser = Denoiser(config, latent_width, classes).to(compute.device)
+        self.average = copy.deepcopy(self.denoiser).eval().requires_grad_(False)
+        self.optimiser = _adamw(self.denoiser, config)
+        self.steps_done = 0
+
+    def step(self, parts: Iterable[Batch]) -> Tensor:
+        """Update on one batch, given in parts that fit the device. Returns its mean loss."""
+        config = self.config
+        step_seed = derive_seed(config.seed, self.steps_done)
+        self_condition = config.self_conditioning and step_seed % 2 == 0
+        total = torch.zeros((), device=self.compute.device)
+        with seeded(step_seed, self.compute.device):
+            for part in parts:
+                with self.compute.autocast():
+                    losses = diffusion_loss(self.denoiser, part, config, self_condition)
+                loss = losses.sum() / config.batch_size
+                loss.backward()
+                total += loss.detach()
+        self._update()
+        return total
+
+    @torch.no_grad()
+    def evaluate(self, parts: Iterable[Batch]) -> float:
+        """The averaged weights' mean loss, without self-conditioning."""
+        with self.compute.autocast():
+            losses = [diffusion_loss(self.average, part, self.config, False) for part in parts]
+        return torch.cat(losses).mean().item()
+
+    def _update(self) -> None:
+        config, weights = self.config, list(self.denoiser.parameters())
+        nn.utils.clip_grad_norm_(weights, config.gradient_clip, foreach=True)
+        factor = rate_factor(self.steps_done, config.warmup_steps, config.steps)
+        for group in self.optimiser.param_groups:
+            group["lr"] = config.learning_rate * factor
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        self.steps_done += 1
+        update_average = get_ema_multi_avg_fn(ema_decay(self.steps_done, config.ema_decay))
+        update_average(list(self.average.parameters()), weights, None)
+
+    def state(self) -> dict[str, Tensor]:
+        moments = {
+            f"optimiser.{index}.{name}": tensor
+            for index, entry in self.optimiser.state_dict()["state"].items()
+            for name, tensor in entry.items()
+        }
+        return {"steps_done": torch.tensor(self.steps_done), **self._both().state_dict(), **moments}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        self.steps_done = int(state["steps_done"])
+        models = self._both()
+        models.load_state_dict({name: state[name] for name in models.state_dict()})
+        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in state.items():
+            if key.startswith("optimiser."):
+                _, index, name = key.split(".")
+                moments[int(index)][name] = tensor.clone()
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
+
+    def _both(self) -> nn.Module:
+        return nn.ModuleDict({"denoiser": self.denoiser, "average": self.average})
+
+
+def _adamw(model: nn.Module, config: Config) -> torch.optim.AdamW:
+    matrices = [weight for weight in model.parameters() if weight.ndim > 1]
+    biases_and_norms = [weight for weight in model.parameters() if weight.ndim == 1]
+    groups = [
+        {"params": matrices, "weight_decay": config.weight_decay},
+        {"params": biases_and_norms, "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, config.learning_rate, betas=(0.9, 0.999), fused=True)
