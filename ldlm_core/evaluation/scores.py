@@ -1,0 +1,62 @@
+"""The tidy table of scores: one row for each metric, variant, sample size and seed."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ldlm_core.evaluation.draws import Draw
+
+MODEL = "model"
+REFERENCE = "reference"
+HEADLINE_METRICS = ("mauve", "perplexity", "diversity", "memorisation")
+
+_COLUMNS = {
+    "metric": "string",
+    "value": "float64",
+    "variant": "string",
+    "reference": "string",  # the split that MAUVE compares with
+    "n": "int64",
+    "oracle": "string",
+    "seed": "Int64",  # missing where seeds are pooled
+    "label": "string",
+    "reference_label": "string",
+}
+
+
+def score_row(
+    metric: str, value: float, variant: str, draw: Draw, oracle: str | None = None, **tags: Any
+) -> dict[str, Any]:
+    row = {"metric": metric, "value": value, "variant": variant, "oracle": oracle}
+    return {**row, "n": draw.n, "seed": draw.seed, **tags}
+
+
+def score_table(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(list(rows), columns=list(_COLUMNS)).astype(_COLUMNS)
+
+
+def read_scores(path: Path) -> pd.DataFrame:
+    # Only an empty field is missing: a label may well be "NA" or "null".
+    return pd.read_csv(path, dtype=_COLUMNS, keep_default_na=False, na_values=[""])
+
+
+def summarise(scores: pd.DataFrame) -> pd.DataFrame:
+    """Mean, s.d. and count over seeds. Rows that differ in n or oracle are never combined."""
+    keys = [column for column in _COLUMNS if column not in ("value", "seed")]
+    groups = scores.groupby(keys, dropna=False, sort=False)["value"]
+    return groups.agg(mean="mean", sd="std", seeds="count").reset_index()
+
+
+def headline(scores: pd.DataFrame, variant: str = MODEL) -> dict[str, Any]:
+    """The four main metrics of unconditional samples, against test text at the full n."""
+    summary = summarise(scores)
+    rows = summary[
+        (summary["variant"] == variant)
+        & summary["metric"].isin(HEADLINE_METRICS)
+        & (summary["reference"].fillna("test") == "test")
+    ]
+    n = int(rows["n"].max())
+    means = rows[rows["n"] == n].set_index("metric")["mean"]
+    values = {name: float(means[name]) if pd.notna(means[name]) else None for name in means.index}
+    return {**values, "n": n}
