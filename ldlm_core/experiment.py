@@ -1,0 +1,196 @@
+"""One experiment: check → encode → train → sample → score. The one place that joins the stages."""
+
+import re
+import time
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from ldlm_core import runs, storage
+from ldlm_core.config import Config, keyed_settings
+from ldlm_core.data import load_corpus
+from ldlm_core.data.corpus import limit_training, random_subset
+from ldlm_core.diffusion.denoiser import count_parameters
+from ldlm_core.diffusion.training import Trainer
+from ldlm_core.errors import InputError
+from ldlm_core.estimate import estimate_seconds
+from ldlm_core.evaluation.oracle import Oracle
+from ldlm_core.evaluation.protocol import Evaluation
+from ldlm_core.evaluation.scores import headline, score_table
+from ldlm_core.fitting import CHECKPOINT, Examples, fit, label_ids
+from ldlm_core.generation import TextModel, model_tensors
+from ldlm_core.hardware import Compute
+from ldlm_core.latents.autoencoder import Autoencoder
+from ldlm_core.latents.cache import cache_folder, cached_latents, is_cached, token_lengths
+from ldlm_core.pretrained import find_model
+from ldlm_core.progress import duration, log
+from ldlm_core.provenance import peak_memory, provenance
+from ldlm_core.sampling_stage import UNSCORED, draw_sample_sets, sample_table, sampling_scores
+
+VALIDATION_SENTENCES = 256  # behind the validation loss
+LONG_RUN_SECONDS = 300  # an estimate above this is a warning, which Python shows by default
+
+
+def run_experiment(config: Config | None = None) -> runs.Run:
+    """Train, sample and score. Running again resumes, or returns at once if all is done."""
+    return Experiment(config or Config()).run()
+
+
+class Experiment:
+    """Making one checks its inputs, so that bad ones are refused before any long work."""
+
+    def __init__(self, config: Config) -> None:
+        if not isinstance(config, Config):
+            raise InputError(f"Give the settings as Config(...), not as {type(config).__name__}.")
+        self.compute = Compute.choose(config)
+        self.corpus = limit_training(load_corpus(config.dataset), config.train_limit)
+        if config.batch_size > len(self.corpus.train):
+            raise InputError(
+                f"batch_size={config.batch_size} is more than the {len(self.corpus.train)} "
+                "training sentences. Lower it, or raise train_limit."
+            )
+        self.labels = self.corpus.labels if config.class_conditioning else ()
+        self._encoder = find_model("encoder", config.encoder)
+        self.config = config.replace(dataset=self.corpus.name, encoder=self._encoder.source)
+        self.path = storage.runs_dir() / self._name()
+        if self.compute.device.type == "cpu" and not self._is_trained():
+            self._say_how_long()  # before the oracle, which may be a large download
+        self._oracle = find_model("oracle", config.oracle)
+        self.config = self.config.replace(oracle=self._oracle.source)
+        scoring = {**keyed_settings(config, "scoring"), "oracle": self._oracle.revision}
+        self.scoring_path = self.path / storage.key_of(scoring)
+        if not self._is_scored():
+            storage.ensure_writable(storage.runs_dir(), "LDLM_RUNS_DIR")
+            storage.ensure_writable(storage.cache_dir(), "LDLM_CACHE_DIR")
+            _ = self.autoencoder, self.oracle  # loading is the only full check of a model
+
+    @cached_property
+    def autoencoder(self) -> Autoencoder:
+        return Autoencoder(self._encoder, self.config.max_length, self.compute)
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        return Oracle(self._oracle, self.compute)
+
+    def run(self) -> runs.Run:
+        self.train()
+        if not self._is_scored():
+            with storage.locked(self.scoring_path), self.compute.explaining_memory():
+                if not self._is_scored():  # another process may have held the lock
+                    self._score()
+        return runs.Run(self.path, self.scoring_path, self.config)
+
+    def train(self) -> None:
+        if not self._is_trained():
+            with storage.locked(self.path), self.compute.explaining_memory():
+                if not self._is_trained():
+                    self._train()
+
+    def text_model(self) -> TextModel:
+        return TextModel(
+            self.config, self.labels, runs.read_weights(self.path)[0], self.autoencoder
+        )
+
+    def _is_trained(self) -> bool:
+        return (self.path / runs.WEIGHTS).exists() and (self.path / runs.CONFIG).exists()
+
+    def _is_scored(self) -> bool:
+        return (self.scoring_path / runs.RESULT).exists()
+
+    def _name(self) -> str:
+        config = self.config
+        inputs = {"data": self.corpus.fingerprint, "encoder": self._encoder.revision}
+        key = storage.key_of({**keyed_settings(config, "training"), **inputs})
+        encoder = re.sub(r"[^\w.-]+", "_", self._encoder.name)
+        return f"{self.corpus.name}-{encoder}-{config.dim}x{config.layers}-{key}"
+
+    def _say_how_long(self) -> None:
+        train, autoencoder = self.corpus.train, self.autoencoder
+        length = token_lengths(autoencoder, random_subset(train, 1000)["text"].tolist()).mean()
+        to_encode = (
+            0 if is_cached(cache_folder(autoencoder, train["text"].tolist())) else len(train)
+        )
+        seconds = estimate_seconds(self.config, autoencoder, len(self.labels), length, to_encode)
+        total = sum(seconds.values())
+        stages = ", ".join(f"{stage} {duration(part)}" for stage, part in seconds.items() if part)
+        advice = " Use a GPU, or preset='laptop'." if self.config.preset == "thesis" else ""
+        say = log.warning if total > LONG_RUN_SECONDS else log.info
+        say(
+            f"On this CPU, in {self.compute.precision}, the whole run takes roughly "
+            f"{duration(total)} ({stages}), and then scoring.{advice}"
+        )
+
+    def _train(self) -> None:
+        record = {
+            "config": self.config.model_dump(),
+            "labels": self.labels,
+            "encoder_revision": self._encoder.revision,
+            "scoring_key": self.scoring_path.name,
+        }
+        storage.write_record(self.path / runs.CONFIG, record)
+        made_by, start = provenance(self.compute), time.monotonic()
+        train, validation = self._examples()
+        encoding = time.monotonic() - start
+        trainer = Trainer(self.config, self.autoencoder.width, len(self.labels), self.compute)
+        training = fit(trainer, train, validation, self.path)
+        notes = {"timings": {"encoding": encoding, "training": training}, "provenance": made_by}
+        tensors = model_tensors(trainer.average, train.normaliser, train.cache.lengths)
+        storage.write_tensors(self.path / runs.WEIGHTS, tensors, notes)
+        (self.path / CHECKPOINT).unlink(missing_ok=True)
+
+    def _examples(self) -> tuple[Examples, Examples]:
+        train = self.corpus.train
+        held_out = random_subset(self.corpus.validation, VALIDATION_SENTENCES)
+        cache = cached_latents(self.autoencoder, train["text"].tolist(), "Encoding")
+        held_cache = cached_latents(
+            self.autoencoder, held_out["text"].tolist(), "Encoding held-out"
+        )
+        normaliser = cache.normaliser.to(self.compute.device)
+        return (
+            Examples(cache, label_ids(train, self.labels), normaliser, self.compute),
+            Examples(held_cache, label_ids(held_out, self.labels), normaliser, self.compute),
+        )
+
+    def _score(self) -> None:
+        made_by, folder, model = provenance(self.compute), self.scoring_path, self.text_model()
+        sets = draw_sample_sets(model, self.config, folder)
+        start = time.monotonic()
+        samples = sample_table(sets)
+        evaluation = Evaluation(samples, self.corpus, self.oracle, self.config)
+        scores = score_table([*evaluation.scores(), *sampling_scores(sets)])
+        samples["perplexity"] = pd.Series(evaluation.sample_perplexities(), dtype=object)
+        storage.write_lines(folder / runs.SAMPLES, samples.to_dict("records"))
+        storage.write_text(folder / runs.SCORES, scores.to_csv(index=False, lineterminator="\n"))
+        timings = {"sampling": sum(s.seconds for s in sets), "scoring": time.monotonic() - start}
+        storage.write_record(folder / runs.RESULT, self._result(model, scores, timings, made_by))
+        (folder / UNSCORED).unlink()
+
+    def _result(
+        self,
+        model: TextModel,
+        scores: pd.DataFrame,
+        timings: dict[str, float],
+        made_by: dict[str, Any],
+    ) -> dict[str, Any]:
+        training = runs.read_weights(self.path)[1]
+        names = {"encoder": self._encoder.name, "oracle": self._oracle.name}  # not their paths
+        return {
+            "run": self.path.name,
+            "config": {**self.config.model_dump(), **names},
+            "synthetic_data": self.corpus.synthetic,
+            "metrics": headline(scores),
+            "timings": {k: round(v, 2) for k, v in {**training["timings"], **timings}.items()},
+            "peak_memory": peak_memory(self.compute),
+            "parameters": {
+                "denoiser": count_parameters(model.denoiser),
+                "encoder_decoder": count_parameters(self.autoencoder.model),
+            },
+            "provenance": {
+                **made_by,
+                "data_fingerprint": self.corpus.fingerprint,
+                "encoder_revision": self._encoder.revision,
+                "oracle_revision": self._oracle.revision,
+                "training": training["provenance"],
+            },
+        }

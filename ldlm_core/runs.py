@@ -1,0 +1,121 @@
+"""A run folder: its files, and the object through which users read it and generate from it."""
+
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ldlm_core import storage
+from ldlm_core.config import Config
+from ldlm_core.errors import InputError
+from ldlm_core.evaluation.scores import read_scores
+from ldlm_core.fitting import HISTORY
+from ldlm_core.generation import TextModel
+from ldlm_core.hardware import Compute
+from ldlm_core.latents.autoencoder import Autoencoder
+from ldlm_core.pretrained import find_model
+
+CONFIG = "config.json"
+WEIGHTS = "weights.safetensors"
+SAMPLES = "samples.jsonl"
+SCORES = "scores.csv"
+RESULT = "result.json"
+
+
+class Run:
+    """A trained model, and one scoring of it. Made by `run_experiment` and `load_run`."""
+
+    def __init__(self, path: Path, scoring_path: Path, config: Config) -> None:
+        self.path, self.scoring_path, self.config = path, scoring_path, config
+        self._record = storage.read_record(path / CONFIG)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(self._record["labels"])
+
+    @property
+    def history(self) -> pd.DataFrame:
+        return pd.DataFrame(storage.read_lines(self.path / HISTORY))
+
+    @property
+    def result(self) -> dict[str, Any]:
+        return storage.read_record(self._scored(RESULT))
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return self.result["metrics"]
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        return read_scores(self._scored(SCORES))
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        return pd.DataFrame(storage.read_lines(self._scored(SAMPLES)))
+
+    def generate(
+        self,
+        n: int = 1,
+        *,
+        label: str | None = None,
+        seed: int = 0,
+        sampling_steps: int | None = None,
+        decoding: str | None = None,
+    ) -> list[str]:
+        """n sentences, of the given class or of any. Unset options are the run's own."""
+        options = {"sampling_steps": sampling_steps, "decoding": decoding}
+        config = self.config.replace(**{k: v for k, v in options.items() if v is not None})
+        return self._model.generate(n, label, seed, config).texts
+
+    @cached_property
+    def _model(self) -> TextModel:
+        config, revision = self.config, self._record["encoder_revision"]
+        tensors, _ = read_weights(self.path)
+        encoder = find_model("encoder", config.encoder, revision)
+        if encoder.revision != revision:
+            raise InputError(
+                f"{config.encoder} is not the model that this run was trained with: its files "
+                "differ. Give the original's folder, as load_run(path, encoder=folder)."
+            )
+        autoencoder = Autoencoder(encoder, config.max_length, Compute.choose(config))
+        return TextModel(config, self.labels, tensors, autoencoder)
+
+    def _scored(self, file: str) -> Path:
+        if not (self.scoring_path / RESULT).exists():
+            raise InputError(
+                f"{self.scoring_path} holds no finished scoring. Run the experiment again to "
+                "finish it; the trained model is reused."
+            )
+        return self.scoring_path / file
+
+
+def load_run(
+    path: str | PathLike[str], *, device: str = "auto", encoder: str | PathLike[str] | None = None
+) -> Run:
+    """Open a run folder, or one of the scoring folders in it.
+
+    A run folder opens with the sampling settings that it was trained under. `encoder` is for a
+    run whose encoder was a folder that has since moved.
+    """
+    folder = Path(path).expanduser().absolute()
+    is_scoring = (folder / RESULT).is_file() and (folder.parent / CONFIG).is_file()
+    home = folder.parent if is_scoring else folder
+    if not (home / CONFIG).is_file():
+        raise InputError(f"{folder} is not a run folder. Name the one that holds {CONFIG}.")
+    record = storage.read_record(home / CONFIG)
+    if not (home / WEIGHTS).is_file():
+        raise InputError(f"{home} has not finished training. Run its experiment again to resume.")
+    settings = storage.read_record(folder / RESULT)["config"] if is_scoring else record["config"]
+    here = {"device": device, "encoder": encoder or record["config"]["encoder"]}
+    scoring = folder if is_scoring else home / record["scoring_key"]
+    return Run(home, scoring, Config(**{**settings, **here}))
+
+
+def read_weights(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The model's tensors, and the record of its training."""
+    return storage.read_tensors(folder / WEIGHTS, "Restore it, or delete it to train again")
