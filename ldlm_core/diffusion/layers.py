@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,6 +15,16 @@ def zero_linear(inputs: int, outputs: int) -> nn.Linear:
     nn.init.zeros_(linear.weight)
     nn.init.zeros_(linear.bias)
     return linear
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    """Dropout. PyTorch's CPU masks would take a sixth of a training step to draw."""
+    if x.device.type != "cpu" or not rate:
+        return F.dropout(x, rate)
+    generator = np.random.SFC64(int(torch.randint(2**62, ())))
+    draws = generator.random_raw(math.ceil(x.numel() / 4)).view(np.int16)[: x.numel()]
+    keep = torch.from_numpy((draws >= round(rate * 2**16) - 2**15).view(np.uint8))
+    return x * keep.view(x.shape).to(x.dtype).div_(1 - rate)
 
 
 def sinusoid(t: Tensor, dim: int) -> Tensor:
@@ -64,8 +75,8 @@ class Attention(nn.Module):
             projected.unflatten(-1, (-1, HEAD_WIDTH)).transpose(1, 2)  # [b, heads, n or m, 64]
             for projected in (self.query(normed), self.key(source), self.value(source))
         )
-        dropout = self.dropout if self.training else 0.0
-        mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout)
+        rate = self.dropout if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(query, key, value, bias, rate)
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 
@@ -77,7 +88,7 @@ class FeedForward(nn.Module):
         self.norm = nn.LayerNorm(dim)
         self.gate = nn.Linear(dim, 4 * dim)
         self.value = nn.Linear(dim, 4 * dim)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = dropout
         self.out = nn.Linear(4 * dim, dim)
         self.out_norm = nn.LayerNorm(dim)
         self.modulation = zero_linear(4 * dim, 2 * dim)
@@ -85,7 +96,9 @@ class FeedForward(nn.Module):
     def forward(self, stream: Tensor, time: Tensor) -> Tensor:
         """`time` is [b, 1, 4d], or [1, 1, 4d] when the batch shares a timestep."""
         normed = self.norm(stream)
-        hidden = self.dropout(F.gelu(self.gate(normed)) * self.value(normed))
+        hidden = F.gelu(self.gate(normed)) * self.value(normed)
+        if self.training:
+            hidden = dropout(hidden, self.dropout)
         scale, shift = self.modulation(time).chunk(2, dim=-1)
         return torch.addcmul(shift, self.out_norm(self.out(hidden)), 1 + scale)
 
