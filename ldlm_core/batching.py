@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
 
+# Decoding holds a vocabulary of scores for each sentence, so short ones count as this long.
+_SHORTEST = 16
+
 
 def batches_by_length(lengths: Sequence[int] | Rows, max_tokens: int) -> Iterator[Rows]:
     """Indices into `lengths`, shortest first, in groups of at most `max_tokens` once padded."""
     order = np.argsort(lengths, kind="stable")
     start = 0
     for end, row in enumerate(order):
-        if end > start and (end - start + 1) * lengths[row] > max_tokens:
+        if end > start and (end - start + 1) * max(lengths[row], _SHORTEST) > max_tokens:
             yield order[start:end]
             start = end
     if start < len(order):

@@ -16,13 +16,13 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """Counts one stage's work. Its records carry `stage`, so a handler can redraw one line."""
+    """Counts one stage's work. Later records carry `continues`, so a handler can redraw a line."""
 
     def __init__(self, stage: str, total: int, done: int = 0) -> None:
         self.stage, self.total, self.done = stage, total, done
         self._done_at_start = done
         self._started = self._reported = time.monotonic()
-        self._report("starting")
+        self._report("starting", continues=False)
 
     def advance(self, amount: int = 1) -> None:
         self.done += amount
@@ -35,6 +35,6 @@ class Progress:
             pace = elapsed / (self.done - self._done_at_start)
             self._report(f"about {duration(pace * (self.total - self.done))} left")
 
-    def _report(self, note: str) -> None:
+    def _report(self, note: str, continues: bool = True) -> None:
         message = f"{self.stage}: {self.done:,} of {self.total:,}, {note}"
-        log.info(message, extra={"stage": self.stage})
+        log.info(message, extra={"continues": continues})

@@ -17,14 +17,16 @@ def zero_linear(inputs: int, outputs: int) -> nn.Linear:
     return linear
 
 
-def dropout(x: Tensor, rate: float) -> Tensor:
-    """Dropout. PyTorch's CPU masks would take a sixth of a training step to draw."""
-    if x.device.type != "cpu" or not rate:
-        return F.dropout(x, rate)
-    generator = np.random.SFC64(int(torch.randint(2**62, ())))
-    draws = generator.random_raw(math.ceil(x.numel() / 4)).view(np.int16)[: x.numel()]
-    keep = torch.from_numpy((draws >= round(rate * 2**16) - 2**15).view(np.uint8))
-    return x * keep.view(x.shape).to(x.dtype).div_(1 - rate)
+class CheapDropout(nn.Dropout):
+    """On a CPU, draws 16 bits for each unit: PyTorch's masks would take a sixth of a step."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.device.type != "cpu" or not self.training or not self.p:
+            return super().forward(x)
+        generator = np.random.SFC64(int(torch.randint(2**62, ())))
+        draws = generator.random_raw(math.ceil(x.numel() / 4)).view(np.int16)[: x.numel()]
+        keep = torch.from_numpy((draws >= round(self.p * 2**16) - 2**15).view(np.uint8))
+        return x * keep.view(x.shape).to(x.dtype).div_(1 - self.p)
 
 
 def sinusoid(t: Tensor, dim: int) -> Tensor:
@@ -88,7 +90,7 @@ class FeedForward(nn.Module):
         self.norm = nn.LayerNorm(dim)
         self.gate = nn.Linear(dim, 4 * dim)
         self.value = nn.Linear(dim, 4 * dim)
-        self.dropout = dropout
+        self.dropout = CheapDropout(dropout)
         self.out = nn.Linear(4 * dim, dim)
         self.out_norm = nn.LayerNorm(dim)
         self.modulation = zero_linear(4 * dim, 2 * dim)
@@ -96,9 +98,7 @@ class FeedForward(nn.Module):
     def forward(self, stream: Tensor, time: Tensor) -> Tensor:
         """`time` is [b, 1, 4d], or [1, 1, 4d] when the batch shares a timestep."""
         normed = self.norm(stream)
-        hidden = F.gelu(self.gate(normed)) * self.value(normed)
-        if self.training:
-            hidden = dropout(hidden, self.dropout)
+        hidden = self.dropout(F.gelu(self.gate(normed)) * self.value(normed))
         scale, shift = self.modulation(time).chunk(2, dim=-1)
         return torch.addcmul(shift, self.out_norm(self.out(hidden)), 1 + scale)
 

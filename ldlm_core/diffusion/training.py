@@ -30,6 +30,11 @@ def ema_decay(step: int, cap: float) -> float:
     return min(cap, 1 - (1 + max(0, step - EMA_COPY_STEPS)) ** -0.75)
 
 
+def self_conditions(config: Config, step: int) -> bool:
+    """A fair coin for each step."""
+    return config.self_conditioning and derive_seed(config.seed, step) % 2 == 0
+
+
 class Trainer:
     """A step's randomness follows from the seed and the step, and no step waits on the device."""
 
@@ -44,10 +49,9 @@ class Trainer:
     def step(self, parts: Iterable[Batch]) -> Tensor:
         """Update on one batch, given in parts that fit the device. Returns its mean loss."""
         config = self.config
-        step_seed = derive_seed(config.seed, self.steps_done)
-        self_condition = config.self_conditioning and step_seed % 2 == 0
+        self_condition = self_conditions(config, self.steps_done)
         total = torch.zeros((), device=self.compute.device)
-        with seeded(step_seed, self.compute.device):
+        with seeded(derive_seed(config.seed, self.steps_done), self.compute.device):
             for part in parts:
                 with self.compute.autocast():
                     losses = diffusion_loss(self.denoiser, part, config, self_condition)

@@ -1,0 +1,1 @@
+"""What stands around an experiment: its notebook, its records and the benchmark."""

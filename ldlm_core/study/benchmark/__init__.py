@@ -1,0 +1,1 @@
+"""Speed against the published procedure, at scale, and against quality."""

@@ -1,0 +1,34 @@
+"""Figures, in one style. The colours are Okabe and Ito's, which colour-blind readers can part."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+BLUE, ORANGE, GREEN, GREY = "#0072b2", "#e69f00", "#009e73", "#666666"
+
+
+def new_figure(panels: int = 1) -> tuple[Figure, Any]:
+    """A figure and its row of axes."""
+    figure = Figure(figsize=(2.8 + 3.2 * panels, 3.4), dpi=110, layout="constrained")
+    axes = figure.subplots(1, panels, squeeze=False)[0]
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.25)
+    return figure, axes
+
+
+def loss_curves(history: pd.DataFrame, loss: str) -> Figure:
+    figure, (panel,) = new_figure()
+    held_out = history.dropna(subset="validation_loss")
+    panel.plot(history["step"], history["loss"], color=BLUE, label="Training")
+    panel.plot(
+        held_out["step"],
+        held_out["validation_loss"],
+        "o--",
+        color=ORANGE,
+        label="Validation (averaged weights)",
+    )
+    panel.set(xlabel="Step", ylabel=f"{loss.upper()} loss")
+    panel.legend(frameon=False)
+    return figure

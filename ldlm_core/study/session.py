@@ -1,0 +1,95 @@
+"""The notebook's link to papermill and Jupyter: parameters in, progress out."""
+
+import ast
+import logging
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from html import escape
+from typing import Any
+
+from IPython.display import display
+
+from ldlm_core.errors import InputError, did_you_mean
+from ldlm_core.progress import log
+
+_PARAMETERS_HEADING = "# Parameters\n"  # opens our cell, and the one that papermill injects
+
+
+def read_parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """The notebook's parameters, from its `globals()`. papermill only warns of a misspelt one."""
+    cells = [cell for cell in namespace["In"] if cell.startswith(_PARAMETERS_HEADING)]
+    declared = _assigned_names(cells[0])
+    for name in _assigned_names(cells[-1]):
+        if name not in declared:
+            raise InputError(
+                f"There is no parameter {name!r}.{did_you_mean(name, declared)} "
+                "`papermill --help-notebook` lists them all."
+            )
+    # `-p name None` arrives as None, and YAML's null too.
+    return {name: namespace[name] for name in declared}
+
+
+def _assigned_names(cell: str) -> Sequence[str]:
+    return [
+        node.id
+        for node in ast.walk(ast.parse(cell))
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    ]
+
+
+def show_progress() -> None:
+    """Show the package's log under the running cell and, without a browser, in the terminal."""
+    log.handlers = [_CellHandler()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    if "JPY_SESSION_NAME" not in os.environ:  # set by a Jupyter server
+        log.addHandler(_TerminalHandler())
+
+
+def announce(text: str) -> None:
+    """Say something in the terminal that started papermill; in JupyterLab, do nothing."""
+    for handler in log.handlers:
+        if isinstance(handler, _TerminalHandler):
+            handler.write(text)
+
+
+class _CellHandler(logging.Handler):
+    """Redraws one line for each stage. Widgets freeze under papermill, and prints pile up."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._line: Any = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        style = "font-family: monospace"
+        if record.levelno >= logging.WARNING:
+            style = "border-left: 4px solid #e69f00; padding: 0.5em; font-weight: bold"
+        # HTML alone: --log-output would echo plain text, which the terminal has already had.
+        content = {"text/html": f'<div style="{style}">{escape(record.getMessage())}</div>'}
+        if getattr(record, "continues", False) and self._line:
+            self._line.update(content, raw=True)
+        else:
+            self._line = display(content, raw=True, display_id=True)
+
+
+class _TerminalHandler(logging.Handler):
+    """Writes to the kernel's real standard error, which papermill shows without --log-output."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._descriptor = 2
+        with suppress(OSError):
+            self._descriptor = sys.stderr.fileno()  # ipykernel's copy, from before it redirects
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "NOTICE: " if record.levelno >= logging.WARNING else ""
+        self.write(prefix + record.getMessage())
+
+    def write(self, text: str) -> None:
+        # Model output must not be able to steer the terminal.
+        text = "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+        start = "\r\x1b[K" if os.isatty(self._descriptor) else ""  # over papermill's own bar
+        with suppress(OSError):  # a closed terminal is no reason to lose a run
+            os.write(self._descriptor, f"{start}{text}\n".encode())

@@ -1,0 +1,136 @@
+"""Tables for reading a run. `show` keeps text as text: no markup and no formulas."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from IPython.display import display
+
+from ldlm_core.config import Config
+from ldlm_core.data.corpus import Corpus, random_subset
+from ldlm_core.evaluation.scores import MODEL, summarise
+from ldlm_core.latents.autoencoder import Autoencoder
+from ldlm_core.latents.decoding import UNCONSTRAINED
+from ldlm_core.runs import Run
+
+_METRIC_HEADINGS = {
+    ("mauve", "validation"): "MAUVE (validation) ↑",
+    ("mauve", "test"): "MAUVE (test) ↑",
+    ("perplexity", ""): "Perplexity, mean ↓",
+    ("perplexity_median", ""): "Perplexity, median ↓",
+    ("perplexity_pooled", ""): "Perplexity, pooled ↓",
+    ("diversity", ""): "Diversity ↑",
+    ("memorisation", ""): "Memorisation ↓",
+    ("in_grammar", ""): "In the grammar ↑",
+}
+
+
+def show(table: pd.DataFrame) -> None:
+    if table.empty:
+        return
+    with pd.option_context("display.max_colwidth", None):
+        html = table.to_html(na_rep="–", justify="left", classes="tex2jax_ignore mathjax_ignore")
+    # JupyterLab's MathJax reads a pair of dollars as a formula unless a tag parts them.
+    html = html.replace("$", "<span>$</span>")
+    display({"text/html": html, "text/plain": table.to_string(na_rep="–")}, raw=True)
+
+
+def settings_table(config: Config) -> pd.DataFrame:
+    rows = {
+        name: {"Value": str(getattr(config, name)), "Meaning": field.description}
+        for name, field in Config.model_fields.items()
+    }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def corpus_table(corpus: Corpus, autoencoder: Autoencoder) -> pd.DataFrame:
+    rows = {}
+    for name, split in corpus.splits.items():
+        tokens = autoencoder.tokenizer(split["text"].tolist(), verbose=False)["input_ids"]
+        lengths = np.array([len(ids) for ids in tokens])
+        rows[name] = {
+            "Sentences": len(split),
+            "Distinct": split["text"].nunique(),
+            **{f"Label: {label}": int((split["label"] == label).sum()) for label in corpus.labels},
+            "Mean tokens": round(lengths.mean(), 1),
+            "Longest": lengths.max(),
+            f"Cut at {autoencoder.max_length}": int((lengths > autoencoder.max_length).sum()),
+        }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def round_trip_table(corpus: Corpus, autoencoder: Autoencoder, n: int = 6) -> pd.DataFrame:
+    texts = random_subset(corpus.validation, n)["text"].tolist()
+    tokens = autoencoder.tokenize(texts)
+    decoded = autoencoder.decode(*autoencoder.encode(tokens), UNCONSTRAINED)
+    exact = np.array(decoded) == np.array(autoencoder.detokenize(tokens))
+    return pd.DataFrame({"Sentence": texts, "Decoded from its latent": decoded, "Same": exact})
+
+
+def samples_table(samples: pd.DataFrame, per_label: int = 8) -> pd.DataFrame:
+    """The first samples of the first seed: never picked."""
+    first = samples[(samples["variant"] == MODEL) & (samples["seed"] == samples["seed"].min())]
+    shown = first.fillna({"label": "(none)"}).groupby("label", sort=False).head(per_label)
+    shown = shown[["label", "text", "perplexity"]].round(1).reset_index(drop=True)
+    return shown.rename(columns=str.capitalize)
+
+
+def metrics_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """A row for each n and variant, a column for each metric."""
+    summary = _summary(scores, [metric for metric, _ in _METRIC_HEADINGS])
+    keys = zip(summary["metric"], summary["reference"].fillna(""), strict=True)
+    summary["heading"] = [_METRIC_HEADINGS[key] for key in keys]
+    table = summary.pivot(index=["n", "variant"], columns="heading", values="cell")
+    headings = [heading for heading in _METRIC_HEADINGS.values() if heading in table]
+    return table[headings].rename_axis(columns=None)
+
+
+def alignment_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """MAUVE of each requested label against each real class. Empty for an unconditional model."""
+    summary = _summary(scores, ["class_mauve", "class_alignment"])
+    pair = summary["label"] + " vs real " + summary["reference_label"]
+    summary["heading"] = pair.fillna("Alignment ratio ↑")
+    table = summary.pivot(index=["n", "variant"], columns="heading", values="cell")
+    return table[list(summary["heading"].unique())].rename_axis(columns=None)
+
+
+def sampling_table(scores: pd.DataFrame) -> pd.DataFrame:
+    headings = {
+        "inference_seconds": "Seconds, noise to text",
+        "empty_outputs": "Empty outputs (redrawn)",
+        "in_grammar_with_label": "In the grammar, with that label ↑",
+    }
+    summary = _summary(scores, list(headings)).fillna({"label": "(none)"})
+    table = summary.pivot(index=["n", "variant", "label"], columns="metric", values="cell")
+    return table.rename(columns=headings).rename_axis(columns=None)
+
+
+def closing_summary(run: Run, per_label: int = 4) -> str:
+    """Samples, the main metrics and where the results are, as plain text."""
+    shown = samples_table(run.samples, per_label)
+    lines = [
+        f"  {text}" if label == "(none)" else f"  [{label}] {text}"
+        for label, text in zip(shown["Label"], shown["Text"], strict=True)
+    ]
+    metrics = dict(run.metrics)
+    n, oracle = metrics.pop("n"), run.result["config"]["oracle"]
+    scores = ", ".join(f"{name} {_number(value)}" for name, value in metrics.items())
+    corpus = run.config.dataset + (" (SYNTHETIC)" if run.result["synthetic_data"] else "")
+    heading = f"First samples from {corpus}:"
+    ending = [f"At n = {n}, with {oracle} as oracle: {scores}", f"Results: {run.scoring_path}"]
+    return "\n".join([heading, *lines, *ending])
+
+
+def _summary(scores: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+    summary = summarise(scores[scores["metric"].isin(metrics)])
+    summary["cell"] = [
+        _number(mean) + (f" ± {_number(sd, like=mean)}" if pd.notna(sd) else "")
+        for mean, sd in zip(summary["mean"], summary["sd"], strict=True)
+    ]
+    return summary
+
+
+def _number(value: float | None, like: float | None = None) -> str:
+    if value is None or np.isnan(value):
+        return "–"
+    return f"{value:,.1f}" if (like or value) >= 10 else f"{value:.3f}"
