@@ -1,5 +1,6 @@
 """Figures, in one style. The colours are Okabe and Ito's, which colour-blind readers can part."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -31,4 +32,26 @@ def loss_curves(history: pd.DataFrame, loss: str) -> Figure:
     )
     panel.set(xlabel="Step", ylabel=f"{loss.upper()} loss")
     panel.legend(frameon=False)
+    return figure
+
+
+def quality_against_steps(curve: Mapping[str, Any]) -> Figure:
+    points = pd.DataFrame(curve["points"])
+    figure, (mauve, perplexity) = new_figure(panels=2)
+    styles = {"greedy": ("o-", BLUE), "beam": ("s", ORANGE), "nucleus": ("^", GREEN)}
+    for panel, metric in ((mauve, "mauve"), (perplexity, "perplexity_median")):
+        for decoding, (marks, colour) in styles.items():
+            own = points[points["decoding"] == decoding]
+            values = own["sampling_steps"], own[metric], own[f"{metric}_sd"]
+            panel.errorbar(*values, fmt=marks, color=colour, capsize=3, label=decoding)
+        steps = points["sampling_steps"].unique()
+        panel.set(xscale="log", xlabel="Sampling steps")
+        panel.set_xticks(steps, labels=steps)
+        panel.minorticks_off()
+    real = curve["reference"]["perplexity_median"]
+    perplexity.axhline(real, color=GREY, linestyle="--", label="real text")
+    mauve.set(ylabel="MAUVE ↑")
+    perplexity.set(ylabel="Median perplexity ↓")
+    perplexity.legend(frameon=False)
+    figure.suptitle(f"Validation text, n = {curve['n']}, oracle {curve['oracle']}", size="medium")
     return figure

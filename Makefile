@@ -1,0 +1,31 @@
+# Each target sets up .venv first. ARGS goes to papermill or pytest: make run ARGS="-p dataset sst"
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+READY := .venv/.ready
+
+.PHONY: run test lint generate benchmark install
+
+run: $(READY)
+	cd notebooks && "$(BIN)/papermill" run_experiment.ipynb out.ipynb --no-progress-bar $(ARGS)
+	@echo "Notebook: notebooks/out.ipynb"
+
+test: $(READY) lint
+	"$(BIN)/pytest" $(ARGS)
+
+lint: $(READY)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+	"$(BIN)/python" scripts/generate.py --check
+
+generate: $(READY)
+	"$(BIN)/python" scripts/generate.py
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,184 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # One latent diffusion experiment
+#
+# A pretrained encoder turns each sentence into a sequence of vectors, its *latent*. A denoising
+# transformer learns to recover latents from noisy copies. To write a new sentence, it refines pure
+# noise into a latent, and the pretrained decoder reads that out as text. The method is chapter 3 of
+# Dolman (2023), after Lovelace et al. (2022).
+#
+# ```
+# papermill run_experiment.ipynb out.ipynb -p encoder bart_base -p dataset sst
+# ```
+#
+# A parameter left at `None` takes the preset's value. Running again resumes unfinished work and
+# reuses finished work.
+
+# %% tags=["parameters"]
+# Parameters
+preset = "laptop"  # Where unset values come from: laptop, thesis or smoke
+dataset = None  # e2e, sst, demo, or auto (E2E if it can be had, else demo)
+encoder = None  # bart_base, bart_small, t5_small, t5_base, or a Hub id or folder
+train_limit = None  # Train on a random subset of this size; 0 takes all
+max_length = None  # Tokens in a latent; longer text is cut
+dim = None  # Width of the denoiser, a multiple of 64
+layers = None  # Blocks in the denoiser
+dropout = None  # On attention weights and in the feed-forward
+self_conditioning = None  # Show the denoiser its previous estimate
+class_conditioning = None  # Show the denoiser the label, if there is one
+label_dropout = None  # Share of labels hidden in training
+loss = None  # Distance from the estimate to the latent: l1 or l2
+steps = None  # Optimiser steps
+batch_size = None  # Sentences in an optimiser step
+learning_rate = None  # AdamW's peak rate
+warmup_steps = None  # Steps of linear warm-up before the cosine decay
+weight_decay = None  # AdamW's decay; not on biases and norms
+gradient_clip = None  # Largest gradient norm
+ema_decay = None  # Cap on the decay of the weights' average
+seed = None  # Seed of the initial weights, batches and training noise
+sampling_steps = None  # DDIM steps, 1 to 1000
+decoding = None  # From latent to text: beam, nucleus or greedy
+samples = None  # Sentences for each sampling seed and label
+sampling_seed = None  # The first sampling seed
+sampling_repeats = None  # Number of sampling seeds
+pool_samples = None  # Take the full n from all seeds together
+mauve_repeats = None  # Clustering seeds that each MAUVE is averaged over
+oracle = None  # Causal language model behind MAUVE and perplexity
+device = None  # auto (CUDA if present, else CPU), cpu, cuda or cuda:N
+precision = None  # fp32, bf16, or auto (bf16 where the hardware computes in it)
+batch_tokens = None  # Tokens on the device at once; lower it to save memory; 0 suits the device
+checkpoint_seconds = None  # Time between checkpoints
+
+# %%
+# %matplotlib inline
+from ldlm_core import Config
+from ldlm_core.experiment import Experiment
+from ldlm_core.study import figures, session, tables
+
+session.show_progress()
+
+# %% [markdown]
+# ## Settings
+#
+# The settings, the data and both pretrained models are checked here, before any long work.
+
+# %%
+experiment = Experiment(Config(**session.read_parameters(globals())))
+print(f"Computing on {experiment.compute.hardware}, in {experiment.compute.precision}.")
+tables.show(tables.settings_table(experiment.config))
+
+# %% [markdown]
+# ## The corpus
+#
+# A latent has one vector for each token, so the lengths below are also those that the model will
+# write: at sampling time, each length is drawn from the training set's.
+
+# %%
+corpus = experiment.corpus
+print(
+    f"{corpus.name}: {'SYNTHETIC text from a small grammar' if corpus.synthetic else 'real text'}"
+)
+tables.show(tables.corpus_table(corpus, experiment.autoencoder))
+
+# %% [markdown]
+# ## From text to latent and back
+#
+# Diffusion can only be as good as this round trip. BART was trained to restore its input, and
+# copies it. T5 was not, and may paraphrase or translate.
+
+# %%
+tables.show(tables.round_trip_table(corpus, experiment.autoencoder))
+
+# %% [markdown]
+# ## Training
+#
+# Latents $x$ are centred and scaled to unit variance. Each step draws a timestep $t$ and noise
+# $\epsilon$, and asks the denoiser for $x$ given
+#
+# $$z_t = \sqrt{\alpha_t}\,x + \sqrt{1 - \alpha_t}\,\epsilon .$$
+#
+# On half of the steps it also sees its own first guess (self-conditioning). It sees the sentence's
+# label, if there is one, nine times in ten.
+
+# %%
+experiment.train()
+
+# %% [markdown]
+# ## Sampling and scoring
+#
+# The sampler starts from noise, and alternates between estimating $x$ and stepping to a lower noise
+# level (DDIM). It uses the running average of the weights. A language model, the *oracle*, then
+# reads the samples and some real text.
+
+# %%
+run = experiment.run()
+
+# %% [markdown]
+# ## Loss
+#
+# The loss stays well above zero: at most timesteps the noise has erased the sentence, and no model
+# could name it. The validation loss is taken on fixed noise, without dropout or self-conditioning.
+
+# %%
+figures.loss_curves(run.history, run.config.loss)
+
+# %% [markdown]
+# ## Samples
+#
+# These are the first samples of the first seed, not a selection.
+
+# %%
+tables.show(tables.samples_table(run.samples))
+
+# %% [markdown]
+# ## Metrics
+#
+# - **MAUVE** is near 1 when the oracle's view of the samples is distributed like that of real text.
+# - **Perplexity** is the oracle's surprise. One garbled sample can wreck the mean, so read the median too.
+# - **Diversity** multiplies the shares of distinct 2-, 3- and 4-grams.
+# - **Memorisation** is the share of 4-grams that occur in the training text.
+#
+# The `reference` row is real text, and is the mark to reach. Cells are the mean ± s.d. over sampling
+# seeds; a cell without an s.d. pools the seeds. MAUVE and diversity depend on n, so compare rows of
+# the same n only.
+
+# %%
+print(f"Oracle: {run.result['config']['oracle']}")
+tables.show(tables.metrics_table(run.scores))
+
+# %% [markdown]
+# ## Class control
+#
+# Samples of each requested label are compared, by MAUVE, with the test text of each class. The
+# alignment ratio divides the matching scores by the others: 1 means that the label did nothing.
+
+# %%
+if not run.labels:
+    print("This model has no labels.")
+tables.show(tables.alignment_table(run.scores))
+
+# %% [markdown]
+# ## Inference
+#
+# Time runs from noise to text, for n sentences. An empty output is counted and drawn again.
+
+# %%
+tables.show(tables.sampling_table(run.scores))
+
+# %% [markdown]
+# ## Using the model
+#
+# The run folder holds the weights and these results.
+
+# %%
+print(f"ldlm_core.load_run({str(run.path)!r}).generate(5, seed=7)")
+session.announce(tables.closing_summary(run))

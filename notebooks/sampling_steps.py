@@ -1,0 +1,60 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Quality against sampling steps
+#
+# Sampling time grows in step with the number of DDIM steps, so the default should be the fewest that
+# cost no quality. This notebook samples one trained model at several step counts and with each way of
+# decoding, and scores the text against the **validation** split. It trains the model if need be.
+#
+# ```
+# papermill sampling_steps.ipynb out.ipynb -p record ../book/results/sampling_steps.json
+# ```
+
+# %% tags=["parameters"]
+# Parameters
+preset = "laptop"  # The model to sample from
+dataset = "e2e"  # Its corpus
+device = "auto"  # auto, cpu, cuda or cuda:N
+n = 500  # Sentences at each point
+step_counts = [5, 10, 15, 25, 50, 100, 250]  # Each is decoded greedily
+decoding_steps = 25  # Where beam search and nucleus sampling are tried too
+record = "sampling_steps.json"  # Where the figures are written
+
+# %%
+# %matplotlib inline
+from pathlib import Path
+
+from ldlm_core import Config, storage
+from ldlm_core.experiment import Experiment
+from ldlm_core.study import figures, session, tables
+from ldlm_core.study.benchmark.curve import measure_curve
+
+session.show_progress()
+session.read_parameters(globals())
+experiment = Experiment(Config(preset=preset, dataset=dataset, device=device))
+
+# %%
+settings = [(steps, "greedy") for steps in step_counts]
+settings += [(decoding_steps, "beam"), (decoding_steps, "nucleus")]
+curve = measure_curve(experiment, settings, n)
+storage.write_record(Path(record), curve)
+
+# %% [markdown]
+# Every point uses the same seed, and so the same lengths. MAUVE's bars are the s.d. over five draws of
+# real text and clustering seeds; the median perplexity's are a bootstrap s.d. MAUVE saturates on E2E,
+# so perplexity is the sharper of the two.
+
+# %%
+figures.quality_against_steps(curve)
+
+# %%
+tables.show(tables.curve_table(curve))
