@@ -134,7 +134,11 @@ class Experiment:
         encoding = time.monotonic() - start
         trainer = Trainer(self.config, self.autoencoder.width, len(self.labels), self.compute)
         training = fit(trainer, train, validation, self.path)
-        notes = {"timings": {"encoding": encoding, "training": training}, "provenance": made_by}
+        notes = {
+            "timings": {"encoding": encoding, "training": training},
+            "peak_memory": peak_memory(self.compute),
+            "provenance": made_by,
+        }
         tensors = model_tensors(trainer.average, train.normaliser, train.cache.lengths)
         storage.write_tensors(self.path / runs.WEIGHTS, tensors, notes)
         (self.path / CHECKPOINT).unlink(missing_ok=True)
@@ -181,7 +185,10 @@ class Experiment:
             "synthetic_data": self.corpus.synthetic,
             "metrics": headline(scores),
             "timings": {k: round(v, 2) for k, v in {**training["timings"], **timings}.items()},
-            "peak_memory": peak_memory(self.compute),
+            "peak_memory": {
+                "training": training["peak_memory"],
+                "scoring": peak_memory(self.compute),
+            },
             "parameters": {
                 "denoiser": count_parameters(model.denoiser),
                 "encoder_decoder": count_parameters(self.autoencoder.model),
