@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint generate benchmark install
+.PHONY: run test lint generate install
 
 run: $(READY)
 	cd notebooks && "$(BIN)/papermill" run_experiment.ipynb out.ipynb --no-progress-bar $(ARGS)

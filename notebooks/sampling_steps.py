@@ -26,7 +26,7 @@ dataset = "e2e"  # Its corpus
 device = "auto"  # auto, cpu, cuda or cuda:N
 n = 500  # Sentences at each point
 step_counts = [5, 10, 15, 25, 50, 100, 250]  # Each is decoded greedily
-decoding_steps = 25  # Where beam search and nucleus sampling are tried too
+decoding_steps = 15  # Where beam search and nucleus sampling are tried too
 record = "sampling_steps.json"  # Where the figures are written
 
 # %%
@@ -36,6 +36,7 @@ from pathlib import Path
 from ldlm_core import Config, storage
 from ldlm_core.experiment import Experiment
 from ldlm_core.study import figures, session, tables
+from ldlm_core.study.benchmark import report
 from ldlm_core.study.benchmark.curve import measure_curve
 
 session.show_progress()
@@ -57,4 +58,4 @@ storage.write_record(Path(record), curve)
 figures.quality_against_steps(curve)
 
 # %%
-tables.show(tables.curve_table(curve))
+tables.show(report.curve_table(curve))

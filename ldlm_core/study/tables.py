@@ -1,7 +1,6 @@
 """Tables for reading a run. `show` keeps text as text: no markup and no formulas."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -104,11 +103,6 @@ def sampling_table(scores: pd.DataFrame) -> pd.DataFrame:
     summary = _summary(scores, list(headings)).fillna({"label": "(none)"})
     table = summary.pivot(index=["n", "variant", "label"], columns="metric", values="cell")
     return table.rename(columns=headings).rename_axis(columns=None)
-
-
-def curve_table(curve: Mapping[str, Any]) -> pd.DataFrame:
-    points = pd.DataFrame(curve["points"]).set_index(["decoding", "sampling_steps"])
-    return points.drop(columns="first_samples").round(3)
 
 
 def closing_summary(run: Run, per_label: int = 4) -> str:

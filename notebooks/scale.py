@@ -1,0 +1,51 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Ten times the corpus, ten times the samples
+#
+# A training step should cost the same whatever the corpus's size, and sampling should need the same
+# memory however many sentences it makes. The corpus here is repeated ten times, with token embeddings
+# standing in for the encoder's states. For E2E that takes 19 GB of disk, which is freed at the end.
+#
+# ```
+# papermill scale.ipynb out.ipynb -p record ../book/results/scale.json
+# ```
+
+# %% tags=["parameters"]
+# Parameters
+preset = "laptop"  # Gives the denoiser's size and the batch size
+dataset = "e2e"  # The corpus to repeat
+encoder = "bart_base"  # Gives the tokenizer and the latent's width
+device = "auto"  # auto, cpu, cuda or cuda:N
+n = 1000  # Sentences sampled, and then ten times as many
+rounds = 7  # Turns that each corpus takes
+record = "scale.json"  # Where the figures are written
+
+# %%
+from pathlib import Path
+
+from ldlm_core import Config, storage
+from ldlm_core.study import session, tables
+from ldlm_core.study.benchmark import report
+from ldlm_core.study.benchmark.scale import measure_scale
+
+session.show_progress()
+session.read_parameters(globals())
+config = Config(preset=preset, dataset=dataset, encoder=encoder, device=device)
+
+# %%
+scale = measure_scale(config, n, rounds)
+storage.write_record(Path(record), scale)
+tables.show(report.scale_table(scale))
+
+# %%
+for sentences, gigabytes in scale["sampling_working_memory_gb"].items():
+    print(f"Sampling {int(sentences):,} sentences holds at most {gigabytes:.3f} GB of tensors.")
