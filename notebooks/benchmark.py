@@ -34,14 +34,13 @@ record = "speed.json"  # Where the figures are written
 # %%
 from pathlib import Path
 
-from ldlm_core import Config, storage
+from ldlm_core import storage
 from ldlm_core.study import session, tables
 from ldlm_core.study.benchmark import report
 from ldlm_core.study.benchmark.speed import measure_speed
 
 session.show_progress()
-settings = session.read_parameters(globals())
-config = Config(**{name: settings[name] for name in settings.keys() & Config.model_fields})
+config = session.read_config(globals())
 
 # %%
 speed = measure_speed(config, n, rounds)

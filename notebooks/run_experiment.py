@@ -60,7 +60,6 @@ checkpoint_seconds = None  # Time between checkpoints
 
 # %%
 # %matplotlib inline
-from ldlm_core import Config
 from ldlm_core.experiment import Experiment
 from ldlm_core.study import figures, session, tables
 
@@ -72,7 +71,7 @@ session.show_progress()
 # The settings, the data and both pretrained models are checked here, before any long work.
 
 # %%
-experiment = Experiment(Config(**session.read_parameters(globals())))
+experiment = Experiment(session.read_config(globals()))
 print(f"Computing on {experiment.compute.hardware}, in {experiment.compute.precision}.")
 tables.show(tables.settings_table(experiment.config))
 

@@ -23,6 +23,8 @@
 # Parameters
 preset = "laptop"  # The model to sample from
 dataset = "e2e"  # Its corpus
+encoder = "bart_base"  # Its encoder
+oracle = "gpt2"  # Behind MAUVE and perplexity
 device = "auto"  # auto, cpu, cuda or cuda:N
 n = 500  # Sentences at each point
 step_counts = [5, 10, 15, 25, 50, 100, 250]  # Each is decoded greedily
@@ -33,15 +35,14 @@ record = "sampling_steps.json"  # Where the figures are written
 # %matplotlib inline
 from pathlib import Path
 
-from ldlm_core import Config, storage
+from ldlm_core import storage
 from ldlm_core.experiment import Experiment
 from ldlm_core.study import figures, session, tables
 from ldlm_core.study.benchmark import report
 from ldlm_core.study.benchmark.curve import measure_curve
 
 session.show_progress()
-session.read_parameters(globals())
-experiment = Experiment(Config(preset=preset, dataset=dataset, device=device))
+experiment = Experiment(session.read_config(globals()))
 
 # %%
 settings = [(steps, "greedy") for steps in step_counts]

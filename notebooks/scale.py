@@ -32,14 +32,13 @@ record = "scale.json"  # Where the figures are written
 # %%
 from pathlib import Path
 
-from ldlm_core import Config, storage
+from ldlm_core import storage
 from ldlm_core.study import session, tables
 from ldlm_core.study.benchmark import report
 from ldlm_core.study.benchmark.scale import measure_scale
 
 session.show_progress()
-session.read_parameters(globals())
-config = Config(preset=preset, dataset=dataset, encoder=encoder, device=device)
+config = session.read_config(globals())
 
 # %%
 scale = measure_scale(config, n, rounds)

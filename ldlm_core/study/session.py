@@ -11,14 +11,18 @@ from typing import Any
 
 from IPython.display import display
 
+from ldlm_core.config import Config
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.progress import log
 
 _PARAMETERS_HEADING = "# Parameters\n"  # opens our cell, and the one that papermill injects
 
 
-def read_parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """The notebook's parameters, from its `globals()`. papermill only warns of a misspelt one."""
+def read_config(namespace: Mapping[str, Any]) -> Config:
+    """The settings among a notebook's parameters, from its `globals()`.
+
+    A misspelt parameter is refused here, since papermill only warns of it.
+    """
     cells = [cell for cell in namespace["In"] if cell.startswith(_PARAMETERS_HEADING)]
     declared = _assigned_names(cells[0])
     for name in _assigned_names(cells[-1]):
@@ -27,8 +31,7 @@ def read_parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
                 f"There is no parameter {name!r}.{did_you_mean(name, declared)} "
                 "`papermill --help-notebook` lists them all."
             )
-    # `-p name None` arrives as None, and YAML's null too.
-    return {name: namespace[name] for name in declared}
+    return Config(**{name: namespace[name] for name in declared if name in Config.model_fields})
 
 
 def _assigned_names(cell: str) -> Sequence[str]:
