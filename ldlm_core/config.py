@@ -20,9 +20,16 @@ Loss = Literal["l1", "l2"]
 Stage = Literal["training", "scoring"]
 
 
-def _setting(default: Any, meaning: str, stage: Stage | None = None, **bounds: Any) -> Any:
-    """`stage` is the first stage whose key holds the value as it stands."""
-    return Field(default, description=meaning, json_schema_extra={"stage": stage}, **bounds)
+def _setting(
+    default: Any, meaning: str, stage: Stage | None = None, when: str | None = None, **bounds: Any
+) -> Any:
+    """`stage` is the first stage whose key holds the value as it stands.
+
+    `when` names the attribute that switches the setting on. While that is off, the setting does
+    nothing and stays out of the key, so adding a feature leaves stored runs their keys.
+    """
+    keying: dict[str, Any] = {"stage": stage, "when": when}
+    return Field(default, description=meaning, json_schema_extra=keying, **bounds)
 
 
 def _training(default: Any, meaning: str, **bounds: Any) -> Any:
@@ -68,6 +75,29 @@ class Config(BaseModel):
     ema_decay: float = _training(0.9999, "Cap on the decay of the weights' average", ge=0, lt=1)
     seed: int = _training(0, "Seed of the initial weights, batches and training noise", ge=0)
 
+    lora: bool = _training(False, "Train LoRA adapters on the encoder too", when="lora")
+    lora_rank: int = _training(8, "Rank of those adapters", when="lora", ge=1, le=4096)
+    unfreeze_layers: int = _training(
+        0, "Train the encoder's last layers instead of adapters", when="unfreeze_layers", ge=0
+    )
+    encoder_objective: Literal["stable", "naive"] = _training(
+        "stable", "stable, or naive, which collapses the latents", when="adapts_encoder"
+    )
+    encoder_learning_rate: float = _training(
+        0.0, "The encoder's peak rate; 0 shares the denoiser's", when="adapts_encoder", ge=0
+    )
+    adapt_share: float = _training(
+        1.0, "Share of the steps in which the encoder trains", when="adapts_encoder", gt=0, le=1
+    )
+
+    tune_decoder: bool = _scoring(
+        False, "Teach the decoder to read damaged latents", when="tune_decoder"
+    )
+    decoder_steps: int = _scoring(2000, "Steps of decoder tuning", when="tune_decoder", ge=1)
+    decoder_corruption: Literal["noise", "denoiser"] = _scoring(
+        "noise", "What damages those latents: noise or denoiser", when="tune_decoder"
+    )
+
     sampling_steps: int = _scoring(250, "DDIM steps, 1 to 1000", ge=1, le=DIFFUSION_STEPS)
     decoding: Decoding = _scoring("beam", "From latent to text: beam, nucleus or greedy")
     samples: int = _scoring(1000, "Sentences for each sampling seed and label", ge=10)
@@ -93,6 +123,10 @@ class Config(BaseModel):
             super().__init__(**{**_preset_values(given.get("preset", "laptop")), **given})
         except ValidationError as error:
             raise InputError("\n".join(map(_explain, error.errors()))) from None
+
+    @property
+    def adapts_encoder(self) -> bool:
+        return self.lora or self.unfreeze_layers > 0
 
     def replace(self, **changes: Any) -> "Config":
         """A validated copy with some settings changed."""
@@ -134,14 +168,41 @@ class Config(BaseModel):
             )
         return self
 
+    @model_validator(mode="after")
+    def _adapts_in_one_way(self) -> Self:
+        if self.lora and self.unfreeze_layers:
+            raise ValueError("lora and unfreeze_layers are alternatives: set only one of them")
+        return self
+
 
 def keyed_settings(config: Config, stage: Stage) -> dict[str, Any]:
     """The settings that a stage's key hashes."""
     return {
         name: getattr(config, name)
-        for name, field in Config.model_fields.items()
-        if field.json_schema_extra == {"stage": stage}
+        for name in Config.model_fields
+        if _keying(name)["stage"] == stage and _is_active(config, name)
     }
+
+
+def idle_settings(config: Config) -> dict[str, str]:
+    """Settings that differ from the preset's but do nothing, each with the switch that it needs."""
+    preset = Config(preset=config.preset)
+    return {
+        name: _keying(name)["when"].replace("adapts_encoder", "lora or unfreeze_layers")
+        for name in Config.model_fields
+        if not _is_active(config, name)
+        and name != _keying(name)["when"]
+        and getattr(config, name) != getattr(preset, name)
+    }
+
+
+def _keying(name: str) -> Any:
+    return Config.model_fields[name].json_schema_extra
+
+
+def _is_active(config: Config, name: str) -> bool:
+    switch = _keying(name)["when"]
+    return switch is None or bool(getattr(config, switch))
 
 
 def _preset_values(preset: Any) -> dict[str, Any]:

@@ -2,9 +2,12 @@
 
 import torch
 
+from ldlm_core.adaptation.decoder import BATCH_SIZE as DECODER_BATCH_SIZE
 from ldlm_core.config import Config
+from ldlm_core.data.corpus import Corpus, random_subset
 from ldlm_core.diffusion.denoiser import Denoiser, count_parameters
 from ldlm_core.latents.autoencoder import Autoencoder
+from ldlm_core.latents.cache import cache_folder, is_cached, token_lengths
 from ldlm_core.latents.decoding import STRATEGIES
 
 # Rough shares of the matrix-product rate that each kind of work reaches on a CPU.
@@ -12,26 +15,40 @@ _SHARE_OF_PEAK = {"encoding": 0.8, "training": 0.55, "sampling": 0.65, "decoding
 
 
 def estimate_seconds(
-    config: Config, autoencoder: Autoencoder, classes: int, mean_length: float, to_encode: int
+    config: Config, autoencoder: Autoencoder, corpus: Corpus, classes: int
 ) -> dict[str, float]:
-    """Seconds for each stage but scoring. `to_encode` is the number of uncached sentences."""
+    """Seconds for each stage but scoring."""
+    texts = corpus.train["text"].tolist()
+    length = token_lengths(autoencoder, random_subset(corpus.train, 1000)["text"].tolist()).mean()
+    encodings = int(not is_cached(cache_folder(autoencoder, texts)))
+    encodings += config.adapts_encoder and (config.adapt_share < 1 or config.tune_decoder)
+    flops = _flops_per_token_of_length(config, autoencoder, classes, encodings * len(texts))
+    rate = autoencoder.compute.matmul_rate(size=1024)
+    return {
+        stage: flops[stage] * length / (rate * share) for stage, share in _SHARE_OF_PEAK.items()
+    }
+
+
+def _flops_per_token_of_length(
+    config: Config, autoencoder: Autoencoder, classes: int, to_encode: int
+) -> dict[str, float]:
     with torch.device("meta"):
         denoiser = Denoiser(config, autoencoder.width, classes).token_flops()
     model = autoencoder.model
     embeddings = count_parameters(model.get_input_embeddings())
     encoder = 2 * (count_parameters(model.get_encoder()) - embeddings)
     decoder = 2 * count_parameters(model.get_decoder())  # its embeddings are also the output layer
-    written = config.samples * config.sampling_repeats * (1 + classes)
-    # A backward pass costs two forward ones, and self-conditioning adds one on half the steps.
-    passes = 3 + 0.5 * config.self_conditioning
-    flops_per_token_of_length = {
-        "encoding": to_encode * encoder,
-        "training": config.steps * config.batch_size * passes * denoiser,
-        "sampling": written * config.sampling_steps * denoiser,
-        "decoding": written * STRATEGIES[config.decoding].beams * decoder,
-    }
-    rate = autoencoder.compute.matmul_rate(size=1024)
+    per_label = config.samples * config.sampling_repeats
+    sampled = per_label * (1 + classes) * (1 + config.tune_decoder)
+    decoded = sampled + per_label * config.tune_decoder
+    # A backward pass costs two forward ones, or one where the weights are frozen, and
+    # self-conditioning adds one on half the steps.
+    step = (3 + 0.5 * config.self_conditioning) * denoiser
+    step += config.adapts_encoder * config.adapt_share * 2 * (encoder + decoder)
+    tuning = config.tune_decoder * config.decoder_steps * DECODER_BATCH_SIZE * 2 * decoder
     return {
-        stage: flops * mean_length / (rate * _SHARE_OF_PEAK[stage])
-        for stage, flops in flops_per_token_of_length.items()
+        "encoding": to_encode * encoder,
+        "training": config.steps * config.batch_size * step + tuning,
+        "sampling": sampled * config.sampling_steps * denoiser,
+        "decoding": decoded * STRATEGIES[config.decoding].beams * decoder,
     }

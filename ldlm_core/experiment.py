@@ -1,34 +1,31 @@
 """One experiment: check → encode → train → sample → score. The one place that joins the stages."""
 
 import re
-import time
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from ldlm_core import runs, storage
-from ldlm_core.config import Config, keyed_settings
+from ldlm_core.adaptation.encoder import check_adaptable
+from ldlm_core.config import Config, idle_settings, keyed_settings
 from ldlm_core.data import load_corpus
-from ldlm_core.data.corpus import limit_training, random_subset
+from ldlm_core.data.corpus import limit_training
 from ldlm_core.diffusion.denoiser import count_parameters
-from ldlm_core.diffusion.training import Trainer
 from ldlm_core.errors import InputError
 from ldlm_core.estimate import estimate_seconds
 from ldlm_core.evaluation.oracle import Oracle
-from ldlm_core.evaluation.protocol import Evaluation
-from ldlm_core.evaluation.scores import headline, score_table
-from ldlm_core.fitting import CHECKPOINT, Examples, fit, label_ids
-from ldlm_core.generation import TextModel, model_tensors
+from ldlm_core.evaluation.scores import MODEL, headline
+from ldlm_core.generation import TextModel, encoder_updates
 from ldlm_core.hardware import Compute
 from ldlm_core.latents.autoencoder import Autoencoder
-from ldlm_core.latents.cache import cache_folder, cached_latents, is_cached, token_lengths
 from ldlm_core.pretrained import find_model
 from ldlm_core.progress import duration, log
 from ldlm_core.provenance import peak_memory, provenance
-from ldlm_core.sampling_stage import UNSCORED, draw_sample_sets, sample_table, sampling_scores
+from ldlm_core.sample_sets import UNSCORED
+from ldlm_core.scoring_stage import Scoring
+from ldlm_core.training_stage import train
 
-VALIDATION_SENTENCES = 256  # behind the validation loss
 LONG_RUN_SECONDS = 300  # an estimate above this is a warning, which Python shows by default
 
 
@@ -43,6 +40,8 @@ class Experiment:
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise InputError(f"Give the settings as Config(...), not as {type(config).__name__}.")
+        for name, switch in idle_settings(config).items():
+            log.warning("%s has no effect without %s.", name, switch)
         self.compute = Compute.choose(config)
         self.corpus = limit_training(load_corpus(config.dataset), config.train_limit)
         if config.batch_size > len(self.corpus.train):
@@ -64,6 +63,7 @@ class Experiment:
             storage.ensure_writable(storage.runs_dir(), "LDLM_RUNS_DIR")
             storage.ensure_writable(storage.cache_dir(), "LDLM_CACHE_DIR")
             _ = self.autoencoder, self.oracle  # loading is the only full check of a model
+            check_adaptable(self.autoencoder, config)
 
     @cached_property
     def autoencoder(self) -> Autoencoder:
@@ -79,6 +79,7 @@ class Experiment:
             with storage.locked(self.scoring_path), self.compute.explaining_memory():
                 if not self._is_scored():  # another process may have held the lock
                     self._score()
+        runs.mark_latest(self.scoring_path)
         return runs.Run(self.path, self.scoring_path, self.config)
 
     def train(self) -> None:
@@ -88,15 +89,14 @@ class Experiment:
                     self._train()
 
     def text_model(self) -> TextModel:
-        return TextModel(
-            self.config, self.labels, runs.read_weights(self.path)[0], self.autoencoder
-        )
+        with storage.locked(self.scoring_path):  # it may tune the decoder
+            return self._scoring().models[MODEL]
 
     def _is_trained(self) -> bool:
         return (self.path / runs.WEIGHTS).exists() and (self.path / runs.CONFIG).exists()
 
     def _is_scored(self) -> bool:
-        return (self.scoring_path / runs.RESULT).exists()
+        return runs.is_scored(self.scoring_path)
 
     def _name(self) -> str:
         config = self.config
@@ -106,12 +106,7 @@ class Experiment:
         return f"{self.corpus.name}-{encoder}-{config.dim}x{config.layers}-{key}"
 
     def _say_how_long(self) -> None:
-        train, autoencoder = self.corpus.train, self.autoencoder
-        length = token_lengths(autoencoder, random_subset(train, 1000)["text"].tolist()).mean()
-        to_encode = (
-            0 if is_cached(cache_folder(autoencoder, train["text"].tolist())) else len(train)
-        )
-        seconds = estimate_seconds(self.config, autoencoder, len(self.labels), length, to_encode)
+        seconds = estimate_seconds(self.config, self.autoencoder, self.corpus, len(self.labels))
         total = sum(seconds.values())
         stages = ", ".join(f"{stage} {duration(part)}" for stage, part in seconds.items() if part)
         advice = " Use a GPU, or preset='laptop'." if self.config.preset == "thesis" else ""
@@ -129,46 +124,17 @@ class Experiment:
             "scoring_key": self.scoring_path.name,
         }
         storage.write_record(self.path / runs.CONFIG, record)
-        made_by, start = provenance(self.compute), time.monotonic()
-        train, validation = self._examples()
-        encoding = time.monotonic() - start
-        trainer = Trainer(self.config, self.autoencoder.width, len(self.labels), self.compute)
-        training = fit(trainer, train, validation, self.path)
-        notes = {
-            "timings": {"encoding": encoding, "training": training},
-            "peak_memory": peak_memory(self.compute),
-            "provenance": made_by,
-        }
-        tensors = model_tensors(trainer.average, train.normaliser, train.cache.lengths)
-        storage.write_tensors(self.path / runs.WEIGHTS, tensors, notes)
-        (self.path / CHECKPOINT).unlink(missing_ok=True)
+        train(self.config, self.corpus, self.labels, self.autoencoder, self.path)
 
-    def _examples(self) -> tuple[Examples, Examples]:
-        train = self.corpus.train
-        held_out = random_subset(self.corpus.validation, VALIDATION_SENTENCES)
-        cache = cached_latents(self.autoencoder, train["text"].tolist(), "Encoding")
-        held_cache = cached_latents(
-            self.autoencoder, held_out["text"].tolist(), "Encoding held-out"
-        )
-        normaliser = cache.normaliser.to(self.compute.device)
-        return (
-            Examples(cache, label_ids(train, self.labels), normaliser, self.compute),
-            Examples(held_cache, label_ids(held_out, self.labels), normaliser, self.compute),
-        )
+    def _scoring(self) -> Scoring:
+        return Scoring(self.config, self.corpus, self.labels, self.autoencoder, self.scoring_path)
 
     def _score(self) -> None:
-        made_by, folder, model = provenance(self.compute), self.scoring_path, self.text_model()
-        sets = draw_sample_sets(model, self.config, folder)
-        start = time.monotonic()
-        samples = sample_table(sets)
-        evaluation = Evaluation(samples, self.corpus, self.oracle, self.config)
-        scores = score_table([*evaluation.scores(), *sampling_scores(sets)])
-        samples["perplexity"] = pd.Series(evaluation.sample_perplexities(), dtype=object)
-        storage.write_lines(folder / runs.SAMPLES, samples.to_dict("records"))
-        storage.write_text(folder / runs.SCORES, scores.to_csv(index=False, lineterminator="\n"))
-        timings = {"sampling": sum(s.seconds for s in sets), "scoring": time.monotonic() - start}
-        storage.write_record(folder / runs.RESULT, self._result(model, scores, timings, made_by))
-        (folder / UNSCORED).unlink()
+        made_by, scoring = provenance(self.compute), self._scoring()
+        scores, timings = scoring.write_scores(self.oracle)
+        result = self._result(scoring.models[MODEL], scores, timings, made_by)
+        storage.write_record(self.scoring_path / runs.RESULT, result)
+        (self.scoring_path / UNSCORED).unlink()
 
     def _result(
         self,
@@ -177,7 +143,7 @@ class Experiment:
         timings: dict[str, float],
         made_by: dict[str, Any],
     ) -> dict[str, Any]:
-        training = runs.read_weights(self.path)[1]
+        tensors, training = runs.read_weights(self.path)
         names = {"encoder": self._encoder.name, "oracle": self._oracle.name}  # not their paths
         return {
             "run": self.path.name,
@@ -192,6 +158,7 @@ class Experiment:
             "parameters": {
                 "denoiser": count_parameters(model.denoiser),
                 "encoder_decoder": count_parameters(self.autoencoder.model),
+                "encoder_trained": sum(t.numel() for t in encoder_updates(tensors).values()),
             },
             "provenance": {
                 **made_by,

@@ -1,5 +1,6 @@
 """A trained model as users hold it: from a seed and a label to sentences."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -12,14 +13,16 @@ from ldlm_core.batching import Rows, batches_by_length, length_mask
 from ldlm_core.config import Config
 from ldlm_core.diffusion.denoiser import Denoiser
 from ldlm_core.diffusion.noise import SentenceNoise, derive_seed
-from ldlm_core.diffusion.sampling import ddim
+from ldlm_core.diffusion.sampling import ddim, estimator
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.hardware import send
 from ldlm_core.latents.autoencoder import Autoencoder
 from ldlm_core.latents.cache import Normaliser
 from ldlm_core.latents.decoding import STRATEGIES
+from ldlm_core.latents.updates import Updates
 
 REDRAWS = 3  # of an empty output, before it is left empty
+_ENCODER = "encoder_update."
 
 
 @dataclass(frozen=True)
@@ -28,14 +31,22 @@ class Generated:
     empty_outputs: int  # how often the decoder wrote nothing, redrawn or not
 
 
-def model_tensors(denoiser: Denoiser, normaliser: Normaliser, lengths: Rows) -> dict[str, Tensor]:
+def model_tensors(
+    denoiser: Denoiser, normaliser: Normaliser, lengths: Rows, encoder: Updates | None = None
+) -> dict[str, Tensor]:
     """All that generation needs beside the pretrained model: no corpus, and no latent cache."""
     return {
         **{f"denoiser.{name}": weight for name, weight in denoiser.state_dict().items()},
+        **{_ENCODER + name: weight for name, weight in (encoder or {}).items()},
         "latent_mean": normaliser.mean,
         "latent_std": normaliser.std,
         "length_counts": torch.from_numpy(np.bincount(lengths)),
     }
+
+
+def encoder_updates(tensors: Mapping[str, Tensor]) -> Updates:
+    """What adaptation changed, out of `model_tensors`."""
+    return {k.removeprefix(_ENCODER): v for k, v in tensors.items() if k.startswith(_ENCODER)}
 
 
 class TextModel:
@@ -57,6 +68,12 @@ class TextModel:
         normaliser = Normaliser(tensors["latent_mean"], tensors["latent_std"])
         self.normaliser = normaliser.to(compute.device)
         self._sentences_up_to_length = tensors["length_counts"].cumsum(0).numpy()
+
+    def decoding_with(self, autoencoder: Autoencoder) -> "TextModel":
+        """The same latents for the same seeds, read by another decoder."""
+        other = copy.copy(self)
+        other.autoencoder = autoencoder
+        return other
 
     def generate(
         self,
@@ -109,13 +126,11 @@ class TextModel:
         """Normalised latents [batch, longest, width] and their mask."""
         device = self.compute.device
         mask = send(length_mask(lengths), device)
-        labels = torch.full((len(seeds),), label_id, device=device)
-
-        def estimate_x(z: Tensor, t: int, previous: Tensor | None) -> Tensor:
-            return self.denoiser(z, torch.full((1,), t, device=device), mask, labels, previous)
-
         noise = SentenceNoise(seeds, lengths.tolist(), self.denoiser.latent_width, device)
-        return ddim(estimate_x, noise, steps), mask
+        return self._denoise(noise, mask, label_id, steps), mask
+
+    def _denoise(self, noise: SentenceNoise, mask: Tensor, label_id: int, steps: int) -> Tensor:
+        return ddim(estimator(self.denoiser, mask, label_id), noise, steps)
 
     def _write(
         self, seeds: Sequence[int], label_id: int, config: Config
@@ -132,6 +147,16 @@ class TextModel:
                 decoding_seeds = [derive_seed(seed) for seed in own_seeds]
                 texts = self.autoencoder.decode(latents, mask, strategy, decoding_seeds)
             yield rows, texts
+
+
+class NoiseFloor(TextModel):
+    """A model's decoder, given the noise that its denoiser would have started from."""
+
+    def __init__(self, model: TextModel) -> None:
+        vars(self).update(vars(model), labels=())
+
+    def _denoise(self, noise: SentenceNoise, mask: Tensor, label_id: int, steps: int) -> Tensor:
+        return noise()
 
 
 def _require_count(name: str, value: object) -> None:

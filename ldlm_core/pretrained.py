@@ -40,11 +40,11 @@ class Pretrained:
     revision: str  # the Hub's commit, or a hash of a folder's files
     folder: Path
 
-    def load(self, auto_class: Any, dtype: torch.dtype) -> tuple[Any, Any]:
-        """The model, frozen and on the CPU, and its tokenizer."""
+    def load(self, auto_class: Any) -> tuple[Any, Any]:
+        """The model, frozen, in fp32 and on the CPU, and its tokenizer."""
         with self._reading():
             model, report = auto_class.from_pretrained(
-                self.folder, dtype=dtype, output_loading_info=True
+                self.folder, dtype=torch.float32, output_loading_info=True
             )
             tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
             # transformers fills either gap with something meaningless, and carries on.

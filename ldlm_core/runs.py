@@ -1,5 +1,6 @@
 """A run folder: its files, and the object through which users read it and generate from it."""
 
+import os
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -12,13 +13,15 @@ from ldlm_core.config import Config
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scores import read_scores
 from ldlm_core.fitting import HISTORY
-from ldlm_core.generation import TextModel
+from ldlm_core.generation import TextModel, encoder_updates
 from ldlm_core.hardware import Compute
 from ldlm_core.latents.autoencoder import Autoencoder
 from ldlm_core.pretrained import find_model
 
 CONFIG = "config.json"
 WEIGHTS = "weights.safetensors"
+LATEST = "latest.json"
+DECODER = "decoder.safetensors"
 SAMPLES = "samples.jsonl"
 SCORES = "scores.csv"
 RESULT = "result.json"
@@ -82,11 +85,14 @@ class Run:
                 f"{config.encoder} is not the model that this run was trained with: its files "
                 "differ. Give the original's folder, as load_run(path, encoder=folder)."
             )
-        autoencoder = Autoencoder(encoder, config.max_length, Compute.choose(config))
+        updates = dict(encoder_updates(tensors))
+        if config.tune_decoder:
+            updates |= read_decoder(self._scored(DECODER).parent)[0]
+        autoencoder = Autoencoder(encoder, config.max_length, Compute.choose(config), updates)
         return TextModel(config, self.labels, tensors, autoencoder)
 
     def _scored(self, file: str) -> Path:
-        if not (self.scoring_path / RESULT).exists():
+        if not is_scored(self.scoring_path):
             raise InputError(
                 f"{self.scoring_path} holds no finished scoring. Run the experiment again to "
                 "finish it; the trained model is reused."
@@ -99,21 +105,43 @@ def load_run(
 ) -> Run:
     """Open a run folder, or one of the scoring folders in it.
 
-    A run folder opens with the sampling settings that it was trained under. `encoder` is for a
-    run whose encoder was a folder that has since moved.
+    A run folder opens the scoring that was last run in it. `encoder` is for a run whose encoder
+    was a folder that has since moved.
     """
     folder = Path(path).expanduser().absolute()
-    is_scoring = (folder / RESULT).is_file() and (folder.parent / CONFIG).is_file()
+    is_scoring = is_scored(folder) and (folder.parent / CONFIG).is_file()
     home = folder.parent if is_scoring else folder
     if not (home / CONFIG).is_file():
         raise InputError(f"{folder} is not a run folder. Name the one that holds {CONFIG}.")
     record = storage.read_record(home / CONFIG)
     if not (home / WEIGHTS).is_file():
         raise InputError(f"{home} has not finished training. Run its experiment again to resume.")
-    settings = storage.read_record(folder / RESULT)["config"] if is_scoring else record["config"]
+    scoring = folder if is_scoring else home / (latest_scoring(home) or record["scoring_key"])
+    settings = (storage.read_record(scoring / RESULT) if is_scored(scoring) else record)["config"]
     here = {"device": device, "encoder": encoder or record["config"]["encoder"]}
-    scoring = folder if is_scoring else home / record["scoring_key"]
     return Run(home, scoring, Config(**{**settings, **here}))
+
+
+def is_scored(scoring: Path) -> bool:
+    return (scoring / RESULT).is_file()
+
+
+def latest_scoring(folder: Path) -> str | None:
+    file = folder / LATEST
+    return storage.read_record(file)["scoring_key"] if file.is_file() else None
+
+
+def mark_latest(scoring: Path) -> None:
+    """So that `load_run(run.path)` is the run that `run_experiment` has just returned."""
+    folder = scoring.parent
+    if latest_scoring(folder) != scoring.name and os.access(folder, os.W_OK):
+        with storage.locked(folder):
+            storage.write_record(folder / LATEST, {"scoring_key": scoring.name})
+
+
+def read_decoder(scoring: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The tuned decoder's updates, and the record of their training."""
+    return storage.read_tensors(scoring / DECODER, "Restore it, or delete its folder to rescore")
 
 
 def read_weights(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:

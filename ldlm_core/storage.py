@@ -54,6 +54,10 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def tensors_digest(tensors: Mapping[str, torch.Tensor]) -> str:
+    return key_of({name: hashlib.sha256(_bytes(t)).hexdigest() for name, t in tensors.items()})
+
+
 def ensure_writable(folder: Path, variable: str) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -157,7 +161,7 @@ def read_tensors(path: Path, remedy: str) -> tuple[dict[str, torch.Tensor], Any]
         with safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
+    except (SafetensorError, FileNotFoundError) as error:
         raise _damaged(path, first_line(error), remedy) from None
     if metadata.get("checksum") != _checksum(tensors, metadata.get("notes", "")):
         raise _damaged(path, "its checksum differs", remedy)
@@ -168,8 +172,12 @@ def _checksum(tensors: Mapping[str, torch.Tensor], notes: str) -> str:
     crc = zlib.crc32(notes.encode())
     for name in sorted(tensors):
         crc = zlib.crc32(name.encode(), crc)
-        crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+        crc = zlib.crc32(_bytes(tensors[name]), crc)
     return f"{crc:08x}"
+
+
+def _bytes(tensor: torch.Tensor) -> memoryview:
+    return tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data
 
 
 def _damaged(path: Path, sign: str, remedy: str) -> InputError:

@@ -45,6 +45,15 @@ weight_decay = None  # AdamW's decay; not on biases and norms
 gradient_clip = None  # Largest gradient norm
 ema_decay = None  # Cap on the decay of the weights' average
 seed = None  # Seed of the initial weights, batches and training noise
+lora = None  # Train LoRA adapters on the encoder too
+lora_rank = None  # Rank of those adapters
+unfreeze_layers = None  # Train the encoder's last layers instead of adapters
+encoder_objective = None  # stable, or naive, which collapses the latents
+encoder_learning_rate = None  # The encoder's peak rate; 0 shares the denoiser's
+adapt_share = None  # Share of the steps in which the encoder trains
+tune_decoder = None  # Teach the decoder to read damaged latents
+decoder_steps = None  # Steps of decoder tuning
+decoder_corruption = None  # What damages those latents: noise or denoiser
 sampling_steps = None  # DDIM steps, 1 to 1000
 decoding = None  # From latent to text: beam, nucleus or greedy
 samples = None  # Sentences for each sampling seed and label
@@ -131,6 +140,19 @@ run = experiment.run()
 figures.loss_curves(run.history, run.config.loss)
 
 # %% [markdown]
+# ## The encoder
+#
+# With `lora` or `unfreeze_layers`, the encoder trains too. The easiest latents to denoise are ones
+# that are all alike, so the loss can't tell progress from collapse. The latents' spread, and whether
+# the pretrained decoder still reads them, can.
+
+# %%
+if not run.config.adapts_encoder:
+    print("The encoder was frozen.")
+tables.show(tables.adaptation_table(run.scores))
+figures.adaptation_curves(run.history)
+
+# %% [markdown]
 # ## Samples
 #
 # These are the first samples of the first seed, not a selection.
@@ -139,12 +161,23 @@ figures.loss_curves(run.history, run.config.loss)
 tables.show(tables.samples_table(run.samples))
 
 # %% [markdown]
+# With `tune_decoder`, the decoder is partly a language model, and two controls say how much of the
+# text is its own work: `frozen_decoder` reads the same latents without the tuning, and `pure_noise`
+# is the tuned decoder with no denoiser at all.
+
+# %%
+if not run.config.tune_decoder:
+    print("The decoder was frozen.")
+tables.show(tables.controls_table(run.samples))
+
+# %% [markdown]
 # ## Metrics
 #
 # - **MAUVE** is near 1 when the oracle's view of the samples is distributed like that of real text.
 # - **Perplexity** is the oracle's surprise. One garbled sample can wreck the mean, so read the median too.
 # - **Diversity** multiplies the shares of distinct 2-, 3- and 4-grams.
 # - **Memorisation** is the share of 4-grams that occur in the training text.
+# - **English** is the share of sentences that a language identifier accepts as English.
 #
 # The `reference` row is real text, and is the mark to reach. Cells are the mean ± s.d. over sampling
 # seeds; a cell without an s.d. pools the seeds. MAUVE and diversity depend on n, so compare rows of

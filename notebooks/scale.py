@@ -46,5 +46,4 @@ storage.write_record(Path(record), scale)
 tables.show(report.scale_table(scale))
 
 # %%
-for sentences, gigabytes in scale["sampling_working_memory_gb"].items():
-    print(f"Sampling {int(sentences):,} sentences holds at most {gigabytes:.3f} GB of tensors.")
+tables.show(report.sampling_memory_table(scale))

@@ -25,6 +25,8 @@ class Batch:
     lengths: Sequence[int]
     labels: Sequence[int]
     seeds: Sequence[int]  # each sentence's timestep, noise and label dropout follow from its seed
+    target: Tensor | None = None  # what to estimate, if not x itself
+    penalty: Tensor | None = None  # [batch], minimised with the diffusion loss
 
 
 def diffusion_loss(
@@ -41,7 +43,8 @@ def diffusion_loss(
         with torch.no_grad():
             estimate = denoiser(z, t, batch.mask, labels)
     estimate = denoiser(z, t, batch.mask, labels, estimate)
-    return sentence_distance(estimate, batch.x, batch.mask, config.loss)
+    target = batch.x if batch.target is None else batch.target
+    return sentence_distance(estimate, target, batch.mask, config.loss)
 
 
 def draw_conditions(batch: Batch, null_class: int, label_dropout: float) -> tuple[Tensor, Tensor]:

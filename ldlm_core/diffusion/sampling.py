@@ -1,23 +1,40 @@
 """The reverse process: from noise to a latent."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
+from ldlm_core.diffusion.denoiser import Denoiser
 from ldlm_core.diffusion.schedule import linear_schedule, sampling_times
 
 # (z, timestep, the previous estimate of x or None) → a new estimate of x
 Estimator = Callable[[Tensor, int, Tensor | None], Tensor]
 
 
-@torch.no_grad()
+def estimator(denoiser: Denoiser, mask: Tensor, label: int) -> Estimator:
+    """The batch shares its timestep, so the time conditioning is computed once a step."""
+    labels = torch.full((len(mask),), label, device=mask.device)
+
+    def estimate_x(z: Tensor, t: int, previous: Tensor | None) -> Tensor:
+        return denoiser(z, torch.full((1,), t, device=mask.device), mask, labels, previous)
+
+    return estimate_x
+
+
 def ddim(estimate_x: Estimator, noise: Callable[[], Tensor], steps: int) -> Tensor:
-    """DDIM with η = 1 (Song et al., 2021), ending on the last estimate of x."""
-    alpha, times = linear_schedule().tolist(), sampling_times(steps)
-    z = noise()
+    """A new latent, from pure noise."""
+    return refine(estimate_x, noise(), noise, sampling_times(steps))
+
+
+@torch.no_grad()
+def refine(
+    estimate_x: Estimator, z: Tensor, noise: Callable[[], Tensor], times: Sequence[int]
+) -> Tensor:
+    """DDIM with η = 1 (Song et al., 2021) from z at `times[0]`, to the last estimate of x."""
+    alpha = linear_schedule().tolist()
     x = estimate_x(z, times[0], None)
     for now, then in pairwise(times):
         z = ddim_step(z, x, noise(), alpha[now], alpha[then])

@@ -4,6 +4,7 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -38,16 +39,32 @@ def self_conditions(config: Config, step: int) -> bool:
 class Trainer:
     """A step's randomness follows from the seed and the step, and no step waits on the device."""
 
-    def __init__(self, config: Config, latent_width: int, classes: int, compute: Compute) -> None:
+    def __init__(
+        self,
+        config: Config,
+        latent_width: int,
+        classes: int,
+        compute: Compute,
+        encoder_weights: Mapping[str, nn.Parameter] | None = None,
+    ) -> None:
+        """`encoder_weights` share the optimiser. They move in steps whose latents they made."""
         self.config, self.compute = config, compute
         with seeded(config.seed, compute.device):
             self.denoiser = Denoiser(config, latent_width, classes).to(compute.device)
         self.average = copy.deepcopy(self.denoiser).eval().requires_grad_(False)
-        self.optimiser = _adamw(self.denoiser, config)
+        self._encoder = nn.ParameterList((encoder_weights or {}).values())
+        groups = _groups(self.denoiser, config.learning_rate, config.weight_decay)
+        encoder_rate = config.encoder_learning_rate or config.learning_rate
+        groups += _groups(self._encoder, encoder_rate, config.weight_decay)
+        self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.999), fused=True)
         self.steps_done = 0
 
+    @property
+    def weights(self) -> list[Tensor]:
+        return [*self.denoiser.parameters(), *self._encoder]
+
     def step(self, parts: Iterable[Batch]) -> Tensor:
-        """Update on one batch, given in parts that fit the device. Returns its mean loss."""
+        """Update on one batch, given in parts that fit the device. Returns its diffusion loss."""
         config = self.config
         self_condition = self_conditions(config, self.steps_done)
         total = torch.zeros((), device=self.compute.device)
@@ -56,7 +73,8 @@ class Trainer:
                 with self.compute.autocast():
                     losses = diffusion_loss(self.denoiser, part, config, self_condition)
                 loss = losses.sum() / config.batch_size
-                loss.backward()
+                penalty = 0 if part.penalty is None else part.penalty.sum() / config.batch_size
+                (loss + penalty).backward()
                 total += loss.detach()
         self._update()
         return total
@@ -71,9 +89,12 @@ class Trainer:
     def _update(self) -> None:
         config, weights = self.config, list(self.denoiser.parameters())
         nn.utils.clip_grad_norm_(weights, config.gradient_clip, foreach=True)
+        # Clipped apart, so that a large reconstruction gradient doesn't slow the denoiser.
+        if moving := [weight for weight in self._encoder if weight.grad is not None]:
+            nn.utils.clip_grad_norm_(moving, config.gradient_clip, foreach=True)
         factor = rate_factor(self.steps_done, config.warmup_steps, config.steps)
         for group in self.optimiser.param_groups:
-            group["lr"] = config.learning_rate * factor
+            group["lr"] = group["peak_lr"] * factor
         self.optimiser.step()
         self.optimiser.zero_grad()
         self.steps_done += 1
@@ -86,11 +107,12 @@ class Trainer:
             for index, entry in self.optimiser.state_dict()["state"].items()
             for name, tensor in entry.items()
         }
-        return {"steps_done": torch.tensor(self.steps_done), **self._both().state_dict(), **moments}
+        weights = self._models().state_dict()
+        return {"steps_done": torch.tensor(self.steps_done), **weights, **moments}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self.steps_done = int(state["steps_done"])
-        models = self._both()
+        models = self._models()
         models.load_state_dict({name: state[name] for name in models.state_dict()})
         moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in state.items():
@@ -99,15 +121,17 @@ class Trainer:
                 moments[int(index)][name] = tensor.clone()
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
 
-    def _both(self) -> nn.Module:
-        return nn.ModuleDict({"denoiser": self.denoiser, "average": self.average})
+    def _models(self) -> nn.Module:
+        return nn.ModuleDict(
+            {"denoiser": self.denoiser, "average": self.average, "encoder": self._encoder}
+        )
 
 
-def _adamw(model: nn.Module, config: Config) -> torch.optim.AdamW:
+def _groups(model: nn.Module, rate: float, weight_decay: float) -> list[dict[str, Any]]:
     matrices = [weight for weight in model.parameters() if weight.ndim > 1]
     biases_and_norms = [weight for weight in model.parameters() if weight.ndim == 1]
-    groups = [
-        {"params": matrices, "weight_decay": config.weight_decay},
-        {"params": biases_and_norms, "weight_decay": 0.0},
+    return [
+        {"params": weights, "weight_decay": decay, "peak_lr": rate}
+        for weights, decay in ((matrices, weight_decay), (biases_and_norms, 0.0))
+        if weights
     ]
-    return torch.optim.AdamW(groups, config.learning_rate, betas=(0.9, 0.999), fused=True)

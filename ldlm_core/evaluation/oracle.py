@@ -29,7 +29,7 @@ class Oracle:
                 "read left to right. Use a causal language model such as gpt2."
             )
         self.name, self.revision, self._compute = pretrained.name, pretrained.revision, compute
-        self._model, self._tokenizer = pretrained.load(AutoModelForCausalLM, torch.float32)
+        self._model, self._tokenizer = pretrained.load(AutoModelForCausalLM)
         self._positions = getattr(architecture, "max_position_embeddings", 1024)
         bos = self._tokenizer.bos_token_id
         self._start = self._tokenizer.eos_token_id if bos is None else bos
@@ -88,10 +88,11 @@ def sentence_perplexities(surprise: Floats) -> NDArray[np.float64]:
 
 def perplexities(surprise: Floats) -> dict[str, float]:
     """The thesis's mean over sentences, and two summaries that one sentence can't wreck."""
-    written = surprise[surprise[:, 1] > 0].astype(np.float64)
+    written = surprise[surprise[:, 1] > 0]
     names = ("perplexity", "perplexity_median", "perplexity_pooled")
     if not len(written):
         return dict.fromkeys(names, np.nan)
     each = sentence_perplexities(written)
-    values = (each.mean(), np.median(each), np.exp(written[:, 0].sum() / written[:, 1].sum()))
+    total, tokens = written.sum(0, dtype=np.float64)
+    values = (each.mean(), np.median(each), np.exp(total / tokens))
     return dict(zip(names, map(float, values), strict=True))

@@ -14,6 +14,7 @@ import pandas as pd
 
 from ldlm_core.config import Config
 from ldlm_core.data import Corpus, demo_label
+from ldlm_core.data.language import english_share
 from ldlm_core.evaluation.divergence import class_alignment, mauve_score
 from ldlm_core.evaluation.draws import Draw, full_n, plan_draws
 from ldlm_core.evaluation.ngrams import diversity, four_grams, share_known
@@ -47,6 +48,7 @@ class Evaluation:
         self._samples, self._corpus, self._oracle, self._config = samples, corpus, oracle, config
         self._labels = sorted(samples["label"].dropna().unique())
         self._variants = [*samples["variant"].unique(), REFERENCE]
+        self._conditional = [*samples["variant"][samples["label"].notna()].unique(), REFERENCE]
         self._draws = self._plan(min(len(corpus.train), len(corpus.test)), "the corpus")
         test_texts = (text for draw in self._draws for text in draw.real(corpus, "test"))
         self._surprise = Readings(oracle, "surprise", test_texts, samples["text"])
@@ -90,8 +92,8 @@ class Evaluation:
         splits = (self._corpus.train, self._corpus.test)
         smallest = min(int(split["label"].value_counts().min()) for split in splits)
         draws = self._plan(smallest, "a class")
-        for variant, draw, *labels in product(self._variants, draws, self._labels, self._labels):
-            yield self._compare(variant, draw, "test", *labels)
+        for variant, draw, *pair in product(self._conditional, draws, self._labels, self._labels):
+            yield self._compare(variant, draw, "test", *pair)
 
     def _mauves(self, comparisons: Sequence[_Comparison]) -> list[Row]:
         real = (c.references + (c.texts if c.variant == REFERENCE else []) for c in comparisons)
@@ -115,16 +117,17 @@ class Evaluation:
                 yield score_row(metric, value, variant, draw, self._oracle.name)
             yield score_row("diversity", diversity(texts), variant, draw)
             yield score_row("memorisation", share_known(texts, known), variant, draw)
+            yield score_row("english", english_share(texts), variant, draw)
 
     def _grammar_scores(self) -> Iterator[Row]:
         """Exact checks, which only the synthetic corpus allows."""
         for variant, draw in product(self._variants[:-1], self._draws):
             found = [demo_label(text) for text in self._texts(variant, draw, "test")]
             yield score_row("in_grammar", 1 - found.count(None) / len(found), variant, draw)
-            for label in self._labels:
-                found = [demo_label(text) for text in self._texts(variant, draw, "test", label)]
-                share = found.count(label) / len(found)
-                yield score_row("in_grammar_with_label", share, variant, draw, label=label)
+        for variant, draw, label in product(self._conditional[:-1], self._draws, self._labels):
+            found = [demo_label(text) for text in self._texts(variant, draw, "test", label)]
+            share = found.count(label) / len(found)
+            yield score_row("in_grammar_with_label", share, variant, draw, label=label)
 
 
 def _alignments(mauves: Iterable[Row]) -> Iterator[Row]:

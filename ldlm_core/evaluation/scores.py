@@ -10,6 +10,9 @@ from ldlm_core.evaluation.draws import Draw
 
 MODEL = "model"
 REFERENCE = "reference"
+FROZEN_DECODER = "frozen_decoder"  # the model's latents, read by the pretrained decoder
+PURE_NOISE = "pure_noise"  # the tuned decoder without the denoiser
+FROZEN_ENCODER = "frozen_encoder"  # round trips without the encoder's updates
 HEADLINE_METRICS = ("mauve", "perplexity", "diversity", "memorisation")
 
 _COLUMNS = {

@@ -1,29 +1,54 @@
 """A pretrained encoder-decoder, used as an autoencoder of sentences."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
+from torch.nn import functional as F
 from transformers import AutoModelForSeq2SeqLM
+from transformers.modeling_outputs import BaseModelOutput
 
 from ldlm_core.batching import pad_tokens
 from ldlm_core.data.corpus import collapse_spaces, join_punctuation
 from ldlm_core.errors import InputError
 from ldlm_core.hardware import Compute, send
 from ldlm_core.latents.decoding import Strategy, decode_tokens, reset_generation_defaults
+from ldlm_core.latents.updates import Updates, merge
 from ldlm_core.pretrained import Pretrained
+from ldlm_core.storage import tensors_digest
 
 
 class Autoencoder:
     """A sentence's latent is the encoder's last state for each of its tokens: [length, width]."""
 
-    def __init__(self, pretrained: Pretrained, max_length: int, compute: Compute) -> None:
+    def __init__(
+        self,
+        pretrained: Pretrained,
+        max_length: int,
+        compute: Compute,
+        updates: Updates | None = None,
+    ) -> None:
         _check_architecture(pretrained, max_length)
         self.max_length, self.compute = max_length, compute
-        self.revision = pretrained.revision
-        self.model, self.tokenizer = pretrained.load(AutoModelForSeq2SeqLM, compute.dtype)
-        self.model.to(compute.device)
+        self._pretrained, self._updates = pretrained, dict(updates or {})
+        self.revision = pretrained.revision + (f"+{tensors_digest(updates)}" if updates else "")
+        self.model, self.tokenizer = pretrained.load(AutoModelForSeq2SeqLM)
+        merge(self.model, self._updates)  # before the cast: bf16 would round a small update away
+        self.model.to(compute.device, compute.dtype)
         reset_generation_defaults(self.model, self.tokenizer)
         self.width: int = self.encode(self.tokenize(["a"]))[0].shape[-1]
+
+    def with_updates(self, updates: Updates) -> "Autoencoder":
+        """This model with further weights changed. It is itself left as it is."""
+        if not updates:
+            return self
+        on_host = {name: tensor.detach().cpu() for name, tensor in updates.items()}
+        return Autoencoder(self._pretrained, self.max_length, self.compute, self._updates | on_host)
+
+    def trainable_copy(self) -> "Autoencoder":
+        """In fp32 and still frozen, for adapters to be put in."""
+        compute = replace(self.compute, precision="fp32")
+        return Autoencoder(self._pretrained, self.max_length, compute, self._updates)
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Token ids, with the model's start and end marks, cut to `max_length`."""
@@ -47,6 +72,21 @@ class Autoencoder:
         states = latents.to(self.model.dtype)
         ids = decode_tokens(self.model, states, mask, strategy, self.max_length, seeds)
         return self.detokenize(ids.tolist())
+
+    def decoder_loss(
+        self, latents: torch.Tensor, mask: torch.Tensor, sentences: Sequence[Sequence[int]]
+    ) -> torch.Tensor:
+        """[batch]: the mean cross-entropy of each sentence's tokens, given its latent."""
+        ids, real = (send(tensor, self.compute.device) for tensor in pad_tokens(sentences))
+        start = self.model.generation_config.decoder_start_token_id
+        logits = self.model(
+            encoder_outputs=BaseModelOutput(last_hidden_state=latents),
+            attention_mask=mask.long(),
+            decoder_input_ids=F.pad(ids[:, :-1], (1, 0), value=start),
+            use_cache=False,
+        ).logits  # [batch, longest, vocabulary]
+        losses = F.cross_entropy(logits.flatten(0, 1), ids.flatten(), reduction="none")
+        return (losses.view_as(ids) * real).sum(1) / real.sum(1)
 
     def detokenize(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         texts = self.tokenizer.batch_decode(sentences, skip_special_tokens=True)

@@ -32,7 +32,8 @@ def collect(folders: Iterable[Path], into: Path, name: str | None = None) -> lis
 def _copy(scoring: Path, target: Path) -> Path:
     history = storage.read_lines(scoring.parent / HISTORY)
     stride = -(-len(history) // HISTORY_ROWS)
-    kept = [row for i, row in enumerate(history) if i % stride == 0 or "validation_loss" in row]
+    rare = {"validation_loss", "latent_spread"}
+    kept = [row for i, row in enumerate(history) if i % stride == 0 or rare & row.keys()]
     (target / runs.RESULT).unlink(missing_ok=True)  # it must never vouch for a mixed folder
     storage.write_lines(target / HISTORY, kept)
     for file in (runs.SAMPLES, runs.SCORES, runs.RESULT):

@@ -55,3 +55,53 @@ def quality_against_steps(curve: Mapping[str, Any]) -> Figure:
     perplexity.legend(frameon=False)
     figure.suptitle(f"Validation text, n = {curve['n']}, oracle {curve['oracle']}", size="medium")
     return figure
+
+
+def adaptation_curves(history: pd.DataFrame) -> Figure | None:
+    """The encoder's monitor, or None for a run whose encoder was frozen."""
+    if "latent_spread" not in history:
+        return None
+    probes = history.dropna(subset="latent_spread")
+    figure, (spread, exact) = new_figure(panels=2)
+    panels = {
+        "latent_spread": (spread, 1.0, "Spread, over the frozen encoder's"),
+        "round_trip": (exact, probes["frozen_round_trip"].iloc[0], "Exact round trips"),
+    }
+    for column, (panel, frozen, title) in panels.items():
+        panel.axhline(frozen, color=GREY, linestyle="--", label="Frozen encoder")
+        panel.plot(probes["step"], probes[column], "o-", color=BLUE, label="Adapting encoder")
+        panel.set(xlabel="Step", ylabel=title, ylim=(-0.05, 1.1 * max(1, probes[column].max())))
+    spread.legend(frameon=False)
+    return figure
+
+
+def round_trips_under_damage(record: Mapping[str, Any]) -> Figure:
+    rows = pd.DataFrame(record["conditions"])
+    figure, axes = new_figure(panels=2)
+    kinds = {
+        "noise": (0, "Noise, in units of the spread"),
+        "components": (record["width"], "Principal components kept"),
+    }
+    for panel, (kind, (clean_level, title)) in zip(axes, kinds.items(), strict=True):
+        own = rows[rows["condition"].isin(["clean", kind])].fillna({"level": clean_level})
+        own = own.sort_values("level")
+        shares = (
+            ("exact_match", "Exact match", "o-", BLUE),
+            ("not_english", "Not English", "^:", ORANGE),
+        )
+        for column, label, marks, colour in shares:
+            panel.plot(own["level"], own[column], marks, color=colour, label=label)
+            band = _wilson_interval(own[column], record["n"])
+            panel.fill_between(own["level"], *band, color=colour, alpha=0.2, linewidth=0)
+        panel.plot(own["level"], own["bleu"] / 100, "s--", color=GREEN, label="BLEU / 100")
+        panel.set(xlabel=title, ylim=(-0.03, 1.03))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    title = f"{record['encoder']} on {record['n']} {record['dataset']} validation sentences"
+    figure.suptitle(title, size="medium", parse_math=False)
+    return figure
+
+
+def _wilson_interval(share: pd.Series, n: int, z: float = 1.96) -> tuple[pd.Series, pd.Series]:
+    centre, scale = share + z**2 / (2 * n), 1 + z**2 / n
+    margin = z * (share * (1 - share) / n + z**2 / (4 * n**2)) ** 0.5
+    return (centre - margin) / scale, (centre + margin) / scale

@@ -1,6 +1,7 @@
 """Tables for reading a run. `show` keeps text as text: no markup and no formulas."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ _METRIC_HEADINGS = {
     ("perplexity_pooled", ""): "Perplexity, pooled ↓",
     ("diversity", ""): "Diversity ↑",
     ("memorisation", ""): "Memorisation ↓",
+    ("english", ""): "English ↑",
     ("in_grammar", ""): "In the grammar ↑",
 }
 
@@ -73,6 +75,38 @@ def samples_table(samples: pd.DataFrame, per_label: int = 8) -> pd.DataFrame:
     shown = first.fillna({"label": "(none)"}).groupby("label", sort=False).head(per_label)
     shown = shown[["label", "text", "perplexity"]].round(1).reset_index(drop=True)
     return shown.rename(columns=str.capitalize)
+
+
+def controls_table(samples: pd.DataFrame, n: int = 5) -> pd.DataFrame:
+    """The first seeds through each variant. Empty unless the decoder was tuned."""
+    unconditional = samples[samples["label"].isna()].groupby("variant", sort=False)["text"]
+    columns = {variant: texts.head(n).tolist() for variant, texts in unconditional}
+    return pd.DataFrame(columns if len(columns) > 1 else {})
+
+
+def adaptation_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """Round trips of test text. Empty unless the encoder was adapted."""
+    headings = {
+        "round_trip_exact": "Exact round trips ↑",
+        "round_trip_bleu": "Round-trip BLEU ↑",
+        "latent_spread": "Latent spread",
+    }
+    summary = _summary(scores, list(headings))
+    table = summary.pivot(index=["n", "variant"], columns="metric", values="cell")
+    return table.rename(columns=headings).rename_axis(columns=None)
+
+
+def diagnostics_table(record: Mapping[str, Any]) -> pd.DataFrame:
+    names = {"clean": "None", "noise": "Noise {level:g}", "components": "{level} components"}
+    rows = {
+        names[row["condition"]].format(**row): {
+            "exact": f"{row['exact_match']:.1%}",
+            "BLEU": f"{row['bleu']:.1f}",
+            "not English": f"{row['not_english']:.1%}",
+        }
+        for row in record["conditions"]
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Damage")
 
 
 def metrics_table(scores: pd.DataFrame) -> pd.DataFrame:

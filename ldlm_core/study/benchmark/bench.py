@@ -10,7 +10,7 @@ from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import limit_training
 from ldlm_core.diffusion.denoiser import Denoiser
 from ldlm_core.diffusion.noise import seeded
-from ldlm_core.fitting import label_ids
+from ldlm_core.examples import label_ids
 from ldlm_core.generation import TextModel, model_tensors
 from ldlm_core.hardware import Compute
 from ldlm_core.latents.autoencoder import Autoencoder

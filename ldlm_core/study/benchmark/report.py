@@ -42,8 +42,8 @@ def step_table(speed: Record) -> pd.DataFrame:
 
 def text_stage_table(speed: Record) -> pd.DataFrame:
     stages = speed["text_stages"]
-    table = pd.DataFrame(stages["seconds"]).round(1)
-    return table.rename_axis(columns=f"Seconds for {stages['n']} sentences")
+    table = pd.DataFrame(stages["seconds"]).round(1).rename(lambda name: name.replace("_", " "))
+    return table.rename_axis(f"Seconds for {stages['n']} sentences")
 
 
 def scale_table(scale: Record) -> pd.DataFrame:
@@ -58,9 +58,27 @@ def scale_table(scale: Record) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
+def sampling_memory_table(scale: Record) -> pd.DataFrame:
+    memory = scale["sampling_working_memory_gb"]
+    rows = {f"{int(n):,} sentences": round(gigabytes, 3) for n, gigabytes in memory.items()}
+    return pd.Series(rows).to_frame("Working memory in sampling, GB")
+
+
 def curve_table(curve: Record) -> pd.DataFrame:
-    points = pd.DataFrame(curve["points"]).set_index(["decoding", "sampling_steps"])
-    return points.drop(columns="first_samples").round(3)
+    points = {(point["decoding"], point["sampling_steps"]): point for point in curve["points"]}
+    rows = {
+        setting: {
+            "MAUVE ↑": "{mauve:.3f} ± {mauve_sd:.3f}".format(**row) if "mauve" in row else None,
+            "Perplexity, median ↓": "{perplexity_median:.1f} ± {perplexity_median_sd:.1f}".format(
+                **row
+            ),
+            "Diversity ↑": f"{row['diversity']:.3f}",
+            "Memorisation ↓": f"{row['memorisation']:.3f}",
+            "Seconds": f"{row['seconds']:.0f}" if "seconds" in row else None,
+        }
+        for setting, row in {**points, ("real text", ""): curve["reference"]}.items()
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["Decoding", "Steps"])
 
 
 def _with_range(seconds: Mapping[str, float]) -> str:

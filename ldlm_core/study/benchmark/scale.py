@@ -20,7 +20,7 @@ from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import limit_training
 from ldlm_core.diffusion.training import Trainer
-from ldlm_core.fitting import Examples
+from ldlm_core.examples import Examples
 from ldlm_core.generation import TextModel, model_tensors
 from ldlm_core.hardware import Compute, send
 from ldlm_core.latents.autoencoder import Autoencoder

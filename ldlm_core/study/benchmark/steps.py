@@ -13,7 +13,7 @@ from ldlm_core.batching import Rows, TrainingOrder, batches_by_length, length_ma
 from ldlm_core.diffusion.noise import SentenceNoise
 from ldlm_core.diffusion.sampling import ddim
 from ldlm_core.diffusion.training import Trainer, self_conditions
-from ldlm_core.fitting import Examples
+from ldlm_core.examples import Examples
 from ldlm_core.generation import TextModel
 from ldlm_core.study.benchmark.baseline import SAMPLING_BATCH
 from ldlm_core.study.benchmark.bench import Bench
@@ -21,6 +21,8 @@ from ldlm_core.study.benchmark.timing import Work, alternate, working_memory
 
 STRATA = 3  # of length: each round times a short, a middling and a long batch
 CHAIN = 4  # sampling steps timed at once
+
+Step = Callable[[Rows, bool], None]  # (the batch, whether it self-conditions)
 
 
 def time_training(bench: Bench, rounds: int) -> dict[str, Any]:
@@ -35,7 +37,7 @@ def time_training(bench: Bench, rounds: int) -> dict[str, Any]:
         bench.baseline.train_step(bench.sentences(rows), bench.labels[rows], self_condition)
 
     # Padded to max_length, every batch costs the baseline the same.
-    plans = {"baseline": (baseline_step, [mixed])}
+    plans: dict[str, tuple[Step, list[Rows]]] = {"baseline": (baseline_step, [mixed])}
     plans |= {precision: (_our_step(bench, precision), batches) for precision in bench.models}
     sides, memory = {}, {}
     for name, (step, own) in plans.items():
@@ -52,7 +54,7 @@ def time_training(bench: Bench, rounds: int) -> dict[str, Any]:
     return _record(seconds, memory, tokens / config.batch_size, flops)
 
 
-def _our_step(bench: Bench, precision: str) -> Callable[[Rows, bool], None]:
+def _our_step(bench: Bench, precision: str) -> Step:
     config, compute, denoiser = bench.config, bench.compute_in(precision), bench.baseline.average
     trainer = Trainer(config, denoiser.latent_width, denoiser.classes, compute)
     trainer.denoiser.load_state_dict(denoiser.state_dict())

@@ -1,5 +1,6 @@
 """The stages that handle text: encoding, decoding, scoring, and generation from end to end."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -62,7 +63,7 @@ def time_text_stages(bench: Bench, n: int) -> dict[str, Any]:
     features = oracle.features(texts)
     others = features + np.random.default_rng(0).normal(0, 0.1, features.shape).astype(np.float32)
     mauve_score(features, others, 1)  # imports the library
-    scoring = {
+    scoring: dict[str, Callable[[], object]] = {
         "oracle_features": partial(oracle.features, texts),
         "oracle_perplexity": partial(oracle.surprise, texts),
         "mauve_clustering": partial(mauve_score, features, others, bench.config.mauve_repeats),
