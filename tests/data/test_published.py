@@ -1,0 +1,80 @@
+import functools
+import hashlib
+import http.server
+import threading
+
+import pandas as pd
+import pytest
+
+from ldlm_core import InputError, load_corpus
+from ldlm_core.data import published
+
+CSV = b'mr,ref\nx,"A  pub\nby the river."\ny,NA\n'
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """A loopback server with small stand-ins for both data sets. Yields the folder it serves."""
+    root = tmp_path / "served"
+    sst = pd.DataFrame({"sentence": ["It is n't bad .", "Dull , dull ."], "label": [0.5, 0.49]})
+    for split, file in published.E2E_FILES.items():
+        (root / split).mkdir(parents=True)
+        (root / file).write_bytes(CSV)
+        sst.to_parquet(root / split / "0000.parquet")
+        monkeypatch.setitem(published.E2E_SHA256, split, hashlib.sha256(CSV).hexdigest())
+        monkeypatch.setitem(published.SST_COUNTS, split, (2, 1))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=root)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        for name in ("E2E_URL", "SST_URL"):
+            monkeypatch.setattr(published, name, f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("LDLM_DATA_DIR", str(tmp_path / "data"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield root
+        server.shutdown()
+
+
+def test_e2e_downloads_once(served):
+    assert load_corpus("e2e").train["text"].tolist() == ["A pub by the river.", "NA"]
+    (served / "trainset.csv").unlink()
+    assert load_corpus("auto").name == "e2e"
+
+
+def test_sst_is_detokenised_and_labelled(served):
+    assert load_corpus("sst").test.to_dict("list") == {
+        "text": ["It isn't bad.", "Dull, dull."],
+        "label": ["positive", "negative"],
+    }
+
+
+@pytest.mark.parametrize(("name", "file"), [("e2e", "trainset.csv"), ("sst", "train/0000.parquet")])
+def test_a_damaged_download_is_not_kept(served, tmp_path, name, file):
+    whole = (served / file).read_bytes()
+    (served / file).write_bytes(whole[:-5])
+    with pytest.raises(InputError, match=r"damaged|can't be downloaded"):
+        load_corpus(name)
+    assert not list((tmp_path / "data").rglob("*train*"))
+    (served / file).write_bytes(whole)
+    assert len(load_corpus(name).train) == 2
+
+
+def test_only_auto_falls_back_and_it_says_so(served, caplog):
+    (served / "trainset.csv").unlink()
+    with pytest.raises(InputError, match="LDLM_DATA_DIR"):
+        load_corpus("e2e")
+    assert load_corpus("auto").name == "demo"
+    assert "SYNTHETIC" in caplog.text
+
+
+def test_damage_on_disk_is_an_error_even_for_auto(served, tmp_path):
+    load_corpus("e2e")
+    (tmp_path / "data/e2e/devset.csv").write_text("mr,ref\n")
+    with pytest.raises(InputError, match=r"devset.csv is damaged"):
+        load_corpus("auto")
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"), [("e2e", [42_061, 4_672, 4_693]), ("sst", [8_544, 1_101, 2_210])]
+)
+def test_the_real_splits_have_their_published_sizes(real_data, name, sizes):
+    assert [len(split) for split in load_corpus(name).splits.values()] == sizes

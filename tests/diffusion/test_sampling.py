@@ -1,0 +1,69 @@
+import pytest
+import torch
+from diffusers import DDIMScheduler
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ldlm_core.diffusion.noise import SentenceNoise
+from ldlm_core.diffusion.sampling import ddim
+from ldlm_core.diffusion.schedule import add_noise, linear_schedule, sampling_times
+
+
+def seeded_noise(*shape):
+    generator = torch.Generator().manual_seed(0)
+    return lambda: torch.randn(*shape, generator=generator)
+
+
+def diffusers_ddim():
+    return DDIMScheduler(prediction_type="sample", timestep_spacing="trailing", clip_sample=False)
+
+
+def test_the_forward_process_is_diffusers():
+    draw, t = seeded_noise(3, 4, 5), torch.tensor([0, 400, 999])
+    x, noise = draw(), draw()
+    ours = add_noise(x, noise, linear_schedule().float()[t])
+    torch.testing.assert_close(ours, diffusers_ddim().add_noise(x, noise, t), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("steps", [1, 5, 50, 250])
+def test_the_sampler_agrees_with_diffusers(steps):
+    def estimate_x(z, t, previous):
+        return torch.tanh(z + t / 1000) + (0 if previous is None else 0.1 * previous)
+
+    scheduler, noise = diffusers_ddim(), seeded_noise(3, 4, 5)
+    scheduler.set_timesteps(steps)
+    z, x = noise(), None
+    for t in scheduler.timesteps:
+        x = estimate_x(z, int(t), x)
+        z = scheduler.step(x, t, z, eta=1.0, variance_noise=noise()).prev_sample
+    torch.testing.assert_close(ddim(estimate_x, seeded_noise(3, 4, 5), steps), x, atol=1e-3, rtol=0)
+
+
+def test_the_exact_denoiser_of_a_gaussian_recovers_it():
+    mean, sd, alpha = 1.5, 0.7, linear_schedule().tolist()
+
+    def posterior_mean(z, t, _):
+        a = alpha[t]
+        return mean + a**0.5 * sd**2 / (a * sd**2 + 1 - a) * (z - a**0.5 * mean)
+
+    x = ddim(posterior_mean, seeded_noise(40_000), 1000)
+    assert (x.mean().item(), x.std().item()) == pytest.approx((mean, sd), abs=0.015)
+
+
+def test_250_steps_are_the_published_timesteps():
+    assert sampling_times(250) == list(range(999, 2, -4))
+
+
+@given(st.integers(1, 1000))
+def test_any_number_of_steps_falls_strictly_from_the_top(steps):
+    times = sampling_times(steps)
+    assert (len(times), times[0]) == (steps, 999)
+    assert times == sorted(set(times), reverse=True)
+    assert times[-1] >= 0
+
+
+def test_a_sentences_noise_is_its_own():
+    cpu = torch.device("cpu")
+    alone, together = SentenceNoise([7], [3], 5, cpu), SentenceNoise([1, 7], [9, 3], 5, cpu)
+    for _ in range(3):
+        assert torch.equal(alone()[0], together()[1, :3])

@@ -1,0 +1,94 @@
+import pytest
+import torch
+from transformers import get_cosine_schedule_with_warmup
+
+from ldlm_core import Config
+from ldlm_core.batching import length_mask
+from ldlm_core.diffusion.objective import Batch, draw_conditions, sentence_distance
+from ldlm_core.diffusion.training import Trainer, ema_decay, rate_factor, self_conditions
+from ldlm_core.hardware import Compute
+
+LENGTHS = [3, 5, 6, 6]
+X = torch.randn(4, 6, 8, generator=torch.Generator().manual_seed(0))
+
+
+def batch(rows):
+    lengths = [LENGTHS[row] for row in rows]
+    x = X[rows, : max(lengths)]
+    return Batch(x, length_mask(lengths), lengths, [row % 2 for row in rows], seeds=rows)
+
+
+def new_trainer(**changes):
+    config = Config(preset="smoke", batch_size=4, device="cpu", precision="fp32").replace(**changes)
+    return Trainer(config, latent_width=8, classes=2, compute=Compute.choose(config))
+
+
+@pytest.mark.parametrize(("loss", "expected"), [("l1", [2, 2]), ("l2", [4, 5])])
+def test_the_loss_is_a_mean_over_each_sentences_real_tokens(loss, expected):
+    x = torch.tensor([[[2.0], [99.0]], [[-1.0], [3.0]]])
+    assert sentence_distance(x * 0, x, length_mask([1, 2]), loss).tolist() == expected
+
+
+def test_timesteps_are_uniform_and_a_tenth_of_labels_are_hidden():
+    many = Batch(X, X, [], [1] * 5000, range(5000))
+    t, labels = draw_conditions(many, null_class=2, label_dropout=0.1)
+    assert (t // 250).bincount().tolist() == pytest.approx([1250] * 4, rel=0.08)
+    assert labels.bincount().tolist() == pytest.approx([0, 4500, 500], abs=60)
+
+
+def test_half_of_the_steps_self_condition():
+    on, off = Config(), Config(self_conditioning=False)
+    assert sum(self_conditions(on, step) for step in range(2000)) == pytest.approx(1000, abs=70)
+    assert not any(self_conditions(off, step) for step in range(50))
+
+
+def test_the_rate_follows_transformers_cosine_schedule():
+    optimiser = torch.optim.SGD([torch.zeros(1)])
+    theirs = get_cosine_schedule_with_warmup(optimiser, 10, 100).lr_lambdas[0]
+    # Ours starts warming up a step sooner, so that the first update isn't wasted.
+    expected = [theirs(step + (step < 10)) for step in range(100)]
+    assert [rate_factor(step, 10, 100) for step in range(100)] == pytest.approx(expected)
+
+
+def test_the_average_copies_then_slows_to_its_cap():
+    decays = [ema_decay(step, 0.9999) for step in (1, 100, 115, 10**7)]
+    assert decays == pytest.approx([0, 0, 1 - 16**-0.75, 0.9999])
+
+
+def test_the_average_is_of_the_weights():
+    trainer = new_trainer(steps=200)
+    trainer.steps_done = 114
+    trainer.step([batch([0, 1, 2, 3])])  # the output layer starts at zero
+    expected = trainer.denoiser.output.weight.detach() * 16**-0.75
+    assert expected.count_nonzero()
+    torch.testing.assert_close(trainer.average.output.weight, expected)
+
+
+def test_biases_and_norms_dont_decay():
+    trainer = new_trainer()
+    decay = {id(w): g["weight_decay"] for g in trainer.optimiser.param_groups for w in g["params"]}
+    for name, weight in trainer.denoiser.named_parameters():
+        assert decay[id(weight)] == (0 if name.endswith((".bias", "norm.weight")) else 0.01)
+
+
+def test_accumulating_gradients_changes_nothing():
+    whole, split = new_trainer(dropout=0), new_trainer(dropout=0)
+    for _ in range(6):
+        loss = whole.step([batch([0, 1, 2, 3])])
+        torch.testing.assert_close(split.step([batch([0]), batch([1, 2, 3])]), loss)
+    torch.testing.assert_close(split.state(), whole.state(), atol=2e-4, rtol=0)
+
+
+def test_bf16_trains_every_weight_on_self_conditioned_steps():
+    """Autocast caches the weights it casts, and a cast made without gradient would cut them off."""
+    trainer = new_trainer(precision="bf16")
+    trainer.steps_done = next(s for s in range(20) if self_conditions(trainer.config, s))
+    trainer.step([batch([0, 1, 2, 3])])
+    weights = trainer.denoiser.named_parameters()
+    assert [n for n, w in weights if w not in trainer.optimiser.state] == ["no_estimate.weight"]
+
+
+def test_training_leaves_the_global_generator_alone():
+    before = torch.get_rng_state()
+    new_trainer().step([batch([0, 1, 2, 3])])
+    assert torch.equal(torch.get_rng_state(), before)

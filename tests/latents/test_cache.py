@@ -1,0 +1,71 @@
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from ldlm_core import InputError, RunError
+from ldlm_core.latents.autoencoder import Autoencoder
+from ldlm_core.latents.cache import cache_folder, cached_latents
+
+
+@pytest.fixture
+def texts(demo):
+    return demo.train["text"][:300].tolist()
+
+
+def test_it_holds_the_encoders_states(autoencoder, texts):
+    rows = np.array([7, 299, 0, 123])
+    latents, mask = cached_latents(autoencoder, texts, "Encoding").read(rows)
+    expected, same_mask = autoencoder.encode(autoencoder.tokenize([texts[row] for row in rows]))
+    assert torch.equal(mask, same_mask)
+    torch.testing.assert_close(latents[mask].float(), expected[mask], rtol=1e-3, atol=1e-3)
+
+
+def test_normalised_latents_are_centred_with_unit_variance(autoencoder, texts):
+    cache = cached_latents(autoencoder, texts, "Encoding")
+    latents, mask = cache.read(np.arange(len(texts)))
+    x = cache.normaliser.normalise(latents)[mask]
+    assert x.mean(0).abs().max() < 1e-4
+    assert x.std().item() == pytest.approx(1, abs=1e-3)
+    torch.testing.assert_close(cache.normaliser.restore(x), latents[mask].float())
+
+
+def test_the_key_holds_all_that_changes_the_latents(autoencoder, autoencoder_of, tiny, texts):
+    others = [
+        autoencoder_of(tiny["t5"]),
+        autoencoder_of(tiny["bart"], max_length=8),
+        autoencoder_of(tiny["bart"], precision="bf16"),
+    ]
+    folders = {cache_folder(coder, texts) for coder in (autoencoder, *others)}
+    assert len(folders | {cache_folder(autoencoder, [*texts[:-1], "Another."])}) == 5
+
+
+def test_a_whole_cache_is_never_encoded_again(autoencoder, texts, monkeypatch):
+    first = cached_latents(autoencoder, texts, "Encoding")
+    monkeypatch.delattr(Autoencoder, "encode")
+    assert cached_latents(autoencoder, texts, "Encoding").path == first.path
+
+
+def test_interrupted_encoding_goes_on(autoencoder, texts):
+    path = cached_latents(autoencoder, texts, "Encoding").path
+    whole = path.read_bytes()
+    (path.parent / "index.safetensors").unlink()
+    path.write_bytes(whole[: len(whole) // 2 + 1])
+    cached_latents(autoencoder, texts, "Encoding")
+    resumed, expected = np.fromfile(path, np.float16), np.frombuffer(whole, np.float16)
+    np.testing.assert_allclose(resumed, expected, atol=1e-2)
+
+
+def test_a_cut_cache_is_refused(autoencoder, texts):
+    cached_latents(autoencoder, texts, "Encoding").path.write_bytes(b"")
+    with pytest.raises(InputError, match=r"damaged.*Delete"):
+        cached_latents(autoencoder, texts, "Encoding")
+
+
+def test_the_disk_is_checked_before_writing(autoencoder, texts, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(RunError, match="LDLM_CACHE_DIR"):
+        cached_latents(autoencoder, texts, "Encoding")
+    assert (cache_folder(autoencoder, texts) / "latents.bin").stat().st_size == 0

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+import torch
+
+from ldlm_core.hardware import Compute
+from ldlm_core.study.benchmark.bench import Bench
+from ldlm_core.study.benchmark.steps import time_sampling, typical_batches
+from ldlm_core.study.benchmark.timing import Work, alternate, working_memory
+
+
+def test_our_sampler_gives_the_baselines_latents(config):
+    assert time_sampling(Bench(config), n=40, rounds=1)["largest_difference"]["fp32"] < 1e-4
+
+
+def test_the_sides_take_turns(config):
+    calls = []
+    sides = {name: Work(lambda name=name: calls.append(name), 1) for name in "ab"}
+    alternate("Timing", sides, 3, Compute.choose(config))
+    assert "".join(calls) == "ababab"
+
+
+def test_timed_batches_have_the_corpus_mean_length():
+    lengths = np.sort(np.random.default_rng(0).gamma(4, 6, 3000).astype(int) + 1)
+    chosen = typical_batches(np.arange(3000).reshape(-1, 10), lengths)
+    assert lengths[np.concatenate(chosen)].mean() == pytest.approx(lengths.mean(), rel=0.03)
+
+
+def test_working_memory_is_the_peak_of_live_tensors(config):
+    def two_at_a_time():
+        for _ in range(5):
+            torch.ones(10**6).neg()
+
+    assert working_memory(two_at_a_time, Compute.choose(config)) == pytest.approx(0.008, rel=0.01)

@@ -1,0 +1,61 @@
+import pytest
+
+from ldlm_core import Config, InputError
+from ldlm_core.config import keyed_settings
+
+
+def test_thesis_preset_is_table_a1():
+    table_a1 = {
+        "max_length": 64,
+        "loss": "l1",
+        "learning_rate": 1e-4,
+        "batch_size": 64,
+        "warmup_steps": 1000,
+        "weight_decay": 0.01,
+        "dropout": 0.1,
+        "gradient_clip": 1.0,
+        "ema_decay": 0.9999,
+        "steps": 50_000,
+    }
+    protocol = {"dim": 512, "layers": 10, "sampling_steps": 250, "decoding": "beam"}
+    protocol |= {"samples": 1000, "sampling_repeats": 5, "oracle": "gpt2-large"}
+    assert Config(preset="thesis").model_dump().items() >= (table_a1 | protocol).items()
+
+
+def test_laptop_keeps_the_thesis_objective():
+    laptop, thesis = (keyed_settings(Config(preset=p), "training") for p in ("laptop", "thesis"))
+    differing = {name for name in thesis if laptop[name] != thesis[name]}
+    assert differing == {"dim", "layers", "steps", "batch_size", "learning_rate", "warmup_steps"}
+
+
+def test_none_takes_the_presets_value():
+    assert Config(preset="smoke", dim=None) == Config(preset="smoke")
+    assert Config(preset=None) == Config(preset="laptop")
+
+
+def test_strings_from_papermill_mean_what_they_say():
+    config = Config(self_conditioning="false", learning_rate="1e-4", steps="300")
+    assert (config.self_conditioning, config.learning_rate, config.steps) == (False, 1e-4, 300)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"encodr": "t5_small"}, "Did you mean 'encoder'"),
+        ({"preset": "lapto"}, "Did you mean 'laptop'"),
+        ({"dim": 200}, "use 192 or 256"),
+        ({"steps": 0}, "steps=0"),
+        ({"steps": True}, "not a switch"),
+        ({"steps": 2.5}, "steps=2.5"),
+        ({"learning_rate": "nan"}, "learning_rate"),
+        ({"loss": "l3"}, "'l1' or 'l2'"),
+        ({"sampling_steps": 1001}, "1000"),
+        ({"self_conditioning": "maybe"}, "self_conditioning='maybe'"),
+        ({"dataset": " "}, "empty"),
+        ({"device": "gpu"}, "cuda:N"),
+        ({"batch_tokens": 10}, "raise it"),
+    ],
+)
+def test_bad_settings_name_the_cause(settings, message):
+    with pytest.raises(InputError, match=message):
+        Config(**settings)

@@ -1,0 +1,67 @@
+"""The GPU path. All of it skips without a CUDA device."""
+
+import numpy as np
+import pytest
+import torch
+
+from ldlm_core import RunError, load_run, run_experiment
+from ldlm_core.diffusion.training import Trainer
+from ldlm_core.examples import Examples
+from ldlm_core.hardware import Compute
+from ldlm_core.latents.cache import cached_latents
+from ldlm_core.study.benchmark.bench import untrained_denoiser
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.fixture
+def on_gpu(config):
+    return config.replace(device="cuda", precision="auto")
+
+
+def test_bf16_is_chosen_from_ampere_on(on_gpu):
+    expected = "bf16" if torch.cuda.get_device_capability()[0] >= 8 else "fp32"
+    assert Compute.choose(on_gpu).precision == expected
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"precision": "fp32", "decoding": "beam", "batch_tokens": 64},
+        {"decoding": "nucleus", "lora": True, "tune_decoder": True},
+        {"unfreeze_layers": 1, "tune_decoder": True, "decoder_corruption": "denoiser"},
+    ],
+)
+def test_a_gpu_run_learns_and_opens_on_a_cpu(on_gpu, changes):
+    run = run_experiment(on_gpu.replace(**changes))
+    losses = run.history["validation_loss"].dropna()
+    assert losses.iloc[-1] < losses.iloc[0]
+    assert run.result["provenance"]["device"] == "cuda"
+    assert len(load_run(run.path, device="cpu").generate(3)) == 3
+
+
+def test_the_denoiser_agrees_with_the_cpu(config):
+    denoiser, z = untrained_denoiser(config, width=16, classes=2).eval(), torch.randn(2, 7, 16)
+    mask = torch.arange(7) < torch.tensor([[7], [3]])
+    inputs = (z, torch.tensor([5, 900]), mask, torch.tensor([0, 2]), z)
+    expected = denoiser(*inputs)
+    actual = denoiser.cuda()(*(tensor.cuda() for tensor in inputs)).cpu()
+    torch.testing.assert_close(actual, expected, atol=1e-3, rtol=0)
+
+
+def test_a_training_step_never_waits_for_the_device(on_gpu, autoencoder, demo):
+    compute = Compute.choose(on_gpu)
+    cache = cached_latents(autoencoder, demo.train["text"][:16].tolist(), "Encoding")
+    examples = Examples(cache, np.zeros(16, int), cache.normaliser.to(compute.device), compute)
+    trainer = Trainer(on_gpu, autoencoder.width, 2, compute)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = [trainer.step(examples.parts(np.arange(16), seed)) for seed in range(4)]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.stack(losses).isfinite().all()
+
+
+def test_out_of_memory_names_the_setting_to_lower(on_gpu):
+    with pytest.raises(RunError, match="batch_tokens"), Compute.choose(on_gpu).explaining_memory():
+        torch.empty(2**50, device="cuda")

@@ -1,0 +1,104 @@
+"""Every notebook, through papermill's command line, as users run it."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import papermill
+import pytest
+import yaml
+
+from ldlm_core import Config, load_run
+
+NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
+
+
+@pytest.fixture
+def run_notebook(tmp_path):
+    def run(name, *options, fails=False, **parameters):
+        command = [sys.executable, "-m", "papermill", NOTEBOOKS / f"{name}.ipynb", "out.ipynb"]
+        for parameter, value in parameters.items():
+            command += ["-p", parameter, str(value)]
+        process = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
+        assert bool(process.returncode) == fails, process.stderr[-3000:]
+        return process.stderr
+
+    return run
+
+
+@pytest.fixture
+def small(config):
+    return {"preset": "smoke", "dataset": "demo", "encoder": config.encoder}
+
+
+def outputs(tmp_path):
+    cells = json.loads((tmp_path / "out.ipynb").read_text())["cells"]
+    return [output for cell in cells for output in cell.get("outputs", [])]
+
+
+def figures(tmp_path):
+    return sum("image/png" in output.get("data", {}) for output in outputs(tmp_path))
+
+
+def test_the_smoke_preset_runs_on_the_real_models(real_models, run_notebook, tmp_path):
+    settings = ("-y", "learning_rate: 1e-4")
+    terminal = run_notebook(
+        "run_experiment", *settings, preset="smoke", dataset="demo", self_conditioning="false"
+    )
+    (folder,) = (tmp_path / "runs").iterdir()
+    run = load_run(folder)
+    assert (run.config.self_conditioning, run.config.learning_rate) == (False, 1e-4)
+    assert "Training: 40 of 40" in terminal
+    assert f"Results: {run.scoring_path}" in terminal
+    assert "MAUVE (test)" in json.dumps(outputs(tmp_path))
+    assert figures(tmp_path) == 1
+
+
+def test_an_adapted_run_shows_its_monitor_and_controls(run_notebook, small, config, tmp_path):
+    run_notebook("run_experiment", **small, oracle=config.oracle, lora="true", tune_decoder="true")
+    assert figures(tmp_path) == 2
+    assert "pure_noise" in json.dumps(outputs(tmp_path))
+
+
+def test_a_misspelt_parameter_stops_the_notebook(run_notebook, tmp_path):
+    terminal = run_notebook("run_experiment", fails=True, encodr="t5_small")
+    assert "Did you mean 'encoder'?" in terminal
+    assert not (tmp_path / "runs").exists()
+
+
+def test_papermill_sees_every_setting():
+    listed = papermill.inspect_notebook(NOTEBOOKS / "run_experiment.ipynb")
+    assert list(listed) == list(Config.model_fields)
+
+
+def test_the_benchmark_writes_its_record(run_notebook, small, config, tmp_path):
+    run_notebook("benchmark", **small, oracle=config.oracle, n=20, rounds=1, precision="bf16")
+    speed = json.loads((tmp_path / "speed.json").read_text())
+    assert set(speed["speedup"]) == {"train_fp32", "train", "sample_fp32", "sample", "generate"}
+    seconds = {side: s["median"] for side, s in speed["training_step"]["seconds"].items()}
+    assert speed["speedup"]["train"] == seconds["baseline"] / seconds["bf16"]
+
+
+def test_sampling_memory_doesnt_grow_with_n(run_notebook, small, tmp_path):
+    run_notebook("scale", **small, n=600, rounds=1)
+    scale = json.loads((tmp_path / "scale.json").read_text())
+    memory = scale["sampling_working_memory_gb"]
+    assert memory["6000"] <= 1.05 * memory["600"]
+    assert scale["training"]["x10"]["sentences"] == 10 * scale["training"]["x1"]["sentences"]
+    assert not list((tmp_path / "cache").rglob("latents.bin"))
+
+
+def test_the_curve_has_a_point_for_each_setting(run_notebook, small, config, tmp_path):
+    settings = ("-y", yaml.dump({"step_counts": [2, 4]}))
+    run_notebook("sampling_steps", *settings, **small, oracle=config.oracle, n=20, decoding_steps=4)
+    points = json.loads((tmp_path / "sampling_steps.json").read_text())["points"]
+    expected = [(2, "greedy"), (4, "greedy"), (4, "beam"), (4, "nucleus")]
+    assert [(point["sampling_steps"], point["decoding"]) for point in points] == expected
+
+
+def test_diagnostics_need_no_denoiser(run_notebook, config, tmp_path):
+    run_notebook("latent_diagnostics", encoder=config.encoder, dataset="demo", n=20)
+    record = json.loads((tmp_path / "latent_diagnostics.json").read_text())
+    assert record["conditions"][0]["exact_match"] > 0.9
+    assert not (tmp_path / "runs").exists()

@@ -1,0 +1,89 @@
+"""Pretrained models of the real classes, small enough to make in seconds."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
+
+from ldlm_core.data.demo import demo_corpus
+
+START, PAD, END, UNKNOWN = "<s>", "<pad>", "</s>", "<unk>"
+WIDTH = 48
+
+
+def word_tokenizer(template):
+    """One token for each word of the demo corpus."""
+    tokenizer = Tokenizer(models.WordLevel(unk_token=UNKNOWN))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    trainer = trainers.WordLevelTrainer(
+        special_tokens=[START, PAD, END, UNKNOWN], show_progress=False
+    )
+    tokenizer.train_from_iterator(demo_corpus().train["text"], trainer)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        template, special_tokens=[(START, 0), (END, 2)]
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token=START, pad_token=PAD, eos_token=END, unk_token=UNKNOWN
+    )
+
+
+def bart():
+    """Trained to copy the demo corpus, as the real one copies English."""
+    tokenizer = word_tokenizer(f"{START} $A {END}")
+    sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 64}
+    config = transformers.BartConfig(
+        vocab_size=len(tokenizer),
+        d_model=WIDTH,
+        max_position_embeddings=80,
+        dropout=0.0,
+        init_std=0.1,
+        **{f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sizes.items()},
+    )
+    model = transformers.BartForConditionalGeneration(config)
+    encoded = tokenizer(demo_corpus().train["text"].tolist(), padding=True, return_tensors="pt")
+    optimiser = torch.optim.Adam(model.parameters(), 3e-3)
+    for rows in torch.randint(len(encoded.input_ids), (300, 32)):
+        ids, mask = encoded.input_ids[rows], encoded.attention_mask[rows]
+        model(ids, mask, labels=ids.masked_fill(mask == 0, -100)).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    return model, tokenizer
+
+
+def t5():
+    """Untrained, so like the real one it doesn't copy."""
+    tokenizer = word_tokenizer(f"$A {END}")
+    config = transformers.T5Config(
+        vocab_size=len(tokenizer),
+        d_model=WIDTH,
+        d_kv=16,
+        d_ff=64,
+        num_layers=2,
+        num_heads=2,
+        pad_token_id=1,
+        eos_token_id=2,
+        decoder_start_token_id=1,
+    )
+    return transformers.T5ForConditionalGeneration(config), tokenizer
+
+
+def gpt2():
+    tokenizer = word_tokenizer("$A")
+    config = transformers.GPT2Config(
+        vocab_size=len(tokenizer),
+        n_embd=32,
+        n_layer=1,
+        n_head=2,
+        n_positions=128,
+        bos_token_id=0,
+        eos_token_id=2,
+        initializer_range=0.2,
+    )
+    return transformers.GPT2LMHeadModel(config), tokenizer
+
+
+def save(make, folder):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        for part in make():
+            part.save_pretrained(folder)
+    return str(folder)
