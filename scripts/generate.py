@@ -1,4 +1,4 @@
-"""Rewrite the files that are generated from Config, and pair the notebooks.
+"""Rewrite the files that are generated from Config and the records, and pair the notebooks.
 
 With --check, change nothing and fail if any is stale.
 """
@@ -7,11 +7,11 @@ import json
 import re
 import sys
 from pathlib import Path
-from typing import get_args
 
+import doc_blocks
 import jupytext
 
-from ldlm_core.config import Config, Preset
+from ldlm_core.config import Config
 
 ROOT = Path(__file__).parents[1]
 
@@ -25,20 +25,16 @@ def parameters_cell() -> str:
     return "\n".join(["# Parameters", *lines]) + "\n"
 
 
-def parameters_table() -> str:
-    presets = {preset: Config(preset=preset) for preset in get_args(Preset)}
-    rows = [["Parameter", "Meaning", *(f"`{preset}`" for preset in presets)]]
-    rows.append(["---"] * len(rows[0]))
-    for name, field in Config.model_fields.items():
-        values = (json.dumps(getattr(config, name)).strip('"') for config in presets.values())
-        rows.append([f"`{name}`", str(field.description), *values])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+def with_parameters(script: str) -> str:
+    return re.sub(r"(?m)^# Parameters\n(?:.+\n)*", lambda _: parameters_cell(), script, count=1)
 
 
-def with_block(path: Path, first_line: str, block: str) -> str:
-    """The file's text, with the paragraph that opens with `first_line` replaced."""
-    pattern = rf"^{re.escape(first_line)}.*\n(?:.+\n)*"
-    return re.sub(pattern, lambda _: block, path.read_text("utf-8"), count=1, flags=re.MULTILINE)
+def with_blocks(page: str) -> str:
+    def filled(block: re.Match[str]) -> str:
+        name, *arguments = block[2].split()
+        return f"{block[1]}\n\n{getattr(doc_blocks, name)(*arguments)}\n\n<!-- end -->"
+
+    return re.sub(r"(?s)(<!-- generated: (.+?) -->).*?<!-- end -->", filled, page)
 
 
 def paired_notebook(script: str) -> str:
@@ -51,12 +47,13 @@ def paired_notebook(script: str) -> str:
 
 
 def generated_files() -> dict[Path, str]:
-    experiment, manual = ROOT / "notebooks/run_experiment.py", ROOT / "book/manual/parameters.md"
+    experiment = ROOT / "notebooks/run_experiment.py"
+    pages = [ROOT / "README.md", *ROOT.glob("book/manual/*.md")]
     scripts = {script: script.read_text("utf-8") for script in ROOT.glob("notebooks/*.py")}
-    scripts[experiment] = with_block(experiment, "# Parameters", parameters_cell())
+    scripts[experiment] = with_parameters(scripts[experiment])
     return {
         experiment: scripts[experiment],
-        manual: with_block(manual, "| Parameter |", parameters_table()),
+        **{page: with_blocks(page.read_text("utf-8")) for page in pages},
         **{path.with_suffix(".ipynb"): paired_notebook(text) for path, text in scripts.items()},
     }
 

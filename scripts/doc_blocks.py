@@ -1,0 +1,149 @@
+"""The generated blocks of the README and the manual. Every figure is read from book/results/.
+
+`<!-- generated: scores a b -->` in a page is filled with `scores("a", "b")`.
+"""
+
+import json
+from pathlib import Path
+from typing import Any, get_args
+
+import pandas as pd
+
+from ldlm_core import storage
+from ldlm_core.config import Config, Preset
+from ldlm_core.evaluation.scores import read_scores
+from ldlm_core.study import tables
+from ldlm_core.study.benchmark import report
+
+RESULTS = Path(__file__).parents[1] / "book/results"
+
+
+def parameters() -> str:
+    presets = {f"`{preset}`": Config(preset=preset).model_dump() for preset in get_args(Preset)}
+    rows = {
+        f"`{name}`": {
+            "Meaning": field.description,
+            **{key: json.dumps(values[name]).strip('"') for key, values in presets.items()},
+        }
+        for name, field in Config.model_fields.items()
+    }
+    return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Parameter"))
+
+
+def headline(*runs: str) -> str:
+    table = _stacked(tables.metrics_table, runs, full_n_only=True)
+    wanted = ["MAUVE (test) ↑", "Perplexity, median ↓", "Diversity ↑", "Memorisation ↓"]
+    return _markdown(table[wanted])
+
+
+def scores(*runs: str) -> str:
+    return _markdown(_stacked(tables.metrics_table, runs))
+
+
+def full_n_scores(*runs: str) -> str:
+    table = _stacked(tables.metrics_table, runs, full_n_only=True)
+    return _markdown(table.drop(columns=["Perplexity, mean ↓", "Perplexity, pooled ↓"]))
+
+
+def alignment(*runs: str) -> str:
+    return _markdown(_stacked(tables.alignment_table, runs))
+
+
+def round_trips(*runs: str) -> str:
+    return _markdown(_stacked(tables.adaptation_table, runs))
+
+
+def monitor(*runs: str) -> str:
+    columns = {"loss": "loss", "latent_spread": "spread", "round_trip": "exact round trips"}
+    parts = []
+    for run in runs:
+        history = pd.DataFrame(storage.read_lines(RESULTS / "runs" / run / "history.jsonl"))
+        probes = history.dropna(subset="latent_spread").set_index("step")[list(columns)]
+        objective = _record(f"runs/{run}/result")["config"]["encoder_objective"]
+        parts.append(probes.rename(columns={k: f"`{objective}`: {v}" for k, v in columns.items()}))
+    return _markdown(pd.concat(parts, axis=1).map("{:.2f}".format))
+
+
+def costs(*runs: str) -> str:
+    rows = {}
+    for run in runs:
+        result = _record(f"runs/{run}/result")
+        minutes = {name.replace("_", " "): s / 60 for name, s in result["timings"].items()}
+        rows[run] = {
+            **{f"{name.capitalize()}, min": value for name, value in minutes.items()},
+            "Total, min": sum(minutes.values()),
+            "Peak memory, GB": max(stage["host_gb"] for stage in result["peak_memory"].values()),
+        }
+    return _markdown(pd.DataFrame.from_dict(rows, orient="index").round(1).rename_axis("Run"))
+
+
+def samples(run: str, count: str, *variants: str) -> str:
+    """The first ones of each variant and label: never picked."""
+    rows = pd.DataFrame(storage.read_lines(RESULTS / "runs" / run / "samples.jsonl"))
+    if variants:
+        rows = rows[rows["variant"].isin(variants) & rows["label"].isna()]
+    tags = rows["variant"] if variants else rows["label"].fillna("")
+    first = rows.assign(tag=tags).groupby("tag", sort=False).head(int(count))
+    lines = (f"[{row.tag}] {row.text}" if row.tag else row.text for row in first.itertuples())
+    return "````text\n" + "\n".join(lines) + "\n````"
+
+
+def diagnostics(*names: str) -> str:
+    parts = []
+    for name in names:
+        record = _record(f"diagnostics/{name}")
+        parts.append(tables.diagnostics_table(record).add_prefix(f"`{record['encoder']}`: "))
+    return _markdown(pd.concat(parts, axis=1))
+
+
+def hardware(name: str) -> str:
+    made_by = _record(name)["provenance"]
+    return (
+        f"Measured on {made_by['hardware']}, in {made_by['precision']}, with torch "
+        f"{made_by['versions']['torch']}."
+    )
+
+
+def speedups() -> str:
+    return _markdown(report.speedup_table(_record("speed")))
+
+
+def steps() -> str:
+    return _markdown(report.step_table(_record("speed")))
+
+
+def text_stages() -> str:
+    return _markdown(report.text_stage_table(_record("speed")))
+
+
+def curve() -> str:
+    return _markdown(report.curve_table(_record("sampling_steps")))
+
+
+def scale() -> str:
+    record = _record("scale")
+    return "\n\n".join(
+        _markdown(table(record)) for table in (report.scale_table, report.sampling_memory_table)
+    )
+
+
+def _record(name: str) -> dict[str, Any]:
+    return storage.read_record(RESULTS / f"{name}.json")
+
+
+def _stacked(table_of: Any, runs: tuple[str, ...], full_n_only: bool = False) -> pd.DataFrame:
+    """One table for several runs. A control that repeats an earlier row is left out."""
+    parts = {}
+    for run in runs:
+        rows = read_scores(RESULTS / "runs" / run / "scores.csv")
+        parts[run] = table_of(rows[rows["n"] == rows["n"].max()] if full_n_only else rows)
+    table = pd.concat(parts, names=["Run"])
+    repeats = table.duplicated() & (table.index.get_level_values("variant") != "model")
+    return table[~repeats].rename_axis(index={"variant": "Variant"})
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    headings = [*(name or "" for name in table.index.names), *table.columns]
+    cells = table.astype(object).where(table.notna(), "–").reset_index().to_numpy().tolist()
+    rows = [headings, ["---"] * len(headings), *cells]
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
