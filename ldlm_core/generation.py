@@ -64,7 +64,7 @@ class TextModel:
         with torch.random.fork_rng(devices=[]):  # the initial weights are thrown away
             denoiser = Denoiser(config, autoencoder.width, len(labels))
         denoiser.load_state_dict({key: tensors[f"denoiser.{key}"] for key in denoiser.state_dict()})
-        self.denoiser = denoiser.to(compute.device, compute.dtype).eval().requires_grad_(False)
+        self.denoiser = compute.place(denoiser, compute.dtype).eval().requires_grad_(False)
         normaliser = Normaliser(tensors["latent_mean"], tensors["latent_std"])
         self.normaliser = normaliser.to(compute.device)
         self._sentences_up_to_length = tensors["length_counts"].cumsum(0).numpy()

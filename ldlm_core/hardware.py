@@ -6,14 +6,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 
+from ldlm_core import onednn
 from ldlm_core.config import Config
 from ldlm_core.errors import InputError, RunError
 
 # A CPU is fastest while a batch's activations stay in its caches; a GPU needs to be kept full.
 DEFAULT_BATCH_TOKENS = {"cpu": 2048, "cuda": 8192}
+
+Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Compute:
     device: torch.device
     precision: str  # "fp32" or "bf16"
     batch_tokens: int
+    through_onednn: bool  # whether fp32 linear layers are rerouted
 
     @classmethod
     def choose(cls, config: Config) -> "Compute":
@@ -28,7 +33,8 @@ class Compute:
         precision: str = config.precision
         if precision == "auto":
             precision = "bf16" if has_fast_bf16(device) else "fp32"
-        return cls(device, precision, config.batch_tokens or DEFAULT_BATCH_TOKENS[device.type])
+        batch_tokens = config.batch_tokens or DEFAULT_BATCH_TOKENS[device.type]
+        return cls(device, precision, batch_tokens, onednn.is_faster(device))
 
     @property
     def dtype(self) -> torch.dtype:
@@ -40,6 +46,12 @@ class Compute:
             return torch.cuda.get_device_name(self.device)
         name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
         return f"{name}, {torch.get_num_threads()} threads"
+
+    def place(self, model: Model, dtype: torch.dtype | None = None) -> Model:
+        """Move a model to the device, and give it the fastest kernels there."""
+        if self.through_onednn:
+            onednn.reroute(model)
+        return model.to(self.device, dtype)
 
     def autocast(self) -> torch.autocast:
         """For training, where the weights stay in fp32. Inference casts them once instead."""

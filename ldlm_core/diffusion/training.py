@@ -50,7 +50,7 @@ class Trainer:
         """`encoder_weights` share the optimiser. They move in steps whose latents they made."""
         self.config, self.compute = config, compute
         with seeded(config.seed, compute.device):
-            self.denoiser = Denoiser(config, latent_width, classes).to(compute.device)
+            self.denoiser = compute.place(Denoiser(config, latent_width, classes))
         self.average = copy.deepcopy(self.denoiser).eval().requires_grad_(False)
         self._encoder = nn.ParameterList((encoder_weights or {}).values())
         groups = _groups(self.denoiser, config.learning_rate, config.weight_decay)

@@ -57,7 +57,7 @@ class Oracle:
         self, sentences: list[list[int]], reader: Callable[[Tensor, Tensor], Tensor], stage: str
     ) -> Floats:
         device, lengths = self._compute.device, [len(ids) for ids in sentences]
-        self._model.to(device)  # only now, to leave the device's memory to training
+        self._compute.place(self._model)  # only now, to leave the device's memory to training
         progress = Progress(stage, sum(lengths))
         batches, readings = list(batches_by_length(lengths, self._compute.batch_tokens)), []
         for rows in batches:

@@ -34,7 +34,7 @@ class Autoencoder:
         self.revision = pretrained.revision + (f"+{tensors_digest(updates)}" if updates else "")
         self.model, self.tokenizer = pretrained.load(AutoModelForSeq2SeqLM)
         merge(self.model, self._updates)  # before the cast: bf16 would round a small update away
-        self.model.to(compute.device, compute.dtype)
+        compute.place(self.model, compute.dtype)
         reset_generation_defaults(self.model, self.tokenizer)
         self.width: int = self.encode(self.tokenize(["a"]))[0].shape[-1]
 

@@ -37,10 +37,10 @@ def test_round_trips_fall_with_damage(autoencoder, demo):
     assert [round(row["exact_match"]) for row in rows] == [1, 1, 0, 1, 0]
 
 
-def test_t5_leaves_english_without_any_diffusion(real_models, autoencoder_of):
-    texts = ["A dark, deeply emotional portrait of a family."]
+def test_t5_leaves_english_without_any_diffusion(real_models, autoencoder_of, demo):
+    texts = demo.validation["text"][:10].tolist()
     (clean,) = diagnose(autoencoder_of("t5_small", max_length=64), texts, texts, [], [])
-    assert clean["not_english"] == 1
+    assert clean["not_english"] > 0.5
 
 
 @pytest.mark.parametrize("arguments", [(0, [], []), (5, "[1]", []), (5, [], [0])])

@@ -39,9 +39,8 @@ class PublishedProcedure:
     ) -> None:
         self.config, self.device = config, compute.device
         self.normaliser = normaliser.to(self.device)
-        self.autoencoder = Autoencoder(
-            encoder, config.max_length, replace(compute, precision="fp32")
-        )
+        stock = replace(compute, precision="fp32", through_onednn=False)
+        self.autoencoder = Autoencoder(encoder, config.max_length, stock)
         self.average = copy.deepcopy(denoiser).to(self.device).eval().requires_grad_(False)
         self.denoiser = copy.deepcopy(self.average).train().requires_grad_(True)
         for module in self.denoiser.modules():

@@ -27,17 +27,16 @@ class Bench:
         self.labels = label_ids(self.corpus.train, self.corpus.labels)
         self.encoder = find_model("encoder", config.encoder)
         self.oracle = find_model("oracle", config.oracle)
-        autoencoder = Autoencoder(self.encoder, config.max_length, self.compute)
+        autoencoder = self._autoencoder(self.compute.precision)
         self.cache = cached_latents(autoencoder, self.texts, "Encoding")
         denoiser = untrained_denoiser(config, autoencoder.width, len(self.corpus.labels))
         normaliser = self.cache.normaliser
         self.baseline = PublishedProcedure(config, denoiser, self.encoder, normaliser, self.compute)
         tensors = model_tensors(denoiser, normaliser, self.cache.lengths)
-        autoencoders = {"fp32": self.baseline.autoencoder, self.compute.precision: autoencoder}
         # By precision: fp32, and bf16 too where that is the default.
         self.models = {
-            precision: TextModel(config, self.corpus.labels, tensors, coder)
-            for precision, coder in autoencoders.items()
+            precision: TextModel(config, self.corpus.labels, tensors, self._autoencoder(precision))
+            for precision in dict.fromkeys(["fp32", self.compute.precision])
         }
 
     @property
@@ -49,6 +48,9 @@ class Bench:
 
     def sentences(self, rows: Rows) -> list[str]:
         return [self.texts[row] for row in rows]
+
+    def _autoencoder(self, precision: str) -> Autoencoder:
+        return Autoencoder(self.encoder, self.config.max_length, self.compute_in(precision))
 
 
 def untrained_denoiser(config: Config, width: int, classes: int) -> Denoiser:
