@@ -117,7 +117,9 @@ def text_stages() -> str:
 
 
 def curve() -> str:
-    return _markdown(report.curve_table(_record("sampling_steps")))
+    record = _record("sampling_steps")
+    table = _markdown(report.curve_table(record))
+    return f"{table}\n\nn = {record['n']}. {hardware('sampling_steps')}"
 
 
 def scale() -> str:
