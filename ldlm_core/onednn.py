@@ -2,7 +2,7 @@
 
 PyTorch sends an fp32 matrix product to Intel's MKL, which leaves an AMD CPU half idle, and a
 convolution to oneDNN, which doesn't. A 1 × 1 convolution is the same product: it needs no private
-operator and no second copy of the weights, and it has a gradient.
+operator and no second copy of the weights.
 """
 
 from functools import partial
@@ -31,7 +31,9 @@ def reroute(model: nn.Module) -> None:
 
 def _forward(layer: Any, x: Tensor) -> Tensor:
     in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if not in_fp32 or x.shape[:-1].numel() < _FEWEST_TOKENS:
+    # Without AVX-512, oneDNN takes three times as long over a weight's gradient.
+    learning = torch.is_grad_enabled() and layer.weight.requires_grad
+    if learning or not in_fp32 or x.shape[:-1].numel() < _FEWEST_TOKENS:
         return type(layer).forward(layer, x)
     weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
     image = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)  # [1, in, tokens, 1]: a view

@@ -12,13 +12,14 @@ from ldlm_core import onednn
 def test_rerouted_layers_give_pytorchs_values_and_gradients(shape):
     torch.manual_seed(0)
     stock = nn.Sequential(nn.Linear(8, 12), Conv1D(5, 12), nn.Linear(5, 4, bias=False))
+    stock[1:].requires_grad_(False)  # only frozen layers are rerouted; the gradient crosses them
     rerouted = copy.deepcopy(stock)
     onednn.reroute(rerouted)
     x = torch.randn(shape)
     torch.testing.assert_close(rerouted(x), stock(x))
     for model in (stock, rerouted):
         model(x).square().mean().backward()
-    for ours, theirs in zip(rerouted.parameters(), stock.parameters(), strict=True):
+    for ours, theirs in zip(rerouted[0].parameters(), stock[0].parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad)
 
 
