@@ -26,9 +26,9 @@ dataset = "e2e"  # Its corpus
 encoder = "bart_base"  # Its encoder
 oracle = "gpt2"  # Behind MAUVE and perplexity
 device = "auto"  # auto, cpu, cuda or cuda:N
-n = 500  # Sentences at each point
-step_counts = [5, 10, 15, 25, 50, 100, 250]  # Each is decoded greedily
-decoding_steps = 15  # Where beam search and nucleus sampling are tried too
+n = 250  # Sentences at each point
+step_counts = [5, 10, 25, 50, 250]  # Each is decoded greedily
+decoding_steps = 25  # Where beam search and nucleus sampling are tried too
 record = "sampling_steps.json"  # Where the figures are written
 
 # %%
@@ -52,8 +52,8 @@ storage.write_record(Path(record), curve)
 
 # %% [markdown]
 # Every point uses the same seed, and so the same lengths. MAUVE's bars are the s.d. over five draws of
-# real text and clustering seeds; the median perplexity's are a bootstrap s.d. MAUVE saturates on E2E,
-# so perplexity is the sharper of the two.
+# real text and clustering seeds; the median perplexity's are a bootstrap s.d. A perplexity below real
+# text's is no merit: a decoder that gets little from its latent falls back on commonplace phrases.
 
 # %%
 figures.quality_against_steps(curve)

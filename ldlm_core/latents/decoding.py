@@ -23,7 +23,9 @@ class Strategy:
 STRATEGIES = {
     "beam": Strategy(beams=4),
     "nucleus": Strategy(top_p=0.95),
-    "greedy": Strategy(slack=4),
+    # No penalty: without beams it scales logits, the end mark's too, since BART starts from that.
+    # A wide slack: a sampled latent decodes to more tokens than it has, and a cut costs MAUVE dear.
+    "greedy": Strategy(slack=20, repetition_penalty=1.0),
 }
 # For round trips: real sentences may be short and may repeat themselves.
 UNCONSTRAINED = Strategy(slack=8, min_length=0, no_repeated_ngram=0, repetition_penalty=1.0)

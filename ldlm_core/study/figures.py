@@ -51,7 +51,7 @@ def quality_against_steps(curve: Mapping[str, Any]) -> Figure:
     real = curve["reference"]["perplexity_median"]
     perplexity.axhline(real, color=GREY, linestyle="--", label="real text")
     mauve.set(ylabel="MAUVE ↑")
-    perplexity.set(ylabel="Median perplexity ↓")
+    perplexity.set(ylabel="Median perplexity")
     perplexity.legend(frameon=False)
     figure.suptitle(f"Validation text, n = {curve['n']}, oracle {curve['oracle']}", size="medium")
     return figure

@@ -69,7 +69,7 @@ def curve_table(curve: Record) -> pd.DataFrame:
     rows = {
         setting: {
             "MAUVE ↑": "{mauve:.3f} ± {mauve_sd:.3f}".format(**row) if "mauve" in row else None,
-            "Perplexity, median ↓": "{perplexity_median:.1f} ± {perplexity_median_sd:.1f}".format(
+            "Perplexity, median": "{perplexity_median:.1f} ± {perplexity_median_sd:.1f}".format(
                 **row
             ),
             "Diversity ↑": f"{row['diversity']:.3f}",
