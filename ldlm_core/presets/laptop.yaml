@@ -8,7 +8,8 @@ warmup_steps: 100
 encoder_learning_rate: 2.0e-4
 adapt_share: 0.05
 decoder_steps: 150
-sampling_steps: 50
+sampling_steps: 25
+decoding: greedy
 samples: 100
 pool_samples: true
 oracle: gpt2
