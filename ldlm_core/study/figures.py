@@ -52,7 +52,8 @@ def quality_against_steps(curve: Mapping[str, Any]) -> Figure:
     perplexity.axhline(real, color=GREY, linestyle="--", label="real text")
     mauve.set(ylabel="MAUVE ↑")
     perplexity.set(ylabel="Median perplexity")
-    perplexity.legend(frameon=False)
+    handles = perplexity.get_legend_handles_labels()
+    figure.legend(*handles, loc="outside right center", frameon=False)
     figure.suptitle(f"Validation text, n = {curve['n']}, oracle {curve['oracle']}", size="medium")
     return figure
 
