@@ -9,8 +9,9 @@ run: $(READY)
 	cd notebooks && "$(BIN)/papermill" run_experiment.ipynb out.ipynb --no-progress-bar $(ARGS)
 	@echo "Notebook: notebooks/out.ipynb"
 
+# The tests' models are too small to fill two threads, so each core gets a process of its own.
 test: $(READY) lint
-	"$(BIN)/pytest" $(ARGS)
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(READY)
 	"$(BIN)/ruff" check .
