@@ -73,11 +73,12 @@ def test_papermill_sees_every_setting():
 
 
 def test_the_benchmark_writes_its_record(run_notebook, small, config, tmp_path):
-    run_notebook("benchmark", **small, oracle=config.oracle, n=20, rounds=1, precision="bf16")
+    run_notebook("benchmark", **small, oracle=config.oracle, n=20, rounds=1)
     speed = json.loads((tmp_path / "speed.json").read_text())
     assert set(speed["speedup"]) == {"train_fp32", "train", "sample_fp32", "sample", "generate"}
     seconds = {side: s["median"] for side, s in speed["training_step"]["seconds"].items()}
-    assert speed["speedup"]["train"] == seconds["baseline"] / seconds["bf16"]
+    default = speed["setting"]["default_precision"]
+    assert speed["speedup"]["train"] == seconds["baseline"] / seconds[default]
 
 
 def test_sampling_memory_doesnt_grow_with_n(run_notebook, small, tmp_path):
