@@ -18,11 +18,12 @@ def modified(folder):
 
 def test_a_small_model_learns_the_demo_grammar(real_models):
     settings = {"dim": 128, "layers": 2, "steps": 1200, "learning_rate": 3e-3, "dropout": 0}
-    experiment = Experiment(Config(dataset="demo", oracle="distilgpt2", batch_size=16, **settings))
+    settings |= {"batch_size": 16, "loss": "l2"}  # at this size L1 gets only half of them right
+    experiment = Experiment(Config(dataset="demo", oracle="distilgpt2", **settings))
     experiment.train()
     run = load_run(experiment.path)
     for label in ("negative", "positive"):
-        texts = run.generate(40, label=label)
+        texts = run.generate(40, label=label, sampling_steps=100)
         assert [demo_label(text) for text in texts].count(label) > 20, texts
         assert len(set(texts)) > 30
 
