@@ -25,8 +25,9 @@ generate: $(READY)
 
 install: $(READY)
 
+# Compiling every installed module ahead of its use would take much of the set-up's time.
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev]"
+	"$(BIN)/pip" install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@

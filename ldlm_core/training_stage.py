@@ -1,5 +1,6 @@
 """The training stage: from a corpus to the weights in a run folder."""
 
+import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from ldlm_core.latents.autoencoder import Autoencoder
 from ldlm_core.latents.cache import cached_latents
 from ldlm_core.provenance import peak_memory, provenance
 
-VALIDATION_SENTENCES = 256  # behind the validation loss
+VALIDATION_SENTENCES = 256  # behind the validation loss; fewer beside a tiny training set
 
 
 def train(
@@ -40,7 +41,8 @@ def train(
 
 
 def _feed(config: Config, corpus: Corpus, labels: Sequence[str], autoencoder: Autoencoder) -> Feed:
-    compute, held_out = autoencoder.compute, random_subset(corpus.validation, VALIDATION_SENTENCES)
+    compute, size = autoencoder.compute, min(VALIDATION_SENTENCES, math.ceil(len(corpus.train) / 4))
+    held_out = random_subset(corpus.validation, size)
     texts = corpus.train["text"].tolist(), held_out["text"].tolist()
     cache = cached_latents(autoencoder, texts[0], "Encoding")
     held_cache = cached_latents(autoencoder, texts[1], "Encoding held-out")

@@ -96,7 +96,7 @@ def test_a_real_runs_folder_is_pinned(real_models):
     experiment = Experiment(Config(preset="smoke", dataset="demo"))
     assert (
         f"{experiment.path.name}/{experiment.scoring_path.name}"
-        == "demo-bart_base-64x1-ca50ee93994a/ffc5344ecd8e"
+        == "demo-bart_base-64x1-cf3e93f0ad93/ffc5344ecd8e"
     )
 
 

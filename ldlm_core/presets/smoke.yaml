@@ -1,5 +1,6 @@
 # Every stage once, as briefly as possible. Its text and scores mean nothing.
-train_limit: 256
+train_limit: 128
+max_length: 32
 dim: 64
 layers: 1
 steps: 40
