@@ -40,8 +40,28 @@ def scores(*runs: str) -> str:
     return _markdown(_stacked(tables.metrics_table, runs))
 
 
+def full_n_scores(*runs: str) -> str:
+    table = _stacked(tables.metrics_table, runs, full_n_only=True)
+    return _markdown(table.drop(columns=["Perplexity, mean ↓", "Perplexity, pooled ↓"]))
+
+
 def alignment(*runs: str) -> str:
     return _markdown(_stacked(tables.alignment_table, runs))
+
+
+def round_trips(*runs: str) -> str:
+    return _markdown(_stacked(tables.adaptation_table, runs))
+
+
+def monitor(*runs: str) -> str:
+    columns = {"loss": "loss", "latent_spread": "spread", "round_trip": "exact round trips"}
+    parts = []
+    for run in runs:
+        history = pd.DataFrame(storage.read_lines(RESULTS / "runs" / run / "history.jsonl"))
+        probes = history.dropna(subset="latent_spread").set_index("step")[list(columns)]
+        objective = _record(f"runs/{run}/result")["config"]["encoder_objective"]
+        parts.append(probes.rename(columns={k: f"`{objective}`: {v}" for k, v in columns.items()}))
+    return _markdown(pd.concat(parts, axis=1).map("{:.2f}".format))
 
 
 def costs(*runs: str) -> str:
@@ -57,10 +77,13 @@ def costs(*runs: str) -> str:
     return _markdown(pd.DataFrame.from_dict(rows, orient="index").round(1).rename_axis("Run"))
 
 
-def samples(run: str, count: str) -> str:
-    """The first ones of each label: never picked."""
+def samples(run: str, count: str, *variants: str) -> str:
+    """The first ones of each variant and label: never picked."""
     rows = pd.DataFrame(storage.read_lines(RESULTS / "runs" / run / "samples.jsonl"))
-    first = rows.assign(tag=rows["label"].fillna("")).groupby("tag", sort=False).head(int(count))
+    if variants:
+        rows = rows[rows["variant"].isin(variants) & rows["label"].isna()]
+    tags = rows["variant"] if variants else rows["label"].fillna("")
+    first = rows.assign(tag=tags).groupby("tag", sort=False).head(int(count))
     lines = (f"[{row.tag}] {row.text}" if row.tag else row.text for row in first.itertuples())
     return "````text\n" + "\n".join(lines) + "\n````"
 
@@ -81,10 +104,29 @@ def hardware(name: str) -> str:
     )
 
 
+def speedups() -> str:
+    return _markdown(report.speedup_table(_record("speed")))
+
+
+def steps() -> str:
+    return _markdown(report.step_table(_record("speed")))
+
+
+def text_stages() -> str:
+    return _markdown(report.text_stage_table(_record("speed")))
+
+
 def curve() -> str:
     record = _record("sampling_steps")
     table = _markdown(report.curve_table(record))
     return f"{table}\n\nn = {record['n']}. {hardware('sampling_steps')}"
+
+
+def scale() -> str:
+    record = _record("scale")
+    return "\n\n".join(
+        _markdown(table(record)) for table in (report.scale_table, report.sampling_memory_table)
+    )
 
 
 def _record(name: str) -> dict[str, Any]:

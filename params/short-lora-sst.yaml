@@ -1,0 +1,9 @@
+# 100 adapting steps inside a short run: enough for the naive objective to collapse.
+dataset: sst
+train_limit: 2000
+class_conditioning: false
+steps: 250
+warmup_steps: 25
+lora: true
+adapt_share: 0.4
+sampling_repeats: 1
