@@ -40,6 +40,11 @@ def _scoring(default: Any, meaning: str, **bounds: Any) -> Any:
     return _setting(default, meaning, "scoring", **bounds)
 
 
+def _name(default: str, meaning: str) -> Any:
+    """papermill hands over a name such as 2 as a number."""
+    return _setting(default, meaning, coerce_numbers_to_str=True)
+
+
 class Config(BaseModel):
     """An experiment's settings. One that is left out, or None, takes the preset's value.
 
@@ -51,7 +56,12 @@ class Config(BaseModel):
     preset: Preset = _setting("laptop", "Where unset values come from: laptop, thesis or smoke")
 
     # Data and models enter the keys by fingerprint and revision, not by name.
-    dataset: str = _setting("auto", "e2e, sst, demo, or auto (E2E if it can be had, else demo)")
+    dataset: str = _setting(
+        "auto", "e2e, sst, demo, your file or folder, or auto (E2E if it can be had, else demo)"
+    )
+    text_column: str = _name("auto", "Your file's column of sentences; auto finds it")
+    label_column: str = _name("auto", "Your file's column of labels; auto finds it, none has none")
+    split_seed: int = _setting(0, "Seed that divides your file into splits", ge=0)
     encoder: str = _setting(
         "bart_base", "bart_base, bart_small, t5_small, t5_base, or a Hub id or folder"
     )

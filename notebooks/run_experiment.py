@@ -26,7 +26,10 @@
 # %% tags=["parameters"]
 # Parameters
 preset = "laptop"  # Where unset values come from: laptop, thesis or smoke
-dataset = None  # e2e, sst, demo, or auto (E2E if it can be had, else demo)
+dataset = None  # e2e, sst, demo, your file or folder, or auto (E2E if it can be had, else demo)
+text_column = None  # Your file's column of sentences; auto finds it
+label_column = None  # Your file's column of labels; auto finds it, none has none
+split_seed = None  # Seed that divides your file into splits
 encoder = None  # bart_base, bart_small, t5_small, t5_base, or a Hub id or folder
 train_limit = None  # Train on a random subset of this size; 0 takes all
 max_length = None  # Tokens in a latent; longer text is cut
