@@ -14,21 +14,34 @@ from ldlm_core.errors import InputError, did_you_mean
 HEAD_WIDTH = 64
 DIFFUSION_STEPS = 1000
 
-Preset = Literal["laptop", "thesis", "smoke"]
-Decoding = Literal["beam", "nucleus", "greedy"]
+Preset = Literal["laptop", "tuned", "thesis", "smoke"]
+Decoding = Literal["beam", "nucleus", "greedy", "sample"]
 Loss = Literal["l1", "l2"]
 Stage = Literal["training", "scoring"]
 
+# How a user turns on each switch that is not itself a setting.
+_SWITCHES = {
+    "adapts_encoder": "lora or unfreeze_layers",
+    "on_tan": "schedule='tan'",
+    "has_baseline": "baseline",
+}
+
 
 def _setting(
-    default: Any, meaning: str, stage: Stage | None = None, when: str | None = None, **bounds: Any
+    default: Any,
+    meaning: str,
+    stage: Stage | None = None,
+    when: str | None = None,
+    added: bool = False,
+    **bounds: Any,
 ) -> Any:
     """`stage` is the first stage whose key holds the value as it stands.
 
     `when` names the attribute that switches the setting on. While that is off, the setting does
-    nothing and stays out of the key, so adding a feature leaves stored runs their keys.
+    nothing and stays out of the key, so adding a feature leaves stored runs their keys. For the
+    same reason, an `added` setting stays out of the key at its default.
     """
-    keying: dict[str, Any] = {"stage": stage, "when": when}
+    keying: dict[str, Any] = {"stage": stage, "when": when, "added": added}
     return Field(default, description=meaning, json_schema_extra=keying, **bounds)
 
 
@@ -53,7 +66,9 @@ class Config(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    preset: Preset = _setting("laptop", "Where unset values come from: laptop, thesis or smoke")
+    preset: Preset = _setting(
+        "laptop", "Where unset values come from: laptop, tuned, thesis or smoke"
+    )
 
     # Data and models enter the keys by fingerprint and revision, not by name.
     dataset: str = _setting(
@@ -66,8 +81,14 @@ class Config(BaseModel):
         "bart_base", "bart_base, bart_small, t5_small, t5_base, or a Hub id or folder"
     )
     train_limit: int = _setting(0, "Train on a random subset of this size; 0 takes all", ge=0)
+    labeller: str = _setting(
+        "none", "Classifier that labels the corpus: sentiment, a Hub id or folder, or none"
+    )
     max_length: int = _training(64, "Tokens in a latent; longer text is cut", ge=8, le=1024)
 
+    denoiser: Literal["thesis", "compact"] = _training(
+        "thesis", "The denoiser's design: thesis or compact", added=True
+    )
     dim: int = _training(512, "Width of the denoiser, a multiple of 64", ge=HEAD_WIDTH)
     layers: int = _training(10, "Blocks in the denoiser", ge=1)
     dropout: float = _training(0.1, "On attention weights and in the feed-forward", ge=0, lt=1)
@@ -75,12 +96,21 @@ class Config(BaseModel):
     class_conditioning: bool = _training(True, "Show the denoiser the label, if there is one")
     label_dropout: float = _training(0.1, "Share of labels hidden in training", gt=0, lt=1)
     loss: Loss = _training("l1", "Distance from the estimate to the latent: l1 or l2")
+    schedule: Literal["linear", "cosine", "tan"] = _training(
+        "linear", "Noise schedule: linear, cosine or tan", added=True
+    )
+    tan_d: float = _training(
+        9.0, "The tan schedule's d; more is noisier", when="on_tan", ge=1, le=99
+    )
 
     steps: int = _training(50_000, "Optimiser steps", ge=1)
     batch_size: int = _training(64, "Sentences in an optimiser step", ge=1)
-    learning_rate: float = _training(1e-4, "AdamW's peak rate", gt=0)
+    optimiser: Literal["adamw", "muon"] = _training(
+        "adamw", "adamw, or muon for the blocks' matrices", added=True
+    )
+    learning_rate: float = _training(1e-4, "The optimiser's peak rate", gt=0)
     warmup_steps: int = _training(1000, "Steps of linear warm-up before the cosine decay", ge=0)
-    weight_decay: float = _training(0.01, "AdamW's decay; not on biases and norms", ge=0)
+    weight_decay: float = _training(0.01, "Weight decay; not on biases and norms", ge=0)
     gradient_clip: float = _training(1.0, "Largest gradient norm", gt=0)
     ema_decay: float = _training(0.9999, "Cap on the decay of the weights' average", ge=0, lt=1)
     seed: int = _training(0, "Seed of the initial weights, batches and training noise", ge=0)
@@ -109,13 +139,30 @@ class Config(BaseModel):
     )
 
     sampling_steps: int = _scoring(250, "DDIM steps, 1 to 1000", ge=1, le=DIFFUSION_STEPS)
-    decoding: Decoding = _scoring("beam", "From latent to text: beam, nucleus or greedy")
+    decoding: Decoding = _scoring("beam", "From latent to text: beam, nucleus, greedy or sample")
+    guidance: float = _scoring(
+        1.0, "Weight of classifier-free guidance; 1 is none", added=True, ge=0, le=100
+    )
     samples: int = _scoring(1000, "Sentences for each sampling seed and label", ge=10)
     sampling_seed: int = _scoring(0, "The first sampling seed", ge=0)
     sampling_repeats: int = _scoring(5, "Number of sampling seeds", ge=1)
     pool_samples: bool = _scoring(False, "Take the full n from all seeds together")
+    class_samples: int = _scoring(0, "samples for each label; 0 is the same", added=True, ge=0)
+    class_repeats: int = _scoring(0, "Seeds for each label; 0 is the same", added=True, ge=0)
+    level_samples: int = _scoring(
+        0, "Sentences at each of 11 levels between two labels; 0 skips it", added=True, ge=0
+    )
+    infill_samples: int = _scoring(0, "Templates to score infilling on", added=True, ge=0)
     mauve_repeats: int = _scoring(5, "Clustering seeds that each MAUVE is averaged over", ge=1)
     oracle: str = _setting("gpt2-large", "Causal language model behind MAUVE and perplexity")
+    classifier: str = _setting(
+        "none",
+        "Judge of labels: sentiment, a Hub id or folder, none, or auto (sentiment if it fits)",
+    )
+    baseline: str = _setting(
+        "none", "Language model to fine-tune for as long, such as gpt2, or none"
+    )
+    baseline_learning_rate: float = _scoring(2e-4, "Its peak rate", when="has_baseline", gt=0)
 
     device: str = _setting("auto", "auto (CUDA if present, else CPU), cpu, cuda or cuda:N")
     precision: Literal["auto", "fp32", "bf16"] = _training(
@@ -137,6 +184,14 @@ class Config(BaseModel):
     @property
     def adapts_encoder(self) -> bool:
         return self.lora or self.unfreeze_layers > 0
+
+    @property
+    def on_tan(self) -> bool:
+        return self.schedule == "tan"
+
+    @property
+    def has_baseline(self) -> bool:
+        return self.baseline != "none"
 
     def replace(self, **changes: Any) -> "Config":
         """A validated copy with some settings changed."""
@@ -189,8 +244,10 @@ def keyed_settings(config: Config, stage: Stage) -> dict[str, Any]:
     """The settings that a stage's key hashes."""
     return {
         name: getattr(config, name)
-        for name in Config.model_fields
-        if _keying(name)["stage"] == stage and _is_active(config, name)
+        for name, field in Config.model_fields.items()
+        if _keying(name)["stage"] == stage
+        and _is_active(config, name)
+        and not (_keying(name)["added"] and getattr(config, name) == field.default)
     }
 
 
@@ -198,7 +255,7 @@ def idle_settings(config: Config) -> dict[str, str]:
     """Settings that differ from the preset's but do nothing, each with the switch that it needs."""
     preset = Config(preset=config.preset)
     return {
-        name: _keying(name)["when"].replace("adapts_encoder", "lora or unfreeze_layers")
+        name: _SWITCHES.get(_keying(name)["when"], _keying(name)["when"])
         for name in Config.model_fields
         if not _is_active(config, name)
         and name != _keying(name)["when"]

@@ -5,7 +5,7 @@ import torch
 from ldlm_core.adaptation.decoder import BATCH_SIZE as DECODER_BATCH_SIZE
 from ldlm_core.config import Config
 from ldlm_core.data.corpus import Corpus, random_subset
-from ldlm_core.diffusion.denoiser import Denoiser, count_parameters
+from ldlm_core.diffusion.denoiser import count_parameters, new_denoiser, token_flops
 from ldlm_core.latents.autoencoder import Autoencoder
 from ldlm_core.latents.cache import cache_folder, is_cached, token_lengths
 from ldlm_core.latents.decoding import STRATEGIES
@@ -33,7 +33,7 @@ def _flops_per_token_of_length(
     config: Config, autoencoder: Autoencoder, classes: int, to_encode: int
 ) -> dict[str, float]:
     with torch.device("meta"):
-        denoiser = Denoiser(config, autoencoder.width, classes).token_flops()
+        denoiser = token_flops(new_denoiser(config, autoencoder.width, classes))
     model = autoencoder.model
     embeddings = count_parameters(model.get_input_embeddings())
     encoder = 2 * (count_parameters(model.get_encoder()) - embeddings)

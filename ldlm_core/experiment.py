@@ -2,24 +2,27 @@
 
 import re
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ldlm_core import runs, storage
 from ldlm_core.adaptation.encoder import check_adaptable
+from ldlm_core.baseline import Baseline
 from ldlm_core.config import Config, idle_settings, keyed_settings
-from ldlm_core.data import load_corpus
-from ldlm_core.data.corpus import limit_training
+from ldlm_core.data import Corpus
+from ldlm_core.data.at_hand import corpus_of
 from ldlm_core.diffusion.denoiser import count_parameters
 from ldlm_core.errors import InputError
 from ldlm_core.estimate import estimate_seconds
+from ldlm_core.evaluation.classifier import SENTIMENT_LABELS, Classifier
 from ldlm_core.evaluation.oracle import Oracle
 from ldlm_core.evaluation.scores import MODEL, headline
 from ldlm_core.generation import TextModel, encoder_updates
 from ldlm_core.hardware import Compute
 from ldlm_core.latents.autoencoder import Autoencoder
-from ldlm_core.pretrained import find_model
+from ldlm_core.pretrained import Pretrained, find_model
 from ldlm_core.progress import duration, log
 from ldlm_core.provenance import peak_memory, provenance
 from ldlm_core.sample_sets import UNSCORED
@@ -43,22 +46,21 @@ class Experiment:
         for name, switch in idle_settings(config).items():
             log.warning("%s has no effect without %s.", name, switch)
         self.compute = Compute.choose(config)
-        self.corpus = limit_training(load_corpus(config.dataset), config.train_limit)
-        if config.batch_size > len(self.corpus.train):
+        self._source = corpus_of(config)
+        if config.batch_size > len(self._source.train):
             raise InputError(
-                f"batch_size={config.batch_size} is more than the {len(self.corpus.train)} "
+                f"batch_size={config.batch_size} is more than the {len(self._source.train)} "
                 "training sentences. Lower it, or raise train_limit."
             )
-        self.labels = self.corpus.labels if config.class_conditioning else ()
-        self._encoder = find_model("encoder", config.encoder)
-        self.config = config.replace(dataset=self.corpus.name, encoder=self._encoder.source)
+        self._models = _find(config, "encoder", "labeller")
+        self._encoder, self._labeller = self._models["encoder"], self._classifier("labeller")
+        known = (self._labeller or self._source).labels
+        self.labels = known if config.class_conditioning else ()
+        self.config = config.replace(dataset=_lasting_name(config.dataset, self._source))
         self.path = storage.runs_dir() / self._name()
         if self.compute.device.type == "cpu" and not self._is_trained():
             self._say_how_long()  # before the oracle, which may be a large download
-        self._oracle = find_model("oracle", config.oracle)
-        self.config = self.config.replace(oracle=self._oracle.source)
-        scoring = {**keyed_settings(config, "scoring"), "oracle": self._oracle.revision}
-        self.scoring_path = self.path / storage.key_of(scoring)
+        self._find_judges()
         if not self._is_scored():
             storage.ensure_writable(storage.runs_dir(), "LDLM_RUNS_DIR")
             storage.ensure_writable(storage.cache_dir(), "LDLM_CACHE_DIR")
@@ -66,12 +68,24 @@ class Experiment:
             check_adaptable(self.autoencoder, config)
 
     @cached_property
+    def corpus(self) -> Corpus:
+        return self._labeller.labelled(self._source) if self._labeller else self._source
+
+    @cached_property
     def autoencoder(self) -> Autoencoder:
         return Autoencoder(self._encoder, self.config.max_length, self.compute)
 
     @cached_property
     def oracle(self) -> Oracle:
-        return Oracle(self._oracle, self.compute)
+        return Oracle(self._models["oracle"], self.compute)
+
+    def baseline(self) -> Baseline:
+        """As pretrained."""
+        if "baseline" not in self._models:
+            raise InputError("There is no baseline to train: set baseline='gpt2'.")
+        return Baseline(
+            self._models["baseline"], self.corpus, self.labels, self.config, self.compute
+        )
 
     def run(self) -> runs.Run:
         self.train()
@@ -92,6 +106,28 @@ class Experiment:
         with storage.locked(self.scoring_path):  # it may tune the decoder
             return self._scoring().models[MODEL]
 
+    def _classifier(self, setting: str) -> Classifier | None:
+        return Classifier(self._models[setting], self.compute) if setting in self._models else None
+
+    def _find_judges(self) -> None:
+        """The models that scoring needs, whose revisions complete its key."""
+        config = self.config
+        if config.classifier == "auto":
+            fits = self.labels == SENTIMENT_LABELS
+            config = config.replace(classifier="sentiment" if fits else "none")
+        judges = _find(config, "oracle", "classifier", "baseline")
+        self._models |= judges
+        self.config = config.replace(**{name: model.source for name, model in self._models.items()})
+        self.classifier = self._classifier("classifier")
+        if self.classifier:
+            self.classifier.require_labels(self.labels)
+        if "baseline" in judges:
+            judges["baseline"].causal_architecture()
+        revisions = {name: model.revision for name, model in judges.items()}
+        self.scoring_path = self.path / storage.key_of(
+            keyed_settings(config, "scoring") | revisions
+        )
+
     def _is_trained(self) -> bool:
         return (self.path / runs.WEIGHTS).exists() and (self.path / runs.CONFIG).exists()
 
@@ -100,13 +136,14 @@ class Experiment:
 
     def _name(self) -> str:
         config = self.config
-        inputs = {"data": self.corpus.fingerprint, "encoder": self._encoder.revision}
+        inputs = {name: model.revision for name, model in self._models.items()}
+        inputs["data"] = self._source.fingerprint
         key = storage.key_of({**keyed_settings(config, "training"), **inputs})
         encoder = re.sub(r"[^\w.-]+", "_", self._encoder.name)
-        return f"{self.corpus.name}-{encoder}-{config.dim}x{config.layers}-{key}"
+        return f"{self._source.name}-{encoder}-{config.dim}x{config.layers}-{key}"
 
     def _say_how_long(self) -> None:
-        seconds = estimate_seconds(self.config, self.autoencoder, self.corpus, len(self.labels))
+        seconds = estimate_seconds(self.config, self.autoencoder, self._source, len(self.labels))
         total = sum(seconds.values())
         stages = ", ".join(f"{stage} {duration(part)}" for stage, part in seconds.items() if part)
         advice = " Use a GPU, or preset='laptop'." if self.config.preset == "thesis" else ""
@@ -127,12 +164,15 @@ class Experiment:
         train(self.config, self.corpus, self.labels, self.autoencoder, self.path)
 
     def _scoring(self) -> Scoring:
-        return Scoring(self.config, self.corpus, self.labels, self.autoencoder, self.scoring_path)
+        inputs = self.config, self.corpus, self.labels, self.autoencoder
+        return Scoring(*inputs, self.scoring_path, self.baseline)
 
     def _score(self) -> None:
         made_by, scoring = provenance(self.compute), self._scoring()
-        scores, timings = scoring.write_scores(self.oracle)
+        scores, timings = scoring.write_scores(self.oracle, self.classifier)
         result = self._result(scoring.models[MODEL], scores, timings, made_by)
+        if self.config.has_baseline:
+            result["baseline"] = scoring.baseline[1]
         storage.write_record(self.scoring_path / runs.RESULT, result)
         (self.scoring_path / UNSCORED).unlink()
 
@@ -144,11 +184,13 @@ class Experiment:
         made_by: dict[str, Any],
     ) -> dict[str, Any]:
         tensors, training = runs.read_weights(self.path)
-        names = {"encoder": self._encoder.name, "oracle": self._oracle.name}  # not their paths
+        names = {name: model.name for name, model in self._models.items()}  # not their paths
+        names["dataset"] = self.corpus.name
         return {
             "run": self.path.name,
             "config": {**self.config.model_dump(), **names},
             "synthetic_data": self.corpus.synthetic,
+            "model_labelled": self._labeller is not None,
             "metrics": headline(scores),
             "timings": {k: round(v, 2) for k, v in {**training["timings"], **timings}.items()},
             "peak_memory": {
@@ -162,9 +204,22 @@ class Experiment:
             },
             "provenance": {
                 **made_by,
-                "data_fingerprint": self.corpus.fingerprint,
-                "encoder_revision": self._encoder.revision,
-                "oracle_revision": self._oracle.revision,
+                "data_fingerprint": self._source.fingerprint,
+                **{f"{name}_revision": model.revision for name, model in self._models.items()},
                 "training": training["provenance"],
             },
         }
+
+
+def _find(config: Config, *settings: str) -> dict[str, Pretrained]:
+    """The model that each setting names. Those that are optional may say `none`."""
+    names = {setting: getattr(config, setting) for setting in settings}
+    wanted = {k: name for k, name in names.items() if name != "none" or k in ("encoder", "oracle")}
+    return {setting: find_model(setting, name) for setting, name in wanted.items()}
+
+
+def _lasting_name(dataset: str, corpus: Corpus) -> str:
+    """What finds the same corpus again: never `auto`, nor a relative path."""
+    if dataset in ("auto", corpus.name) and corpus.name in ("e2e", "sst", "demo"):
+        return corpus.name
+    return str(Path(dataset).expanduser().absolute())

@@ -1,28 +1,32 @@
 """A trained model as users hold it: from a seed and a label to sentences."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ldlm_core.batching import Rows, batches_by_length, length_mask
+from ldlm_core.conditions import SHORTEST, condition_for, require_length
 from ldlm_core.config import Config
-from ldlm_core.diffusion.denoiser import Denoiser
+from ldlm_core.diffusion.denoiser import Denoiser, new_denoiser
 from ldlm_core.diffusion.noise import SentenceNoise, derive_seed
-from ldlm_core.diffusion.sampling import ddim, estimator
-from ldlm_core.errors import InputError, did_you_mean
+from ldlm_core.diffusion.sampling import Condition, ddim, estimator
+from ldlm_core.errors import require_count
 from ldlm_core.hardware import send
 from ldlm_core.latents.autoencoder import Autoencoder
 from ldlm_core.latents.cache import Normaliser
 from ldlm_core.latents.decoding import STRATEGIES
+from ldlm_core.latents.template import Template
 from ldlm_core.latents.updates import Updates
 
 REDRAWS = 3  # of an empty output, before it is left empty
 _ENCODER = "encoder_update."
+
+# (a batch's rows, their noise, their mask) → their normalised latents
+Sampler = Callable[[Rows, SentenceNoise, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class TextModel:
         self.labels, self.autoencoder = tuple(labels), autoencoder
         self.compute = compute = autoencoder.compute
         with torch.random.fork_rng(devices=[]):  # the initial weights are thrown away
-            denoiser = Denoiser(config, autoencoder.width, len(labels))
+            denoiser = new_denoiser(config, autoencoder.width, len(labels))
         denoiser.load_state_dict({key: tensors[f"denoiser.{key}"] for key in denoiser.state_dict()})
         self.denoiser = compute.place(denoiser, compute.dtype).eval().requires_grad_(False)
         normaliser = Normaliser(tensors["latent_mean"], tensors["latent_std"])
@@ -82,71 +86,93 @@ class TextModel:
         seed: int,
         config: Config,
         on_batch: Callable[[int], None] = lambda sentences: None,
+        *,
+        level: float | None = None,
+        length: int | None = None,
     ) -> Generated:
-        """`config` gives the sampling steps and the decoding."""
-        _require_count("n", n)
-        _require_count("seed", seed)
-        label_id = self.label_id(label)
-        texts, pending, empty_outputs = [""] * n, list(range(n)), 0
-        for attempt in range(1 + REDRAWS):
-            seeds = [derive_seed(seed, index, attempt) for index in pending]
-            for rows, written in self._write(seeds, label_id, config):
-                for row, text in zip(rows, written, strict=True):
-                    texts[pending[row]] = text
-                if attempt == 0:
-                    on_batch(len(rows))
-            pending = [index for index in pending if not texts[index]]
-            empty_outputs += len(pending)
-        return Generated(texts, empty_outputs)
+        """`config` gives the guidance, the sampling steps and the decoding."""
+        condition = condition_for(self.labels, label, level, config.guidance)
 
-    def label_id(self, label: str | None) -> int:
-        if label is None:
-            return len(self.labels)
-        if not self.labels:
-            raise InputError(
-                f"label={label!r} can't be used: this model was trained without labels. Leave "
-                "the label out, or train on a labelled corpus such as sst."
-            )
-        if label not in self.labels:
-            raise InputError(
-                f"label={label!r} is not one of this model's: {', '.join(self.labels)}."
-                + did_you_mean(str(label), self.labels)
-            )
-        return self.labels.index(label)
+        def sample(rows: Rows, noise: SentenceNoise, mask: Tensor) -> Tensor:
+            return self._denoise(noise, mask, condition, config.sampling_steps)
 
-    def draw_lengths(self, seeds: Sequence[int]) -> Rows:
-        """Latent lengths, distributed as in the training set."""
+        def write(seeds: Sequence[int], report: Callable[[int], None]) -> list[str]:
+            return self.write(seeds, self.draw_lengths(seeds, length), sample, config, (), report)
+
+        return redrawing_empty(write, n, seed, on_batch)
+
+    def trajectory(
+        self, condition: Condition, seed: int, config: Config, length: int | None = None
+    ) -> list[str]:
+        """The text of each step's estimate, for the seed's first sentence."""
+        seeds, estimates = sentence_seeds(seed, 1), []
+        lengths = self.draw_lengths(seeds, length)
+        noise, mask = self._start(seeds, lengths)
+        estimate_x = estimator(self.denoiser, mask, condition)
+
+        def recording(z: Tensor, t: int, previous: Tensor | None) -> Tensor:
+            estimates.append(estimate_x(z, t, previous))
+            return estimates[-1]
+
+        ddim(recording, noise, self.denoiser.alpha, config.sampling_steps)
+        x = torch.cat(estimates)  # [steps, length, width]
+        return self.write(seeds * len(x), lengths.repeat(len(x)), lambda rows, *_: x[rows], config)
+
+    def draw_lengths(self, seeds: Sequence[int], exact: int | None = None, least: int = 1) -> Rows:
+        """Latent lengths: `exact`, or distributed as those in the training set from `least` up."""
+        if exact is not None:
+            require_length(exact, max(least, SHORTEST), self.autoencoder.max_length)
+            return np.full(len(seeds), exact)
         cumulative = self._sentences_up_to_length
-        sentences = [np.random.default_rng(seed).integers(cumulative[-1]) for seed in seeds]
+        if least >= len(cumulative):
+            return np.full(len(seeds), least)
+        shorter, total = cumulative[least - 1], cumulative[-1]
+        sentences = [np.random.default_rng(seed).integers(shorter, total) for seed in seeds]
         return np.searchsorted(cumulative, sentences, side="right")
 
+    def encode(self, sentences: Sequence[Sequence[int]]) -> Tensor:
+        """Normalised latents [batch, longest, width]."""
+        return self.normaliser.normalise(self.autoencoder.encode(sentences)[0])
+
     def sample_latents(
-        self, seeds: Sequence[int], lengths: Rows, label_id: int, steps: int
+        self, seeds: Sequence[int], lengths: Rows, condition: Condition, steps: int
     ) -> tuple[Tensor, Tensor]:
         """Normalised latents [batch, longest, width] and their mask."""
-        device = self.compute.device
-        mask = send(length_mask(lengths), device)
-        noise = SentenceNoise(seeds, lengths.tolist(), self.denoiser.latent_width, device)
-        return self._denoise(noise, mask, label_id, steps), mask
+        noise, mask = self._start(seeds, lengths)
+        return self._denoise(noise, mask, condition, steps), mask
 
-    def _denoise(self, noise: SentenceNoise, mask: Tensor, label_id: int, steps: int) -> Tensor:
-        return ddim(estimator(self.denoiser, mask, label_id), noise, steps)
-
-    def _write(
-        self, seeds: Sequence[int], label_id: int, config: Config
-    ) -> Iterator[tuple[Rows, list[str]]]:
+    def write(
+        self,
+        seeds: Sequence[int],
+        lengths: Rows,
+        sample: Sampler,
+        config: Config,
+        templates: Sequence[Template] = (),
+        on_batch: Callable[[int], None] = lambda sentences: None,
+    ) -> list[str]:
         """Each batch is decoded before the next is sampled, so memory doesn't grow with n."""
-        lengths, strategy = self.draw_lengths(seeds), STRATEGIES[config.decoding]
+        texts, strategy = {}, STRATEGIES[config.decoding]
         for rows in batches_by_length(lengths, self.compute.batch_tokens):
             own_seeds = [seeds[row] for row in rows]
+            own_templates = [templates[row] for row in rows] if templates else ()
             with self.compute.explaining_memory():
-                x, mask = self.sample_latents(
-                    own_seeds, lengths[rows], label_id, config.sampling_steps
-                )
-                latents = self.normaliser.restore(x)
-                decoding_seeds = [derive_seed(seed) for seed in own_seeds]
-                texts = self.autoencoder.decode(latents, mask, strategy, decoding_seeds)
-            yield rows, texts
+                noise, mask = self._start(own_seeds, lengths[rows])
+                latents = self.normaliser.restore(sample(rows, noise, mask))
+                draws = [derive_seed(seed) for seed in own_seeds]
+                written = self.autoencoder.decode(latents, mask, strategy, draws, own_templates)
+            texts.update(zip(rows.tolist(), written, strict=True))
+            on_batch(len(rows))
+        return [texts[row] for row in range(len(seeds))]
+
+    def _start(self, seeds: Sequence[int], lengths: Rows) -> tuple[SentenceNoise, Tensor]:
+        device = self.compute.device
+        noise = SentenceNoise(seeds, lengths.tolist(), self.denoiser.latent_width, device)
+        return noise, send(length_mask(lengths), device)
+
+    def _denoise(
+        self, noise: SentenceNoise, mask: Tensor, condition: Condition, steps: int
+    ) -> Tensor:
+        return ddim(estimator(self.denoiser, mask, condition), noise, self.denoiser.alpha, steps)
 
 
 class NoiseFloor(TextModel):
@@ -155,10 +181,32 @@ class NoiseFloor(TextModel):
     def __init__(self, model: TextModel) -> None:
         vars(self).update(vars(model), labels=())
 
-    def _denoise(self, noise: SentenceNoise, mask: Tensor, label_id: int, steps: int) -> Tensor:
+    def _denoise(
+        self, noise: SentenceNoise, mask: Tensor, condition: Condition, steps: int
+    ) -> Tensor:
         return noise()
 
 
-def _require_count(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
-        raise InputError(f"{name}={value!r} can't be used. Give a whole number, 0 or more.")
+def sentence_seeds(seed: int, n: int, attempt: int = 0) -> list[int]:
+    require_count("n", n)
+    require_count("seed", seed)
+    return [derive_seed(seed, index, attempt) for index in range(n)]
+
+
+def redrawing_empty(
+    write: Callable[[Sequence[int], Callable[[int], None]], list[str]],
+    n: int,
+    seed: int,
+    on_batch: Callable[[int], None],
+) -> Generated:
+    """n texts from `write(seeds, on_batch)`."""
+    texts = write(sentence_seeds(seed, n), on_batch)
+    empty_outputs = texts.count("")
+    for attempt in range(1, 1 + REDRAWS):
+        if pending := [index for index, text in enumerate(texts) if not text]:
+            seeds = sentence_seeds(seed, n, attempt)
+            redrawn = write([seeds[index] for index in pending], lambda sentences: None)
+            for index, text in zip(pending, redrawn, strict=True):
+                texts[index] = text
+            empty_outputs += redrawn.count("")
+    return Generated(texts, empty_outputs)

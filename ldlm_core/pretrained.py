@@ -14,6 +14,13 @@ from ldlm_core.errors import InputError, did_you_mean, first_line
 from ldlm_core.progress import log
 from ldlm_core.storage import file_digest, key_of
 
+_LANGUAGE_MODELS = {
+    "distilgpt2": "distilbert/distilgpt2",
+    "gpt2": "openai-community/gpt2",
+    "gpt2-medium": "openai-community/gpt2-medium",
+    "gpt2-large": "openai-community/gpt2-large",
+}
+_CLASSIFIERS = {"sentiment": "distilbert/distilbert-base-uncased-finetuned-sst-2-english"}
 SHORT_NAMES = {
     "encoder": {
         "bart_base": "facebook/bart-base",
@@ -21,12 +28,8 @@ SHORT_NAMES = {
         "t5_small": "google-t5/t5-small",
         "t5_base": "google-t5/t5-base",
     },
-    "oracle": {
-        "distilgpt2": "distilbert/distilgpt2",
-        "gpt2": "openai-community/gpt2",
-        "gpt2-medium": "openai-community/gpt2-medium",
-        "gpt2-large": "openai-community/gpt2-large",
-    },
+    **dict.fromkeys(("oracle", "baseline", "model"), _LANGUAGE_MODELS),
+    **dict.fromkeys(("classifier", "labeller"), _CLASSIFIERS),
 }
 _SUPPORT_FILES = ["*.json", "*.txt", "*.model", "*.spm"]
 _WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
@@ -57,6 +60,16 @@ class Pretrained:
     def architecture(self) -> Any:
         with self._reading():
             return transformers.AutoConfig.from_pretrained(self.folder)
+
+    def causal_architecture(self) -> Any:
+        """The architecture, which must be a left-to-right language model's."""
+        found = self.architecture()
+        if found.is_encoder_decoder or type(found) in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+            raise InputError(
+                f"{self.setting}={self.name!r} is a {found.model_type} model, which doesn't "
+                "read left to right. Use a causal language model such as gpt2."
+            )
+        return found
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -4,13 +4,17 @@ import os
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import pandas as pd
 
-from ldlm_core import storage
+from ldlm_core import editing, storage
+from ldlm_core.conditions import condition_for
 from ldlm_core.config import Config
-from ldlm_core.errors import InputError
+from ldlm_core.data import Corpus
+from ldlm_core.data.at_hand import corpus_at_hand
+from ldlm_core.diffusion.sampling import Condition
+from ldlm_core.errors import InputError, did_you_mean, require_count
 from ldlm_core.evaluation.scores import read_scores
 from ldlm_core.fitting import HISTORY
 from ldlm_core.generation import TextModel, encoder_updates
@@ -25,6 +29,16 @@ DECODER = "decoder.safetensors"
 SAMPLES = "samples.jsonl"
 SCORES = "scores.csv"
 RESULT = "result.json"
+
+
+class Options(TypedDict, total=False):
+    """What every way of generating takes. One that is unset, or None, is the run's own."""
+
+    label: str | None
+    level: float | None  # between the two labels of a two-class model: 0 is the first, 1 the second
+    guidance: float | None
+    sampling_steps: int | None
+    decoding: str | None
 
 
 class Run:
@@ -61,19 +75,79 @@ class Run:
     def samples(self) -> pd.DataFrame:
         return pd.DataFrame(storage.read_lines(self._scored(SAMPLES)))
 
+    def corpus(self) -> Corpus | None:
+        """The text that it was trained on, if this machine still has it unchanged."""
+        if not is_scored(self.scoring_path):
+            return None
+        return corpus_at_hand(self.config, self.result["provenance"]["data_fingerprint"])
+
     def generate(
+        self, n: int = 1, *, length: int | None = None, seed: int = 0, **options: Unpack[Options]
+    ) -> list[str]:
+        """n sentences. `length` is the latent's, in tokens, with its start and end marks."""
+        _, config = self._read_options(options)
+        label, level = options.get("label"), options.get("level")
+        return self._model.generate(n, label, seed, config, level=level, length=length).texts
+
+    def infill(
         self,
+        template: str,
         n: int = 1,
         *,
-        label: str | None = None,
+        length: int | None = None,
         seed: int = 0,
-        sampling_steps: int | None = None,
-        decoding: str | None = None,
+        **options: Unpack[Options],
     ) -> list[str]:
-        """n sentences, of the given class or of any. Unset options are the run's own."""
-        options = {"sampling_steps": sampling_steps, "decoding": decoding}
-        config = self.config.replace(**{k: v for k, v in options.items() if v is not None})
-        return self._model.generate(n, label, seed, config).texts
+        """n ways to fill the gaps of a template such as "The film is ___ but ___."."""
+        condition, config = self._read_options(options)
+        require_count("n", n)
+        return editing.infill(self._model, [template] * n, condition, seed, config, length)
+
+    def rewrite(
+        self,
+        text: str,
+        n: int = 1,
+        *,
+        strength: float = editing.STRENGTH,
+        seed: int = 0,
+        **options: Unpack[Options],
+    ) -> list[str]:
+        """n variations. At strength 0 the sentence is only encoded and decoded; at 1 only its
+        length is left."""
+        condition, config = self._read_options(options)
+        return editing.rewrite(self._model, text, n, strength, condition, seed, config)
+
+    def interpolate(
+        self,
+        start: str,
+        end: str,
+        n: int = 5,
+        *,
+        strength: float = editing.STRENGTH,
+        seed: int = 0,
+        **options: Unpack[Options],
+    ) -> list[str]:
+        """n sentences at even steps from `start` to `end`, both included."""
+        condition, config = self._read_options(options)
+        return editing.interpolate(self._model, (start, end), n, strength, condition, seed, config)
+
+    def trajectory(
+        self, *, length: int | None = None, seed: int = 0, **options: Unpack[Options]
+    ) -> list[str]:
+        """The seed's first sentence as it comes out of noise: the text of each step's estimate."""
+        condition, config = self._read_options(options)
+        return self._model.trajectory(condition, seed, config, length)
+
+    def _read_options(self, options: Options) -> tuple[Condition, Config]:
+        if unknown := options.keys() - Options.__optional_keys__:
+            name = min(unknown)
+            raise TypeError(
+                f"There is no option {name!r}.{did_you_mean(name, Options.__optional_keys__)}"
+            )
+        given = {k: v for k, v in options.items() if k in Config.model_fields and v is not None}
+        config = self.config.replace(**given)
+        label, level = options.get("label"), options.get("level")
+        return condition_for(self.labels, label, level, config.guidance), config
 
     @cached_property
     def _model(self) -> TextModel:
@@ -118,7 +192,9 @@ def load_run(
         raise InputError(f"{home} has not finished training. Run its experiment again to resume.")
     scoring = folder if is_scoring else home / (latest_scoring(home) or record["scoring_key"])
     settings = (storage.read_record(scoring / RESULT) if is_scored(scoring) else record)["config"]
-    here = {"device": device, "encoder": encoder or record["config"]["encoder"]}
+    trained_with = record["config"]  # unlike a result, it keeps the paths of a user's files
+    here = {"device": device, "encoder": encoder or trained_with["encoder"]}
+    here["dataset"] = trained_with["dataset"]
     return Run(home, scoring, Config(**{**settings, **here}))
 
 

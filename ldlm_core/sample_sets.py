@@ -1,6 +1,6 @@
 """Every variant, seed and label's sentences, saved as each set is done."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,33 @@ import pandas as pd
 
 from ldlm_core import storage
 from ldlm_core.config import Config
-from ldlm_core.evaluation.draws import Draw, sampling_seeds
-from ldlm_core.evaluation.scores import score_row
-from ldlm_core.generation import TextModel
+from ldlm_core.evaluation.draws import LEVELS, Draw, class_config, sampling_seeds
+from ldlm_core.evaluation.scores import (
+    BASELINE,
+    FROZEN_DECODER,
+    LEVEL,
+    MODEL,
+    PURE_NOISE,
+    UNGUIDED,
+    score_row,
+)
+from ldlm_core.generation import Generated
+from ldlm_core.hardware import Compute
 from ldlm_core.progress import Progress
 
 UNSCORED = "unscored.jsonl"
+
+
+@dataclass(frozen=True)
+class Order:
+    """One set to be written."""
+
+    variant: str
+    n: int
+    seed: int
+    label: str | None = None
+    level: float | None = None
+    guidance: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -25,42 +46,63 @@ class SampleSet:
     texts: list[str]
     empty_outputs: int
     seconds: float  # from noise to text
+    level: float | None = None
+    guidance: float = 1.0
+
+
+def plan_orders(config: Config, labels: Sequence[str]) -> list[Order]:
+    def unconditional(variant: str) -> list[Order]:
+        return [Order(variant, config.samples, seed) for seed in sampling_seeds(config)]
+
+    def labelled(variant: str, guidance: float = 1.0) -> list[Order]:
+        own = class_config(config)
+        pairs = ((seed, label) for label in labels for seed in sampling_seeds(own))
+        return [Order(variant, own.samples, *pair, guidance=guidance) for pair in pairs]
+
+    guided = config.guidance != 1
+    orders = unconditional(MODEL) + labelled(MODEL, config.guidance)
+    if config.tune_decoder:  # labelled sets are dear, so they get one control: this, or the next
+        orders += unconditional(FROZEN_DECODER) + ([] if guided else labelled(FROZEN_DECODER))
+        orders += unconditional(PURE_NOISE)
+    if guided:
+        orders += labelled(UNGUIDED)
+    if config.level_samples and len(labels) == 2:
+        n, seed = config.level_samples, config.sampling_seed
+        orders += [Order(LEVEL, n, seed, None, level, config.guidance) for level in LEVELS]
+    if config.has_baseline:
+        orders += unconditional(BASELINE) + labelled(BASELINE)
+    return orders
 
 
 def draw_sample_sets(
-    models: Mapping[str, TextModel], config: Config, folder: Path
+    orders: Sequence[Order],
+    writer_for: Callable[[Order], Callable[[Callable[[int], None]], Generated]],
+    compute: Compute,
+    folder: Path,
 ) -> list[SampleSet]:
-    plan = [
-        (variant, seed, label)
-        for variant, model in models.items()
-        for label in (None, *model.labels)
-        for seed in sampling_seeds(config)
-    ]
+    """`writer_for(order)` makes the model ready, untimed, and returns the call that is timed."""
     saved = folder / UNSCORED
     sets = [SampleSet(**line) for line in storage.read_lines(saved)] if saved.exists() else []
-    progress = Progress("Sampling", len(plan) * config.samples, len(sets) * config.samples)
-    for variant, seed, label in plan[len(sets) :]:
-        model = models[variant]
-        start = model.compute.clock()
-        generated = model.generate(config.samples, label, seed, config, progress.advance)
-        seconds = model.compute.clock() - start
-        sets.append(SampleSet(variant, seed, label, seconds=seconds, **asdict(generated)))
+    done = sum(len(s.texts) for s in sets)
+    progress = Progress("Sampling", sum(order.n for order in orders), done)
+    for order in orders[len(sets) :]:
+        write = writer_for(order)
+        start = compute.clock()
+        generated = write(progress.advance)
+        tags = {name: value for name, value in asdict(order).items() if name != "n"}
+        sets.append(SampleSet(**tags, **asdict(generated), seconds=compute.clock() - start))
         storage.write_lines(saved, map(asdict, sets))
     return sets
 
 
 def sample_table(sets: Sequence[SampleSet]) -> pd.DataFrame:
-    rows = [
-        # A guidance weight of 1 is the plain conditional model.
-        {"text": text, "label": s.label, "seed": s.seed, "guidance": 1.0, "variant": s.variant}
-        for s in sets
-        for text in s.texts
-    ]
+    tags = ("label", "level", "seed", "guidance", "variant")
+    rows = [{"text": text, **{t: getattr(s, t) for t in tags}} for s in sets for text in s.texts]
     return pd.DataFrame(rows, dtype=object)  # so that a missing label stays None
 
 
 def sampling_scores(sets: Sequence[SampleSet]) -> Iterator[dict[str, Any]]:
     for s in sets:
-        draw = Draw((s.seed,), len(s.texts))
-        yield score_row("empty_outputs", s.empty_outputs, s.variant, draw, label=s.label)
-        yield score_row("inference_seconds", s.seconds, s.variant, draw, label=s.label)
+        draw, label = Draw((s.seed,), len(s.texts)), s.label if s.level is None else str(s.level)
+        yield score_row("empty_outputs", s.empty_outputs, s.variant, draw, label=label)
+        yield score_row("inference_seconds", s.seconds, s.variant, draw, label=label)

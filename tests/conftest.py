@@ -26,7 +26,7 @@ def own_folders(tmp_path, monkeypatch, caplog):
 def tiny(tmp_path_factory):
     """The folders of the tiny models, by name."""
     root = tmp_path_factory.mktemp("models")
-    makers = (tiny_models.bart, tiny_models.t5, tiny_models.gpt2)
+    makers = (tiny_models.bart, tiny_models.t5, tiny_models.gpt2, tiny_models.classifier)
     return {make.__name__: tiny_models.save(make, root / make.__name__) for make in makers}
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from ldlm_core import InputError, load_run
+from ldlm_core.diffusion.sampling import Condition
 from ldlm_core.experiment import Experiment
 from ldlm_core.latents.autoencoder import Autoencoder
 
@@ -16,9 +17,9 @@ def model(finished_run):
 
 def test_padding_and_batch_size_dont_change_a_latent(model):
     lengths = np.array([4, 13, 9])
-    together, _ = model.sample_latents([5, 6, 7], lengths, 0, steps=20)
+    together, _ = model.sample_latents([5, 6, 7], lengths, Condition(0), steps=20)
     for row, seed in enumerate([5, 6, 7]):
-        alone, _ = model.sample_latents([seed], lengths[row : row + 1], 0, steps=20)
+        alone, _ = model.sample_latents([seed], lengths[row : row + 1], Condition(0), steps=20)
         torch.testing.assert_close(alone[0], together[row, : lengths[row]], atol=1e-4, rtol=0)
 
 

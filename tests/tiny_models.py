@@ -81,6 +81,33 @@ def gpt2():
     return transformers.GPT2LMHeadModel(config), tokenizer
 
 
+def classifier():
+    """Trained on the demo corpus's labels. Like real ones, it names them in its own way."""
+    tokenizer, names = word_tokenizer(f"{START} $A {END}"), ["POSITIVE", "NEGATIVE"]
+    config = transformers.DistilBertConfig(
+        vocab_size=len(tokenizer),
+        dim=32,
+        hidden_dim=32,
+        n_layers=1,
+        n_heads=2,
+        max_position_embeddings=80,
+        pad_token_id=1,
+        initializer_range=0.1,
+        id2label=dict(enumerate(names)),
+    )
+    model, train = transformers.DistilBertForSequenceClassification(config), demo_corpus().train
+    encoded = tokenizer(train["text"].tolist(), padding=True, return_tensors="pt")
+    labels = torch.tensor([names.index(label.upper()) for label in train["label"]])
+    optimiser = torch.optim.Adam(model.eval().parameters(), 5e-3)
+    for rows in torch.randint(len(labels), (100, 32)):
+        model(
+            encoded.input_ids[rows], encoded.attention_mask[rows], labels=labels[rows]
+        ).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    return model, tokenizer
+
+
 def save(make, folder):
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ldlm_core.diffusion.denoiser import Denoiser
-from ldlm_core.diffusion.sampling import estimator, refine
+from ldlm_core.diffusion.sampling import Condition, estimator, renoise_and_refine
 from ldlm_core.diffusion.schedule import linear_schedule
 
 # (x [batch, longest, width], its mask) → damaged x. It draws from torch's global generator.
@@ -15,7 +15,8 @@ Corruption = Callable[[Tensor, Tensor], Tensor]
 
 LARGEST_NOISE = 1.5
 SWAPPED_SHARE = 0.1
-DENOISER_TIMES = (200, 700)  # below, nothing is lost; above, the sentence is another one
+# On the linear schedule. Below, nothing is lost; above, the sentence is another one.
+DENOISER_TIMES = (200, 700)
 DENOISER_STEPS = 4
 
 
@@ -29,13 +30,13 @@ def noise_and_swaps(x: Tensor, mask: Tensor) -> Tensor:
 
 def by_denoiser(denoiser: Denoiser) -> Corruption:
     """Noise the latent, then sample back down: what is left wrong is the denoiser's own error."""
-    alpha = linear_schedule().tolist()
+    alpha = denoiser.alpha
+    first, last = (int((alpha > linear_schedule()[t]).sum()) for t in DENOISER_TIMES)
 
     def corrupt(x: Tensor, mask: Tensor) -> Tensor:
-        t = int(torch.randint(*DENOISER_TIMES, ()))
-        z = alpha[t] ** 0.5 * x + (1 - alpha[t]) ** 0.5 * torch.randn_like(x)
+        t = int(torch.randint(first, last, ()))
         times = np.linspace(t, 0, DENOISER_STEPS, endpoint=False).astype(int).tolist()
-        unconditional = estimator(denoiser, mask, denoiser.classes)
-        return refine(unconditional, z, lambda: torch.randn_like(x), times)
+        unconditional = estimator(denoiser, mask, Condition(denoiser.classes))
+        return renoise_and_refine(unconditional, x, lambda: torch.randn_like(x), alpha, times)
 
     return corrupt

@@ -1,80 +1,29 @@
-"""The thesis's denoising transformer (section 3.1.1), which estimates x from a noisy z."""
+"""The choice of denoiser, and what one costs."""
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
-from ldlm_core.config import HEAD_WIDTH, Config
-from ldlm_core.diffusion.layers import Block, RelativePositionBias, sinusoid, zero_linear
+from ldlm_core.config import Config
+from ldlm_core.diffusion.compact import CompactDenoiser
+from ldlm_core.diffusion.thesis import ThesisDenoiser
+
+Denoiser = ThesisDenoiser | CompactDenoiser
 
 
-class Denoiser(nn.Module):
-    """Labels are 0 … classes − 1, and `classes` itself is the null class."""
+def new_denoiser(config: Config, latent_width: int, classes: int) -> Denoiser:
+    design = CompactDenoiser if config.denoiser == "compact" else ThesisDenoiser
+    return design(config, latent_width, classes)
 
-    def __init__(self, config: Config, latent_width: int, classes: int) -> None:
-        super().__init__()
-        dim = config.dim
-        self.dim, self.latent_width, self.classes = dim, latent_width, classes
-        # Everything that reads the time reads it through a GELU, so that is applied once, here.
-        self.time = nn.Sequential(
-            nn.Linear(dim, 4 * dim), nn.GELU(), nn.Linear(4 * dim, 4 * dim), nn.GELU()
-        )
-        self.time_input = nn.Linear(4 * dim, dim)
-        self.latent_input = nn.Linear(latent_width, dim)
-        self.position = nn.Embedding(config.max_length, dim)
-        self.position_bias = RelativePositionBias(dim // HEAD_WIDTH, config.max_length)
-        self.no_estimate = nn.Embedding(1, dim)
-        self.estimate_input = nn.Linear(latent_width, dim) if config.self_conditioning else None
-        self.label = nn.Embedding(classes + 1, dim) if classes else None
-        self.blocks = nn.ModuleList(Block(dim, config.dropout) for _ in range(config.layers))
-        self.norm = nn.LayerNorm(dim)
-        self.output = zero_linear(dim, latent_width)
 
-    def forward(
-        self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, estimate: Tensor | None = None
-    ) -> Tensor:
-        """The estimate of x, [batch, length, width] in fp32.
-
-        z, estimate: [batch, length, width]; the estimate is this model's previous one, if any
-        t:           [batch], or [1] for a timestep that the batch shares
-        mask:        [batch, length], true on real tokens
-        labels:      [batch]
-        """
-        dtype, length = self.output.weight.dtype, z.shape[1]
-        time = self.time(sinusoid(t, self.dim).to(dtype))[:, None]  # [batch or 1, 1, 4·dim]
-        position = self.position.weight[:length] * self.dim**-0.5
-        stream = self.latent_input(z.to(dtype)) + (position + self.time_input(time))
-
-        padding = torch.where(mask, 0.0, -torch.inf).to(dtype)[:, None, None]  # [batch, 1, 1, keys]
-        bias = self.position_bias(length) + padding
-        context, context_bias = self._context(estimate, padding, labels)
-        for block in self.blocks:
-            stream = block(stream, bias, context, context_bias, time)
-        return self.output(self.norm(stream)).float()
-
-    def token_flops(self, with_estimate: bool = True) -> int:
-        """FLOPs of the matrix products that a forward pass spends on each token."""
-        per_sentence = ["time", "modulation"]
-        if not with_estimate or self.estimate_input is None:
-            per_sentence += ["estimate_input", "cross_attention.key", "cross_attention.value"]
-        return sum(
-            2 * layer.weight.numel()
-            for name, layer in self.named_modules()
-            if isinstance(layer, nn.Linear) and not any(part in name for part in per_sentence)
-        )
-
-    def _context(
-        self, estimate: Tensor | None, padding: Tensor, labels: Tensor
-    ) -> tuple[Tensor, Tensor | None]:
-        """What cross-attention reads: the estimate or a null token, then the class token."""
-        if estimate is None or self.estimate_input is None:
-            context, bias = self.no_estimate.weight.expand(len(labels), 1, -1), None
-        else:
-            context, bias = self.estimate_input(estimate.to(padding.dtype)), padding
-        if self.label is not None:
-            context = torch.cat([context, self.label(labels)[:, None]], dim=1)
-            bias = None if bias is None else F.pad(bias, (0, 1))
-        return context, bias
+def token_flops(denoiser: Denoiser, with_estimate: bool = True) -> int:
+    """FLOPs of the matrix products that a forward pass spends on each token."""
+    per_sentence = ["time", "modulation"]
+    if not with_estimate or denoiser.estimate_input is None:
+        per_sentence += ["estimate_input", "cross_attention.key", "cross_attention.value"]
+    return sum(
+        2 * layer.weight.numel()
+        for name, layer in denoiser.named_modules()
+        if isinstance(layer, nn.Linear) and not any(part in name for part in per_sentence)
+    )
 
 
 def count_parameters(model: nn.Module) -> int:

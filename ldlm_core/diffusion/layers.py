@@ -36,6 +36,11 @@ def sinusoid(t: Tensor, dim: int) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 
+def embed_labels(table: nn.Embedding, labels: Tensor) -> Tensor:
+    """[b, d], from classes [b] or from the weights of a blend of them [b, classes + 1]."""
+    return table(labels) if labels.ndim == 1 else labels.to(table.weight.dtype) @ table.weight
+
+
 def relative_buckets(length: int, buckets: int = 32, max_distance: int = 128) -> Tensor:
     """[length, length]: T5's bucket for each query and key, exact nearby and logarithmic beyond."""
     offset = torch.arange(length)[None, :] - torch.arange(length)[:, None]
@@ -53,6 +58,13 @@ class RelativePositionBias(nn.Module):
         super().__init__()
         self.table = nn.Embedding(32, heads)
         self.register_buffer("buckets", relative_buckets(max_length), persistent=False)
+
+    @torch.no_grad()
+    def favour_neighbours(self) -> None:
+        """Start each head local, to its own degree, which a short run is slow to learn."""
+        slopes = torch.logspace(0, -1.5, self.table.embedding_dim)
+        distances = (torch.arange(32) % 16)[:, None]  # in buckets, on either side
+        self.table.weight.copy_(-distances * slopes / math.sqrt(HEAD_WIDTH))
 
     def forward(self, length: int) -> Tensor:
         """[1, heads, n, n], to add to the attention logits."""

@@ -10,10 +10,8 @@ from torch import Tensor
 from ldlm_core.config import DIFFUSION_STEPS, Config, Loss
 from ldlm_core.diffusion.denoiser import Denoiser
 from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.diffusion.schedule import add_noise, linear_schedule
+from ldlm_core.diffusion.schedule import add_noise
 from ldlm_core.hardware import send
-
-_ALPHA = linear_schedule().float()
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ def diffusion_loss(
     device = batch.x.device
     t, labels = draw_conditions(batch, denoiser.classes, config.label_dropout)
     noise = SentenceNoise(batch.seeds, batch.lengths, denoiser.latent_width, device)()
-    z = add_noise(batch.x, noise, send(_ALPHA[t], device))
+    z = add_noise(batch.x, noise, send(denoiser.alpha[t].float(), device))
     t, labels = send(t, device), send(labels, device)
     estimate = None
     if self_condition:

@@ -2,7 +2,20 @@
 
 import torch
 
-from ldlm_core.config import DIFFUSION_STEPS
+from ldlm_core.config import DIFFUSION_STEPS, Config
+
+
+def schedule(config: Config) -> torch.Tensor:
+    """α[t], the share of a noisy latent's variance that is signal."""
+    if config.schedule == "linear":
+        return linear_schedule()
+    return tan_schedule(config.tan_d if config.on_tan else 1.0)
+
+
+def tan_schedule(d: float) -> torch.Tensor:
+    """α = 1 / (1 + d²·tan²(πt/2)) (Shabalin et al., 2025). At d = 1 it is the cosine schedule."""
+    t = (torch.arange(DIFFUSION_STEPS, dtype=torch.float64) + 0.5) / DIFFUSION_STEPS
+    return 1 / (1 + (d * torch.tan(torch.pi * t / 2)) ** 2)
 
 
 def linear_schedule() -> torch.Tensor:

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ldlm_core.config import Config
-from ldlm_core.diffusion.denoiser import Denoiser
+from ldlm_core.diffusion.denoiser import Denoiser, new_denoiser
+from ldlm_core.diffusion.muon import Muon
 from ldlm_core.diffusion.noise import derive_seed, seeded
 from ldlm_core.diffusion.objective import Batch, diffusion_loss
 from ldlm_core.hardware import Compute
@@ -50,13 +51,10 @@ class Trainer:
         """`encoder_weights` share the optimiser. They move in steps whose latents they made."""
         self.config, self.compute = config, compute
         with seeded(config.seed, compute.device):
-            self.denoiser = compute.place(Denoiser(config, latent_width, classes))
+            self.denoiser = compute.place(new_denoiser(config, latent_width, classes))
         self.average = copy.deepcopy(self.denoiser).eval().requires_grad_(False)
         self._encoder = nn.ParameterList((encoder_weights or {}).values())
-        groups = _groups(self.denoiser, config.learning_rate, config.weight_decay)
-        encoder_rate = config.encoder_learning_rate or config.learning_rate
-        groups += _groups(self._encoder, encoder_rate, config.weight_decay)
-        self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.999), fused=True)
+        self.optimisers = _optimisers(config, self.denoiser, self._encoder, compute)
         self.steps_done = 0
 
     @property
@@ -93,18 +91,20 @@ class Trainer:
         if moving := [weight for weight in self._encoder if weight.grad is not None]:
             nn.utils.clip_grad_norm_(moving, config.gradient_clip, foreach=True)
         factor = rate_factor(self.steps_done, config.warmup_steps, config.steps)
-        for group in self.optimiser.param_groups:
-            group["lr"] = group["peak_lr"] * factor
-        self.optimiser.step()
-        self.optimiser.zero_grad()
+        for optimiser in self.optimisers.values():
+            for group in optimiser.param_groups:
+                group["lr"] = group["peak_lr"] * factor
+            optimiser.step()
+            optimiser.zero_grad()
         self.steps_done += 1
         update_average = get_ema_multi_avg_fn(ema_decay(self.steps_done, config.ema_decay))
         update_average(list(self.average.parameters()), weights, None)
 
     def state(self) -> dict[str, Tensor]:
         moments = {
-            f"optimiser.{index}.{name}": tensor
-            for index, entry in self.optimiser.state_dict()["state"].items()
+            f"{prefix}.{index}.{name}": tensor
+            for prefix, optimiser in self.optimisers.items()
+            for index, entry in optimiser.state_dict()["state"].items()
             for name, tensor in entry.items()
         }
         weights = self._models().state_dict()
@@ -114,12 +114,13 @@ class Trainer:
         self.steps_done = int(state["steps_done"])
         models = self._models()
         models.load_state_dict({name: state[name] for name in models.state_dict()})
-        moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key, tensor in state.items():
-            if key.startswith("optimiser."):
-                _, index, name = key.split(".")
-                moments[int(index)][name] = tensor.clone()
-        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
+        for prefix, optimiser in self.optimisers.items():
+            moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
+            for key, tensor in state.items():
+                if key.startswith(f"{prefix}."):
+                    _, index, name = key.split(".")
+                    moments[int(index)][name] = tensor.clone()
+            optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
 
     def _models(self) -> nn.Module:
         return nn.ModuleDict(
@@ -127,11 +128,32 @@ class Trainer:
         )
 
 
-def _groups(model: nn.Module, rate: float, weight_decay: float) -> list[dict[str, Any]]:
-    matrices = [weight for weight in model.parameters() if weight.ndim > 1]
-    biases_and_norms = [weight for weight in model.parameters() if weight.ndim == 1]
+def _optimisers(
+    config: Config, denoiser: Denoiser, encoder: nn.Module, compute: Compute
+) -> dict[str, torch.optim.Optimizer]:
+    """By the names that a checkpoint stores their states under."""
+    for_muon = {
+        name: weight
+        for name, weight in denoiser.named_parameters()
+        if config.optimiser == "muon" and name.startswith("blocks.")
+        if weight.ndim == 2 and "modulation" not in name
+    }
+    others = [weight for name, weight in denoiser.named_parameters() if name not in for_muon]
+    rate, decay = config.learning_rate, config.weight_decay
+    groups = _groups(others, rate, decay)
+    groups += _groups(list(encoder.parameters()), config.encoder_learning_rate or rate, decay)
+    adamw = torch.optim.AdamW(groups, betas=(0.9, 0.999), fused=True)
+    if not for_muon:
+        return {"optimiser": adamw}
+    muon = Muon(_groups(list(for_muon.values()), rate, decay), compute.dtype)
+    return {"optimiser": adamw, "muon": muon}
+
+
+def _groups(weights: Sequence[Tensor], rate: float, weight_decay: float) -> list[dict[str, Any]]:
+    matrices = [weight for weight in weights if weight.ndim > 1]
+    biases_and_norms = [weight for weight in weights if weight.ndim == 1]
     return [
-        {"params": weights, "weight_decay": decay, "peak_lr": rate}
-        for weights, decay in ((matrices, weight_decay), (biases_and_norms, 0.0))
-        if weights
+        {"params": own, "weight_decay": decay, "peak_lr": rate}
+        for own, decay in ((matrices, weight_decay), (biases_and_norms, 0.0))
+        if own
     ]

@@ -9,6 +9,7 @@ from ldlm_core.config import Config
 from ldlm_core.data.corpus import SPLITS, Corpus
 
 THESIS_N = 100  # the sample size that the thesis's published tables fit
+LEVELS = tuple(tenths / 10 for tenths in range(11))
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,16 @@ class Draw:
 
 def sampling_seeds(config: Config) -> tuple[int, ...]:
     return tuple(range(config.sampling_seed, config.sampling_seed + config.sampling_repeats))
+
+
+def class_config(config: Config) -> Config:
+    """With the sample size and seeds that each label gets."""
+    samples, repeats = config.class_samples, config.class_repeats
+    sizes = {
+        "samples": samples or config.samples,
+        "sampling_repeats": repeats or config.sampling_repeats,
+    }
+    return config.model_copy(update=sizes)
 
 
 def full_n(config: Config) -> int:

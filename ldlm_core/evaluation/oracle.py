@@ -7,10 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
-from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 from ldlm_core.batching import batches_by_length, pad_tokens
-from ldlm_core.errors import InputError
 from ldlm_core.hardware import Compute, send
 from ldlm_core.pretrained import Pretrained
 from ldlm_core.progress import Progress
@@ -22,12 +21,7 @@ class Oracle:
     """Always in fp32, so that a score doesn't depend on the hardware's precision."""
 
     def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
-        architecture = pretrained.architecture()
-        if architecture.is_encoder_decoder or type(architecture) in MODEL_FOR_MASKED_LM_MAPPING:
-            raise InputError(
-                f"oracle={pretrained.name!r} is a {architecture.model_type} model, which doesn't "
-                "read left to right. Use a causal language model such as gpt2."
-            )
+        architecture = pretrained.causal_architecture()
         self.name, self.revision, self._compute = pretrained.name, pretrained.revision, compute
         self._model, self._tokenizer = pretrained.load(AutoModelForCausalLM)
         self._positions = getattr(architecture, "max_position_embeddings", 1024)

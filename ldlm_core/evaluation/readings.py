@@ -1,6 +1,7 @@
 """What the oracle makes of each sentence: read once, and for real text kept between runs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,21 +16,22 @@ class Readings:
     def __init__(
         self, oracle: Oracle, reading: str, real: Iterable[str], generated: Iterable[str]
     ) -> None:
-        read = getattr(oracle, reading)
         real, generated = sorted(set(real)), sorted(set(generated))
-        # Keyed on the whole set, since batching moves the last digits: a score must not depend
-        # on what happened to be cached.
-        key = storage.key_of([oracle.revision, reading, real])
-        self._by_text = dict(zip(generated, read(generated), strict=True))
-        self._by_text.update(zip(real, _cached(key, lambda: read(real)), strict=True))
+        self._by_text = dict(zip(generated, getattr(oracle, reading)(generated), strict=True))
+        self._by_text.update(zip(real, cached_readings(oracle, reading, real), strict=True))
 
     def of(self, texts: Sequence[str]) -> Floats:
         return np.stack([self._by_text[text] for text in texts])
 
 
-def _cached(key: str, read: Callable[[], Floats]) -> Floats:
+def cached_readings(reader: Any, reading: str, texts: list[str]) -> Floats:
+    """`reader.<reading>(texts)`, for an oracle or a classifier."""
+    # Keyed on the whole set, since batching moves the last digits: a score must not depend on
+    # what happened to be cached.
+    key = storage.key_of([reader.revision, reading, texts])
     path = storage.cache_dir() / "oracle" / key / "readings.safetensors"
     with storage.locked(path.parent):
         if not path.exists():
-            storage.write_tensors(path, {"readings": torch.from_numpy(read())})
+            readings = torch.from_numpy(getattr(reader, reading)(texts))
+            storage.write_tensors(path, {"readings": readings})
     return storage.read_tensors(path, "Delete it, and it will be made again")[0]["readings"].numpy()

@@ -12,6 +12,10 @@ MODEL = "model"
 REFERENCE = "reference"
 FROZEN_DECODER = "frozen_decoder"  # the model's latents, read by the pretrained decoder
 PURE_NOISE = "pure_noise"  # the tuned decoder without the denoiser
+UNGUIDED = "unguided"  # labelled sentences at a guidance of 1
+LEVEL = "level"  # sentences between two labels; a score's `label` is the level
+BASELINE = "baseline"  # the fine-tuned language model
+UNCONSTRAINED = "unconstrained"  # infilling by the latent alone
 FROZEN_ENCODER = "frozen_encoder"  # round trips without the encoder's updates
 HEADLINE_METRICS = ("mauve", "perplexity", "diversity", "memorisation")
 

@@ -13,6 +13,7 @@ from ldlm_core.data.corpus import collapse_spaces, join_punctuation
 from ldlm_core.errors import InputError
 from ldlm_core.hardware import Compute, send
 from ldlm_core.latents.decoding import Strategy, decode_tokens, reset_generation_defaults
+from ldlm_core.latents.template import Template
 from ldlm_core.latents.updates import Updates, merge
 from ldlm_core.pretrained import Pretrained
 from ldlm_core.storage import tensors_digest
@@ -37,6 +38,12 @@ class Autoencoder:
         compute.place(self.model, compute.dtype)
         reset_generation_defaults(self.model, self.tokenizer)
         self.width: int = self.encode(self.tokenize(["a"]))[0].shape[-1]
+
+    @property
+    def filler(self) -> int:
+        """The token that stands in for a word that is not known yet."""
+        mask = self.tokenizer.mask_token_id
+        return self.tokenizer.unk_token_id if mask is None else mask
 
     def with_updates(self, updates: Updates) -> "Autoencoder":
         """This model with further weights changed. It is itself left as it is."""
@@ -67,10 +74,11 @@ class Autoencoder:
         mask: torch.Tensor,
         strategy: Strategy,
         seeds: Sequence[int] = (),
+        templates: Sequence[Template] = (),
     ) -> list[str]:
         """Text from latents as `encode` gives them. Nucleus sampling takes a seed for each."""
         states = latents.to(self.model.dtype)
-        ids = decode_tokens(self.model, states, mask, strategy, self.max_length, seeds)
+        ids = decode_tokens(self.model, states, mask, strategy, self.max_length, seeds, templates)
         return self.detokenize(ids.tolist())
 
     def decoder_loss(

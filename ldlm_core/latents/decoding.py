@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import GenerationConfig, LogitsProcessorList, TopPLogitsWarper
+from transformers import GenerationConfig, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
+
+from ldlm_core.latents.template import KeepTemplates, Template
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ STRATEGIES = {
     # No penalty: without beams it scales logits, the end mark's too, since BART starts from that.
     # A wide slack: a sampled latent decodes to more tokens than it has, and a cut costs MAUVE dear.
     "greedy": Strategy(slack=20, repetition_penalty=1.0),
+    "sample": Strategy(top_p=0.9, slack=20, repetition_penalty=1.0),
 }
 # For round trips: real sentences may be short and may repeat themselves.
 UNCONSTRAINED = Strategy(slack=8, min_length=0, no_repeated_ngram=0, repetition_penalty=1.0)
@@ -54,13 +57,15 @@ def decode_tokens(
     strategy: Strategy,
     max_length: int,
     seeds: Sequence[int],
+    templates: Sequence[Template] = (),
 ) -> torch.Tensor:
     """Token ids [batch, tokens] for encoder states [batch, length, width]."""
-    processors = LogitsProcessorList()
+    processors, eos = LogitsProcessorList(), model.generation_config.eos_token_id
+    if templates:
+        processors.append(KeepTemplates(templates, eos))
     if strategy.top_p is not None:
-        processors += [TopPLogitsWarper(strategy.top_p), _DrawToken(seeds, max_length)]
-    if strategy.slack is not None:
-        eos = model.generation_config.eos_token_id
+        processors.append(DrawFromNucleus(strategy.top_p, seeds, max_length + 1))
+    if strategy.slack is not None and not templates:
         processors.append(_EndAt(mask.sum(1) + strategy.slack, eos))
     return model.generate(
         encoder_outputs=BaseModelOutput(last_hidden_state=states),  # generate mutates this
@@ -71,24 +76,35 @@ def decode_tokens(
         early_stopping=strategy.beams > 1,
         min_length=strategy.min_length,
         # The decoder's own start token counts, so a copy of the longest latent needs one more.
-        max_length=max_length + (strategy.slack is not None),
+        max_length=max_length + (strategy.slack is not None or bool(templates)),
         no_repeat_ngram_size=strategy.no_repeated_ngram,
         repetition_penalty=strategy.repetition_penalty,
     )
 
 
-class _DrawToken:
+class DrawFromNucleus:
     """Leaves one token standing, drawn with the sentence's own random numbers."""
 
-    def __init__(self, seeds: Sequence[int], max_length: int) -> None:
-        draws = [np.random.default_rng(seed).random(max_length) for seed in seeds]
-        self._uniform = torch.tensor(np.stack(draws), dtype=torch.float32)  # [batch, max_length]
+    def __init__(self, top_p: float, seeds: Sequence[int], positions: int) -> None:
+        draws = [np.random.default_rng(seed).random(positions) for seed in seeds]
+        self._uniform = torch.tensor(np.stack(draws), dtype=torch.float32)  # [batch, positions]
+        self._top_p = top_p
 
     def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        cumulative = scores.softmax(-1).cumsum(-1)
+        cumulative = nucleus(scores.softmax(-1), self._top_p).cumsum(-1)
         uniform = self._uniform[:, ids.shape[1], None].to(scores.device)
         token = torch.searchsorted(cumulative, (1 - uniform) * cumulative[:, -1:])
         return torch.full_like(scores, -torch.inf).scatter_(1, token, 0.0)
+
+
+def nucleus(probabilities: torch.Tensor, top_p: float) -> torch.Tensor:
+    """[batch, vocabulary], zeroed outside the likeliest tokens that together reach `top_p`."""
+    if probabilities.is_cpu:  # PyTorch's sort would take longer than the model does
+        ascending = torch.from_numpy(np.sort(probabilities.numpy()))
+    else:
+        ascending = probabilities.sort().values
+    outside = (ascending.cumsum(-1) <= 1 - top_p).sum(-1, keepdim=True)
+    return probabilities * (probabilities >= ascending.gather(1, outside))
 
 
 class _EndAt:

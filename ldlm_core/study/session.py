@@ -19,10 +19,13 @@ _PARAMETERS_HEADING = "# Parameters\n"  # opens our cell, and the one that paper
 
 
 def read_config(namespace: Mapping[str, Any]) -> Config:
-    """The settings among a notebook's parameters, from its `globals()`.
+    """The settings among a notebook's parameters, from its `globals()`."""
+    parameters = read_parameters(namespace)
+    return Config(**{k: value for k, value in parameters.items() if k in Config.model_fields})
 
-    A misspelt parameter is refused here, since papermill only warns of it.
-    """
+
+def read_parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """A notebook's parameters. A misspelt one is refused, since papermill only warns of it."""
     cells = [cell for cell in namespace["In"] if cell.startswith(_PARAMETERS_HEADING)]
     declared = _assigned_names(cells[0])
     for name in _assigned_names(cells[-1]):
@@ -31,7 +34,7 @@ def read_config(namespace: Mapping[str, Any]) -> Config:
                 f"There is no parameter {name!r}.{did_you_mean(name, declared)} "
                 "`papermill --help-notebook` lists them all."
             )
-    return Config(**{name: namespace[name] for name in declared if name in Config.model_fields})
+    return {name: namespace[name] for name in declared}
 
 
 def _assigned_names(cell: str) -> Sequence[str]:

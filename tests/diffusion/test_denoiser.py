@@ -7,7 +7,7 @@ from transformers.models.t5.modeling_t5 import T5Attention
 
 from ldlm_core import Config
 from ldlm_core.batching import length_mask
-from ldlm_core.diffusion.denoiser import Denoiser, count_parameters
+from ldlm_core.diffusion.denoiser import count_parameters, new_denoiser, token_flops
 from ldlm_core.diffusion.layers import CheapDropout, relative_buckets
 from ldlm_core.diffusion.noise import seeded
 from ldlm_core.study.benchmark.bench import untrained_denoiser
@@ -32,7 +32,7 @@ def noise(*shape, seed=0):
 )
 def test_parameter_counts_are_the_published_models(dim, layers, millions):
     with torch.device("meta"):
-        denoiser = Denoiser(Config(dim=dim, layers=layers), latent_width=768, classes=2)
+        denoiser = new_denoiser(Config(dim=dim, layers=layers), latent_width=768, classes=2)
     assert round(count_parameters(denoiser) / 1e6, 2) == millions
 
 
@@ -42,7 +42,7 @@ def test_relative_buckets_are_t5s():
 
 
 def test_a_new_denoiser_estimates_zero():
-    denoiser = Denoiser(Config(dim=64, layers=1), latent_width=16, classes=0)
+    denoiser = new_denoiser(Config(dim=64, layers=1), latent_width=16, classes=0)
     x = denoiser(noise(1, 4, 16), torch.tensor([5]), length_mask([4]), torch.tensor([0]))
     assert x.count_nonzero() == 0
 
@@ -80,7 +80,7 @@ def test_token_flops_agree_with_pytorchs_counter(with_estimate):
         counts = counter.get_flop_counts()["Global"]
         return counts[torch.ops.aten.mm] + counts[torch.ops.aten.addmm]
 
-    assert linear_flops(9) - linear_flops(8) == RANDOM.token_flops(with_estimate)
+    assert linear_flops(9) - linear_flops(8) == token_flops(RANDOM, with_estimate)
 
 
 def test_cheap_dropout_drops_its_share_and_keeps_the_mean():

@@ -36,7 +36,9 @@ def test_the_sampler_agrees_with_diffusers(steps):
     for t in scheduler.timesteps:
         x = estimate_x(z, int(t), x)
         z = scheduler.step(x, t, z, eta=1.0, variance_noise=noise()).prev_sample
-    torch.testing.assert_close(ddim(estimate_x, seeded_noise(3, 4, 5), steps), x, atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        ddim(estimate_x, seeded_noise(3, 4, 5), linear_schedule(), steps), x, atol=1e-3, rtol=0
+    )
 
 
 def test_the_exact_denoiser_of_a_gaussian_recovers_it():
@@ -46,7 +48,7 @@ def test_the_exact_denoiser_of_a_gaussian_recovers_it():
         a = alpha[t]
         return mean + a**0.5 * sd**2 / (a * sd**2 + 1 - a) * (z - a**0.5 * mean)
 
-    x = ddim(posterior_mean, seeded_noise(40_000), 1000)
+    x = ddim(posterior_mean, seeded_noise(40_000), linear_schedule(), 1000)
     assert (x.mean().item(), x.std().item()) == pytest.approx((mean, sd), abs=0.015)
 
 

@@ -66,7 +66,11 @@ def test_the_average_is_of_the_weights():
 
 def test_biases_and_norms_dont_decay():
     trainer = new_trainer()
-    decay = {id(w): g["weight_decay"] for g in trainer.optimiser.param_groups for w in g["params"]}
+    decay = {
+        id(w): g["weight_decay"]
+        for g in trainer.optimisers["optimiser"].param_groups
+        for w in g["params"]
+    }
     for name, weight in trainer.denoiser.named_parameters():
         assert decay[id(weight)] == (0 if name.endswith((".bias", "norm.weight")) else 0.01)
 
@@ -85,7 +89,9 @@ def test_bf16_trains_every_weight_on_self_conditioned_steps():
     trainer.steps_done = next(s for s in range(20) if self_conditions(trainer.config, s))
     trainer.step([batch([0, 1, 2, 3])])
     weights = trainer.denoiser.named_parameters()
-    assert [n for n, w in weights if w not in trainer.optimiser.state] == ["no_estimate.weight"]
+    assert [n for n, w in weights if w not in trainer.optimisers["optimiser"].state] == [
+        "no_estimate.weight"
+    ]
 
 
 def test_training_leaves_the_global_generator_alone():

@@ -17,7 +17,7 @@ from ldlm_core.config import DIFFUSION_STEPS, Config
 from ldlm_core.diffusion.denoiser import Denoiser
 from ldlm_core.diffusion.layers import FeedForward
 from ldlm_core.diffusion.objective import sentence_distance
-from ldlm_core.diffusion.schedule import add_noise, linear_schedule
+from ldlm_core.diffusion.schedule import add_noise
 from ldlm_core.hardware import Compute
 from ldlm_core.latents.autoencoder import Autoencoder
 from ldlm_core.latents.cache import Normaliser
@@ -47,7 +47,7 @@ class PublishedProcedure:
             if isinstance(module, FeedForward):
                 module.add_module("dropout", nn.Dropout(config.dropout))
         self.optimiser = torch.optim.AdamW(self.denoiser.parameters(), config.learning_rate)
-        self._alpha = linear_schedule().float().to(self.device)
+        self._alpha = denoiser.alpha.float().to(self.device)
 
     def train_step(self, texts: Sequence[str], labels: Rows, self_condition: bool) -> float:
         x, mask = self.encode(texts)

@@ -8,7 +8,7 @@ from ldlm_core.batching import Rows
 from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import limit_training
-from ldlm_core.diffusion.denoiser import Denoiser
+from ldlm_core.diffusion.denoiser import Denoiser, new_denoiser
 from ldlm_core.diffusion.noise import seeded
 from ldlm_core.examples import label_ids
 from ldlm_core.generation import TextModel, model_tensors
@@ -56,7 +56,7 @@ class Bench:
 def untrained_denoiser(config: Config, width: int, classes: int) -> Denoiser:
     """Random throughout: with its zero-initialised layers, any two paths would agree on zero."""
     with seeded(config.seed, torch.device("cpu")):
-        denoiser = Denoiser(config, width, classes)
+        denoiser = new_denoiser(config, width, classes)
         for layer in denoiser.modules():
             if isinstance(layer, torch.nn.Linear):
                 layer.reset_parameters()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ldlm_core.config import Config
+from ldlm_core.data import Corpus
 from ldlm_core.evaluation.divergence import mauve_score
 from ldlm_core.evaluation.draws import Draw
 from ldlm_core.evaluation.ngrams import diversity, four_grams, share_known
@@ -27,8 +28,8 @@ def measure_curve(
     made_by = provenance(experiment.compute)
     experiment.train()
     corpus, oracle = experiment.corpus, experiment.oracle
-    n = min(n, len(corpus.validation))
-    references = [Draw((seed,), n).real(corpus, "validation") for seed in range(REFERENCE_DRAWS)]
+    references = validation_references(corpus, n)
+    n = len(references[0])
     points = [_generate(experiment, config, n) for config in configs]
     written = [text for point in points for text in point["texts"]]
     features = Readings(oracle, "features", np.concatenate(references).tolist(), written)
@@ -45,8 +46,7 @@ def measure_curve(
 
     for point in points:
         texts = point.pop("texts")
-        mauves = [mauve_score(features.of(texts), features.of(real), 1) for real in references]
-        point.update(mauve=np.mean(mauves), mauve_sd=np.std(mauves, ddof=1), **text_scores(texts))
+        point.update(**mauve_over(features, texts, references), **text_scores(texts))
         point["first_samples"] = texts[:5]
     return {
         "run": experiment.path.name,
@@ -57,6 +57,17 @@ def measure_curve(
         "points": points,
         "provenance": made_by,
     }
+
+
+def validation_references(corpus: Corpus, n: int) -> list[list[str]]:
+    return [Draw((seed,), n).real(corpus, "validation") for seed in range(REFERENCE_DRAWS)]
+
+
+def mauve_over(
+    features: Readings, texts: list[str], references: Sequence[list[str]]
+) -> dict[str, float]:
+    mauves = [mauve_score(features.of(texts), features.of(real), 1) for real in references]
+    return {"mauve": float(np.mean(mauves)), "mauve_sd": float(np.std(mauves, ddof=1))}
 
 
 def _generate(experiment: Experiment, config: Config, n: int) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ldlm_core.batching import Rows, TrainingOrder, batches_by_length, length_mask
+from ldlm_core.diffusion.denoiser import token_flops
 from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.diffusion.sampling import ddim
+from ldlm_core.diffusion.sampling import Condition, ddim
 from ldlm_core.diffusion.training import Trainer, self_conditions
 from ldlm_core.examples import Examples
 from ldlm_core.generation import TextModel
@@ -48,7 +49,7 @@ def time_training(bench: Bench, rounds: int) -> dict[str, Any]:
 
     tokens = float(np.mean([lengths[rows].sum() for rows in batches]))
     denoiser = bench.baseline.average
-    plain, conditioned = denoiser.token_flops(False), denoiser.token_flops(True)
+    plain, conditioned = token_flops(denoiser, False), token_flops(denoiser, True)
     flops = tokens * (3 * plain + (plain + 3 * conditioned)) / 2
     seconds = alternate("Training steps", sides, rounds, bench.compute)
     return _record(seconds, memory, tokens / config.batch_size, flops)
@@ -86,14 +87,15 @@ def time_sampling(bench: Bench, n: int, rounds: int) -> dict[str, Any]:
         sides[name] = Work(partial(_call_each, calls), CHAIN * sum(map(len, own)))
 
     tokens, denoiser = float(np.concatenate(batches).mean()), bench.baseline.average
-    flops = tokens * (denoiser.token_flops(False) + (CHAIN - 1) * denoiser.token_flops()) / CHAIN
+    flops = tokens * (token_flops(denoiser, False) + (CHAIN - 1) * token_flops(denoiser)) / CHAIN
     seconds = alternate("Sampling steps", sides, rounds, bench.compute)
     gaps = {name: (outputs[name] - outputs["baseline"]).abs().max().item() for name in bench.models}
     return {**_record(seconds, memory, tokens, flops), "largest_difference": gaps}
 
 
 def our_latents(model: TextModel, lengths: Rows) -> Tensor:
-    return model.sample_latents(range(len(lengths)), lengths, model.label_id(None), CHAIN)[0]
+    unconditional = Condition(model.denoiser.classes)
+    return model.sample_latents(range(len(lengths)), lengths, unconditional, CHAIN)[0]
 
 
 def baseline_latents(bench: Bench, lengths: Rows) -> Tensor:
@@ -105,6 +107,7 @@ def baseline_latents(bench: Bench, lengths: Rows) -> Tensor:
     return ddim(
         lambda z, t, previous: baseline.estimate_x(z, t, mask, previous),
         lambda: F.pad(noise(), (0, 0, 0, padding)),
+        baseline.average.alpha,
         CHAIN,
     )
 

@@ -1,0 +1,36 @@
+"""The corpus that a run was trained on, where this machine still has it."""
+
+from typing import Any
+
+from ldlm_core import storage
+from ldlm_core.data import Corpus, load_corpus
+from ldlm_core.data.corpus import limit_training
+from ldlm_core.data.published import E2E_FILES, SST_COUNTS
+from ldlm_core.errors import InputError
+
+_PUBLISHED_FILES = {"e2e": E2E_FILES.values(), "sst": [f"{split}.parquet" for split in SST_COUNTS]}
+
+
+def corpus_of(config: Any) -> Corpus:
+    """The corpus that a Config, or a record's `config`, names."""
+    settings = dict(config)
+    reading = {
+        k: settings[k]
+        for k in ("text_column", "label_column", "split_seed")
+        if settings.get(k) not in (None, "auto", 0)
+    }
+    return limit_training(load_corpus(settings["dataset"], **reading), settings["train_limit"])
+
+
+def corpus_at_hand(config: Any, fingerprint: str) -> Corpus | None:
+    """None if it is missing or has changed. Nothing is downloaded."""
+    name = dict(config)["dataset"]
+    if not all(
+        (storage.data_dir() / name / file).exists() for file in _PUBLISHED_FILES.get(name, ())
+    ):
+        return None
+    try:
+        corpus = corpus_of(config)
+    except InputError:
+        return None
+    return corpus if corpus.fingerprint == fingerprint else None

@@ -1,0 +1,84 @@
+"""Whether the model does as it is told, beyond a plain label: levels, and templates."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ldlm_core import editing
+from ldlm_core.config import Config
+from ldlm_core.data import Corpus
+from ldlm_core.diffusion.sampling import Condition
+from ldlm_core.evaluation.classifier import Classifier
+from ldlm_core.evaluation.draws import Draw
+from ldlm_core.evaluation.ngrams import words
+from ldlm_core.evaluation.oracle import Oracle, perplexities
+from ldlm_core.evaluation.scores import LEVEL, MODEL, REFERENCE, UNCONSTRAINED, score_row
+from ldlm_core.generation import TextModel
+from ldlm_core.latents.template import GAP
+from ldlm_core.progress import Progress
+
+Row = dict[str, Any]
+FEWEST_WORDS = 4  # in a sentence that becomes a template
+
+
+def level_scores(classifier: Classifier, samples: pd.DataFrame, second_label: str) -> Iterator[Row]:
+    """The second label's mean probability at each level, and how well it ranks the levels."""
+    rows = samples[samples["variant"] == LEVEL]
+    if rows.empty:
+        return
+    column = classifier.labels.index(second_label)
+    each = pd.Series(classifier.probabilities(rows["text"].tolist())[:, column], rows.index)
+    means = each.groupby(rows["level"].astype(float)).mean()
+    draw = Draw((rows["seed"].iloc[0],), len(rows) // len(means))
+    for level, mean in means.items():
+        yield score_row("level_score", mean, LEVEL, draw, classifier.name, label=str(level))
+    ranked = means.nunique() > 1
+    spearman = means.corr(means.index.to_series(), "spearman") if ranked else math.nan
+    yield score_row("level_spearman", spearman, LEVEL, draw, classifier.name)
+
+
+def infill_scores(
+    model: TextModel, corpus: Corpus, oracle: Oracle, config: Config
+) -> Iterator[Row]:
+    """On templates cut from test sentences. Those are corpus text, so only scores are kept."""
+    seed, tokenizer = config.sampling_seed, model.autoencoder.tokenizer
+    shuffled = Draw((seed,), len(corpus.test)).real(corpus, "test")
+    usable = [
+        text
+        for text in dict.fromkeys(shuffled)
+        if len(text.split()) >= FEWEST_WORDS and not GAP.search(text)
+        if len(tokenizer(text, verbose=False)["input_ids"]) <= config.max_length - 2
+    ]
+    if not (sentences := usable[: config.infill_samples]):
+        return
+    random, draw = np.random.default_rng(seed), Draw((seed,), len(sentences))
+    templates, progress = [cut_gaps(text, random) for text in sentences], Progress("Infilling", 2)
+    filled = {REFERENCE: sentences}
+    for variant in (MODEL, UNCONSTRAINED):
+        anything, forced = Condition(len(model.labels)), variant == MODEL
+        filled[variant] = editing.infill(model, templates, anything, seed, config, None, forced)
+        progress.advance()
+    for variant, texts in filled.items():
+        kept = np.mean([keeps_words(*pair) for pair in zip(templates, texts, strict=True)])
+        median = perplexities(oracle.surprise(texts))["perplexity_median"]
+        yield score_row("infill_kept", kept, variant, draw)
+        yield score_row("infill_perplexity_median", median, variant, draw, oracle.name)
+
+
+def cut_gaps(text: str, random: np.random.Generator) -> str:
+    """The text is cut at random into four runs of words, and every other run becomes a gap."""
+    parts = text.split()
+    cuts = np.sort(random.choice(np.arange(1, len(parts)), 3, replace=False))
+    runs = [" ".join(run) for run in np.split(np.array(parts, dtype=object), cuts)]
+    first_gap = int(random.integers(2))
+    return " ".join("___" if i % 2 == first_gap else run for i, run in enumerate(runs))
+
+
+def keeps_words(template: str, text: str) -> bool:
+    """Whether all of the template's words and punctuation occur in the text, in their order."""
+    given, written = words([" ".join(GAP.sub(" ", template).split()), text])
+    rest = iter(written)
+    return all(word in rest for word in given)

@@ -1,0 +1,62 @@
+"""Sentences with gaps: their tokens, and a decoder constraint that keeps the given ones."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+GAP = re.compile(r"_{3,}")
+
+
+@dataclass(frozen=True)
+class Template:
+    """Given tokens and gaps in turn. The first piece has any start mark, the last the end mark."""
+
+    pieces: Sequence[Sequence[int]]
+    gaps: Sequence[int]  # each gap's tokens in the latent
+    slack: int  # how many more the decoder may write in each
+
+    def tokens(self, filler: int) -> tuple[list[int], list[bool]]:
+        """The whole sentence with `filler` in its gaps, and which of its tokens are given."""
+        ids, given = [], []
+        for piece, gap in zip(self.pieces, [*self.gaps, 0], strict=True):
+            ids += [*piece, *[filler] * gap]
+            given += [True] * len(piece) + [False] * gap
+        return ids, given
+
+    def next_token(self, written: Sequence[int]) -> tuple[int, str]:
+        """The next given token, and whether the decoder "must" or "may" write it, or is "early"."""
+        at = 0
+        for piece, gap in zip(self.pieces, [0, *self.gaps], strict=True):
+            # In a gap's first half, the piece's first token is only a word of the gap.
+            opens, closes = at + (gap + 1) // 2, at + gap + (self.slack if gap else 0)
+            at = opens
+            while at < min(closes, len(written)) and written[at] != piece[0]:
+                at += 1
+            if len(written) < closes and at >= len(written):
+                return piece[0], "early" if len(written) < opens else "may"
+            if len(written) < at + len(piece):
+                return piece[len(written) - at], "must"
+            at += len(piece)
+        return self.pieces[-1][-1], "must"
+
+
+class KeepTemplates:
+    """Leaves the decoder free inside a gap, and to choose its end. It holds no state, as beam
+    search reorders its rows."""
+
+    def __init__(self, templates: Sequence[Template], eos: int) -> None:
+        self._templates, self._eos = templates, eos
+
+    def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        beams = len(ids) // len(self._templates)
+        for row, written in enumerate(ids[:, 1:].tolist()):  # after the decoder's own start token
+            token, duty = self._templates[row // beams].next_token(written)
+            ending = scores[row, self._eos].clone()
+            scores[row, self._eos] = -torch.inf
+            if duty == "must":
+                scores[row], scores[row, token] = -torch.inf, 0.0
+            elif duty == "may":  # a decoder that would stop moves on to the given words instead
+                scores[row, token] = torch.logaddexp(scores[row, token], ending)
+        return scores

@@ -1,0 +1,25 @@
+# The recipe that the search on validation text chose: see the manual's page on it.
+denoiser: compact
+dim: 256
+layers: 4
+dropout: 0.0
+steps: 4000
+batch_size: 32
+optimiser: muon
+learning_rate: 3.0e-3
+warmup_steps: 50
+encoder_learning_rate: 2.0e-4
+adapt_share: 0.025
+tune_decoder: true
+decoder_steps: 400
+sampling_steps: 16
+decoding: greedy
+guidance: 4.0
+sampling_repeats: 3
+class_samples: 500
+class_repeats: 5
+level_samples: 200
+infill_samples: 200
+oracle: gpt2
+classifier: auto
+baseline: gpt2

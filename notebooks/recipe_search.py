@@ -1,0 +1,53 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Searching for a recipe
+#
+# Each trial changes a few settings of one base model, writes n sentences, and is scored against
+# validation text. Test text is never read. Trials that differ only in sampling share their training,
+# and one that has a record is not run again.
+#
+# ```
+# papermill recipe_search.ipynb out.ipynb -f ../params/recipe-sst.yaml
+# ```
+
+# %% tags=["parameters"]
+# Parameters
+base = {"preset": "smoke", "dataset": "demo"}  # Settings that all trials start from
+trials = {"base": {}}  # Each trial's name, and its changes
+only = None  # Names of the trials to run, separated by spaces; None runs all
+n = 500  # Sentences that a trial is scored on
+records = "recipe"  # Folder for the trials' records
+
+# %%
+from pathlib import Path
+
+from ldlm_core import Config
+from ldlm_core.study import recipe, session, tables
+
+session.show_progress()
+session.read_parameters(globals())
+
+# %% [markdown]
+# Beside settings, a trial may say what to `score`: `labelled` sentences, an equal share for each
+# label; the decoder's `pure_noise` floor; `real` training text, the ceiling; or the `baseline_loss`
+# of a language model fine-tuned for `steps` steps.
+
+# %%
+chosen = {name: trials[name] for name in (only.split() if only else trials)}
+recipe.search(Config(**base), chosen, n, Path(records))
+
+# %% [markdown]
+# MAUVE is the mean ± s.d. over five draws of validation text. That s.d. leaves out the training and
+# sampling seeds, so it is the least by which two trials may differ by chance.
+
+# %%
+tables.show(recipe.trial_table(Path(records), list(trials)))
