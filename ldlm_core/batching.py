@@ -60,5 +60,5 @@ def pad_tokens(sentences: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.
     """Token ids padded on the right with zeros, and their mask: both [batch, longest]."""
     mask = length_mask([len(sentence) for sentence in sentences])
     ids = torch.zeros(mask.shape, dtype=torch.long)
-    ids[mask] = torch.tensor([token for sentence in sentences for token in sentence])
+    ids[mask] = torch.tensor([token for sentence in sentences for token in sentence]).long()
     return ids, mask

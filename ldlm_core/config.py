@@ -179,7 +179,7 @@ class Config(BaseModel):
         try:
             super().__init__(**{**_preset_values(given.get("preset", "laptop")), **given})
         except ValidationError as error:
-            raise InputError("\n".join(map(_explain, error.errors()))) from None
+            raise InputError(explain(error)) from None
 
     @property
     def adapts_encoder(self) -> bool:
@@ -293,6 +293,10 @@ def _refuse_unknown_names(settings: Mapping[str, Any]) -> None:
     ]
     if complaints:
         raise InputError("\n".join(complaints))
+
+
+def explain(error: ValidationError) -> str:
+    return "\n".join(map(_explain, error.errors()))
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

@@ -108,21 +108,21 @@ def template_pieces(autoencoder: Autoencoder, template: object) -> list[list[int
     pieces = tokenizer(stripped, add_special_tokens=False, verbose=False)["input_ids"]
     *start, end = tokenizer("")["input_ids"]
     pieces[0], pieces[-1] = start + pieces[0], [*pieces[-1], end]
-    _require_fit("template", _shortest(pieces), autoencoder)
+    _require_fit("template", shortest(pieces), autoencoder)
     return pieces
 
 
 def _lay_out(model: TextModel, template: str, seed: int, length: int | None) -> Template:
     """Draw a length as for any sentence, and share what the given tokens leave among the gaps."""
     pieces = template_pieces(model.autoencoder, template)
-    count, shortest = len(pieces) - 1, _shortest(pieces)
-    (total,) = model.draw_lengths([seed], length, shortest).tolist()
-    extra = np.random.default_rng([seed, 1]).multinomial(total - shortest, [1 / count] * count)
+    count, least = len(pieces) - 1, shortest(pieces)
+    (total,) = model.draw_lengths([seed], length, least).tolist()
+    extra = np.random.default_rng([seed, 1]).multinomial(total - least, [1 / count] * count)
     slack = min(GAP_SLACK, (model.autoencoder.max_length - total) // count)
     return Template(pieces, (1 + extra).tolist(), slack)
 
 
-def _shortest(pieces: Sequence[Sequence[int]]) -> int:
+def shortest(pieces: Sequence[Sequence[int]]) -> int:
     return sum(map(len, pieces)) + len(pieces) - 1
 
 

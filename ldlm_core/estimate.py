@@ -6,9 +6,11 @@ from ldlm_core.adaptation.decoder import BATCH_SIZE as DECODER_BATCH_SIZE
 from ldlm_core.config import Config
 from ldlm_core.data.corpus import Corpus, random_subset
 from ldlm_core.diffusion.denoiser import count_parameters, new_denoiser, token_flops
+from ldlm_core.evaluation.scores import BASELINE, PURE_NOISE
 from ldlm_core.latents.autoencoder import Autoencoder
 from ldlm_core.latents.cache import cache_folder, is_cached, token_lengths
 from ldlm_core.latents.decoding import STRATEGIES
+from ldlm_core.sample_sets import plan_orders
 
 # Rough shares of the matrix-product rate that each kind of work reaches on a CPU.
 _SHARE_OF_PEAK = {"encoding": 0.8, "training": 0.55, "sampling": 0.65, "decoding": 0.35}
@@ -38,9 +40,10 @@ def _flops_per_token_of_length(
     embeddings = count_parameters(model.get_input_embeddings())
     encoder = 2 * (count_parameters(model.get_encoder()) - embeddings)
     decoder = 2 * count_parameters(model.get_decoder())  # its embeddings are also the output layer
-    per_label = config.samples * config.sampling_repeats
-    sampled = per_label * (1 + classes) * (1 + config.tune_decoder)
-    decoded = sampled + per_label * config.tune_decoder
+    orders = plan_orders(config, [str(number) for number in range(classes)])
+    decoded = sum(order.n for order in orders)  # the baseline's sentences cost about as much
+    denoised = (order for order in orders if order.variant not in (PURE_NOISE, BASELINE))
+    sampled = sum(order.n * (1 + (order.guidance != 1)) for order in denoised)
     # A backward pass costs two forward ones, or one where the weights are frozen, and
     # self-conditioning adds one on half the steps.
     step = (3 + 0.5 * config.self_conditioning) * denoiser
@@ -48,7 +51,7 @@ def _flops_per_token_of_length(
     tuning = config.tune_decoder * config.decoder_steps * DECODER_BATCH_SIZE * 2 * decoder
     return {
         "encoding": to_encode * encoder,
-        "training": config.steps * config.batch_size * step + tuning,
+        "training": (config.steps * config.batch_size * step + tuning) * (1 + config.has_baseline),
         "sampling": sampled * config.sampling_steps * denoiser,
         "decoding": decoded * STRATEGIES[config.decoding].beams * decoder,
     }

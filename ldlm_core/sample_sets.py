@@ -96,7 +96,8 @@ def draw_sample_sets(
 
 
 def sample_table(sets: Sequence[SampleSet]) -> pd.DataFrame:
-    tags = ("label", "level", "seed", "guidance", "variant")
+    tags = ["label", "seed", "guidance", "variant"]
+    tags += ["level"] if any(s.level is not None for s in sets) else []
     rows = [{"text": text, **{t: getattr(s, t) for t in tags}} for s in sets for text in s.texts]
     return pd.DataFrame(rows, dtype=object)  # so that a missing label stays None
 

@@ -82,11 +82,21 @@ device = None  # auto (CUDA if present, else CPU), cpu, cuda or cuda:N
 precision = None  # fp32, bf16, or auto (bf16 where the hardware computes in it)
 batch_tokens = None  # Tokens on the device at once; lower it to save memory; 0 suits the device
 checkpoint_seconds = None  # Time between checkpoints
+sentences = None  # Sentences to show for each request below
+label = None  # Write, fill in or rewrite with this label
+level = None  # Or between two labels: 0 the first, 1 the second
+length = None  # Exact latent length, in tokens
+template = None  # A sentence to fill in, with ___ for each gap
+rewrite = None  # A sentence to rewrite
+interpolate_from = None  # A sentence to interpolate from
+interpolate_to = None  # The sentence to interpolate to
+strength = None  # Of rewriting and interpolation, 0 to 1
 
 # %%
 # %matplotlib inline
 from ldlm_core.experiment import Experiment
 from ldlm_core.study import figures, session, tables
+from ldlm_core.study.request import Request
 
 session.show_progress()
 
@@ -97,6 +107,7 @@ session.show_progress()
 
 # %%
 experiment = Experiment(session.read_config(globals()))
+request = Request.checked(session.read_parameters(globals()), experiment)
 print(f"Computing on {experiment.compute.hardware}, in {experiment.compute.precision}.")
 tables.show(tables.settings_table(experiment.config))
 
@@ -179,7 +190,8 @@ tables.show(tables.samples_table(run.samples))
 # %% [markdown]
 # With `tune_decoder`, the decoder is partly a language model, and two controls say how much of the
 # text is its own work: `frozen_decoder` reads the same latents without the tuning, and `pure_noise`
-# is the tuned decoder with no denoiser at all.
+# is the tuned decoder with no denoiser at all. `baseline` is a language model that was fine-tuned on
+# the same text for the same time.
 
 # %%
 if not run.config.tune_decoder:
@@ -190,6 +202,7 @@ tables.show(tables.controls_table(run.samples))
 # ## Metrics
 #
 # - **MAUVE** is near 1 when the oracle's view of the samples is distributed like that of real text.
+# - The **detector** is a linear classifier that tells samples from real text; 0.5 is chance.
 # - **Perplexity** is the oracle's surprise. One garbled sample can wreck the mean, so read the median too.
 # - **Diversity** multiplies the shares of distinct 2-, 3- and 4-grams.
 # - **Memorisation** is the share of 4-grams that occur in the training text.
@@ -215,6 +228,29 @@ if not run.labels:
 tables.show(tables.alignment_table(run.scores))
 
 # %% [markdown]
+# Classifier-free `guidance` $w$ pushes each estimate away from the one without a label:
+#
+# $$\hat x = \hat x_\varnothing + w\,(\hat x_\text{label} - \hat x_\varnothing) .$$
+#
+# A `classifier` then says how often the label was obeyed, and MAUVE what that cost. A *level* blends
+# the embeddings of two labels, though training only ever saw one or the other. Infilling is scored on
+# test sentences with two gaps cut into each. A table is left out where its settings are off.
+
+# %%
+for table in (tables.guidance_table, tables.level_table, tables.infill_table):
+    tables.show(table(run.scores))
+
+# %% [markdown]
+# ## Your requests
+#
+# `label`, `level`, `length`, `template`, `rewrite` and `interpolate_from` with `interpolate_to` ask
+# the trained model for text. They don't change the run, so asking again doesn't train or score again.
+
+# %%
+answers = request.answers(run)
+tables.show(answers)
+
+# %% [markdown]
 # ## Inference
 #
 # Time runs from noise to text, for n sentences. An empty output is counted and drawn again.
@@ -229,4 +265,6 @@ tables.show(tables.sampling_table(run.scores))
 
 # %%
 print(f"ldlm_core.load_run({str(run.path)!r}).generate(5, seed=7)")
+for answer in answers.itertuples():
+    session.announce(f"{answer.Request}: {answer.Text}")
 session.announce(tables.closing_summary(run))

@@ -12,6 +12,7 @@ import doc_blocks
 import jupytext
 
 from ldlm_core.config import Config
+from ldlm_core.study.request import Request
 
 ROOT = Path(__file__).parents[1]
 
@@ -20,7 +21,7 @@ def parameters_cell() -> str:
     # A second "=" on a line would hide it from `papermill --help-notebook`.
     lines = [
         f"{name} = {json.dumps(field.default) if name == 'preset' else None}  # {field.description}"
-        for name, field in Config.model_fields.items()
+        for name, field in (Config.model_fields | Request.model_fields).items()
     ]
     return "\n".join(["# Parameters", *lines]) + "\n"
 

@@ -6,6 +6,7 @@ import tiny_models
 from hypothesis import settings
 
 from ldlm_core import Config, InputError, load_corpus, run_experiment
+from ldlm_core.evaluation.classifier import Classifier
 from ldlm_core.hardware import Compute
 from ldlm_core.latents.autoencoder import Autoencoder
 from ldlm_core.pretrained import find_model
@@ -65,13 +66,31 @@ def demo():
 
 
 @pytest.fixture(scope="session")
-def finished_run(config, tmp_path_factory):
-    """Shared: copy it before changing it."""
-    root = tmp_path_factory.mktemp("finished")
+def classifier(config, tiny):
+    return Classifier(find_model("classifier", tiny["classifier"]), Compute.choose(config))
+
+
+def run_apart(config, root):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LDLM_RUNS_DIR", str(root / "runs"))
         patch.setenv("LDLM_CACHE_DIR", str(root / "cache"))
         return run_experiment(config)
+
+
+@pytest.fixture(scope="session")
+def finished_run(config, tmp_path_factory):
+    """Shared: copy it before changing it."""
+    return run_apart(config, tmp_path_factory.mktemp("finished"))
+
+
+@pytest.fixture(scope="session")
+def tuned_run(config, tiny, tmp_path_factory):
+    """Every part of the tuned recipe, trained just long enough to obey a label. Shared too."""
+    recipe = {"denoiser": "compact", "optimiser": "muon", "dropout": 0, "learning_rate": 1e-2}
+    recipe |= {"steps": 250, "train_limit": 0, "tune_decoder": True, "sampling_steps": 8}
+    sizes = {"class_samples": 12, "class_repeats": 1, "level_samples": 10, "infill_samples": 10}
+    judges = {"baseline": tiny["gpt2"], "classifier": tiny["classifier"], "guidance": 3}
+    return run_apart(config.replace(**recipe, **sizes, **judges), tmp_path_factory.mktemp("tuned"))
 
 
 @pytest.fixture(scope="session")

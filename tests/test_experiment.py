@@ -71,11 +71,11 @@ def test_rescoring_doesnt_retrain_or_overwrite(config, monkeypatch):
 def test_interrupted_sampling_resumes_to_the_same_samples(config, finished_run, monkeypatch):
     generate, labels = TextModel.generate, []
 
-    def interrupted(model, n, label, *rest):
+    def interrupted(model, n, label, *rest, **options):
         labels.append(label)
         if len(labels) == 3:
             raise KeyboardInterrupt
-        return generate(model, n, label, *rest)
+        return generate(model, n, label, *rest, **options)
 
     monkeypatch.setattr(TextModel, "generate", interrupted)
     with pytest.raises(KeyboardInterrupt):
@@ -111,7 +111,13 @@ def test_keys_hold_what_changes_the_output_and_no_more(config, tiny, tmp_path):
         assert folders(**same) == (training, scoring)
     for change in ({"seed": 1}, {"train_limit": 99}, {"encoder": tiny["t5"]}, {"lora": True}):
         assert folders(**change)[0] != training
-    for change in ({"sampling_seed": 1}, {"decoding": "beam"}, {"tune_decoder": True}):
+    for change in (
+        {"sampling_seed": 1},
+        {"guidance": 2},
+        {"baseline": tiny["gpt2"]},
+        {"decoding": "beam"},
+        {"tune_decoder": True},
+    ):
         assert folders(**change)[0] == training
         assert folders(**change)[1] != scoring
 
@@ -119,8 +125,13 @@ def test_keys_hold_what_changes_the_output_and_no_more(config, tiny, tmp_path):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"loss": "l2", "self_conditioning": False, "class_conditioning": False},
-        {"precision": "bf16", "decoding": "beam"},
+        {
+            "loss": "l2",
+            "self_conditioning": False,
+            "class_conditioning": False,
+            "schedule": "cosine",
+        },
+        {"precision": "bf16", "decoding": "beam", "denoiser": "compact", "optimiser": "muon"},
         {"precision": "bf16", "lora": True, "tune_decoder": True, "decoding": "nucleus"},
     ],
 )

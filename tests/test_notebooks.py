@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from ldlm_core import Config, load_run
+from ldlm_core.study.request import Request
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 
@@ -56,7 +57,10 @@ def test_the_smoke_preset_runs_on_the_real_models(real_models, run_notebook, tmp
 
 
 def test_an_adapted_run_shows_its_monitor_and_controls(run_notebook, small, config, tmp_path):
-    run_notebook("run_experiment", **small, oracle=config.oracle, lora="true", tune_decoder="true")
+    adapted = {"oracle": config.oracle, "lora": "true", "tune_decoder": "true"}
+    asked = {"template": "The ___ is ___.", "rewrite": "The film.", "level": 0.7, "guidance": 2}
+    terminal = run_notebook("run_experiment", **small, **adapted, **asked)
+    assert terminal.count("Filled in: The ") == terminal.count("Rewritten: ") == 5
     assert figures(tmp_path) == 2
     assert "pure_noise" in json.dumps(outputs(tmp_path))
 
@@ -69,7 +73,7 @@ def test_a_misspelt_parameter_stops_the_notebook(run_notebook, tmp_path):
 
 def test_papermill_sees_every_setting():
     listed = papermill.inspect_notebook(NOTEBOOKS / "run_experiment.ipynb")
-    assert list(listed) == list(Config.model_fields)
+    assert list(listed) == [*Config.model_fields, *Request.model_fields]
 
 
 def test_the_benchmark_writes_its_record(run_notebook, small, config, tmp_path):

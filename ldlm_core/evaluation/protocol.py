@@ -19,6 +19,7 @@ from ldlm_core.evaluation.comparisons import Plan
 from ldlm_core.evaluation.control import level_scores
 from ldlm_core.evaluation.detector import detector_accuracy
 from ldlm_core.evaluation.divergence import class_alignment, mauve_score
+from ldlm_core.evaluation.draws import Draw
 from ldlm_core.evaluation.ngrams import diversity, four_grams, share_known
 from ldlm_core.evaluation.oracle import Oracle, perplexities, sentence_perplexities
 from ldlm_core.evaluation.readings import Readings
@@ -85,7 +86,8 @@ class Evaluation:
         for variant, draw in product(plan.conditional, plan.full_class_draws()):
             texts = [t for label in plan.labels for t in plan.texts(variant, draw, "test", label)]
             share = classifier.agreement(texts, np.repeat(plan.labels, draw.n).tolist())
-            yield score_row("label_agreement", share, variant, draw, classifier.name)
+            together = Draw(draw.seeds, len(texts))
+            yield score_row("label_agreement", share, variant, together, classifier.name)
         if plan.labels:
             yield from level_scores(classifier, self._samples, plan.labels[-1])
 

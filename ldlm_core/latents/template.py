@@ -26,16 +26,16 @@ class Template:
         return ids, given
 
     def next_token(self, written: Sequence[int]) -> tuple[int, str]:
-        """The next given token, and whether the decoder "must" or "may" write it, or is "early"."""
+        """The next given token, and whether the decoder "must" or "may" write it, or "can't" yet."""
         at = 0
         for piece, gap in zip(self.pieces, [0, *self.gaps], strict=True):
-            # In a gap's first half, the piece's first token is only a word of the gap.
+            # A common word would otherwise end the gap long before its latents do.
             opens, closes = at + (gap + 1) // 2, at + gap + (self.slack if gap else 0)
             at = opens
             while at < min(closes, len(written)) and written[at] != piece[0]:
                 at += 1
             if len(written) < closes and at >= len(written):
-                return piece[0], "early" if len(written) < opens else "may"
+                return piece[0], "can't" if len(written) < opens else "may"
             if len(written) < at + len(piece):
                 return piece[len(written) - at], "must"
             at += len(piece)
@@ -59,4 +59,6 @@ class KeepTemplates:
                 scores[row], scores[row, token] = -torch.inf, 0.0
             elif duty == "may":  # a decoder that would stop moves on to the given words instead
                 scores[row, token] = torch.logaddexp(scores[row, token], ending)
+            else:
+                scores[row, token] = -torch.inf
         return scores

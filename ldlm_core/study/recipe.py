@@ -29,7 +29,11 @@ def search(base: Config, trials: Mapping[str, Mapping[str, Any]], n: int, folder
     plans = {name: _plan(base, name, changes) for name, changes in trials.items()}
     for name, (config, subject) in plans.items():
         path = folder / f"{name}.json"
-        asked = {"changes": dict(trials[name]), "n": n, "config": _without_paths(config)}
+        asked = {
+            "changes": _without_paths(trials[name]),
+            "n": n,
+            "config": _without_paths(dict(config)),
+        }
         if path.exists() and storage.read_record(path).items() >= asked.items():
             continue
         log.info("Trial %s", name)
@@ -75,8 +79,7 @@ def _plan(base: Config, name: str, changes: Mapping[str, Any]) -> tuple[Config, 
     return base.replace(**settings), subject
 
 
-def _without_paths(config: Config) -> dict[str, Any]:
-    settings = config.model_dump()
+def _without_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {k: Path(v).name if isinstance(v, str) and "/" in v else v for k, v in settings.items()}
 
 

@@ -9,7 +9,7 @@ from IPython.display import display
 
 from ldlm_core.config import Config
 from ldlm_core.data.corpus import Corpus, random_subset
-from ldlm_core.evaluation.scores import MODEL, summarise
+from ldlm_core.evaluation.scores import LEVEL, MODEL, summarise
 from ldlm_core.latents.autoencoder import Autoencoder
 from ldlm_core.latents.decoding import UNCONSTRAINED
 from ldlm_core.runs import Run
@@ -17,6 +17,8 @@ from ldlm_core.runs import Run
 _METRIC_HEADINGS = {
     ("mauve", "validation"): "MAUVE (validation) ↑",
     ("mauve", "test"): "MAUVE (test) ↑",
+    ("detector", "validation"): "Detector (validation) ↓",
+    ("detector", "test"): "Detector (test) ↓",
     ("perplexity", ""): "Perplexity, mean ↓",
     ("perplexity_median", ""): "Perplexity, median ↓",
     ("perplexity_pooled", ""): "Perplexity, pooled ↓",
@@ -78,8 +80,9 @@ def samples_table(samples: pd.DataFrame, per_label: int = 8) -> pd.DataFrame:
 
 
 def controls_table(samples: pd.DataFrame, n: int = 5) -> pd.DataFrame:
-    """The first seeds through each variant. Empty unless the decoder was tuned."""
-    unconditional = samples[samples["label"].isna()].groupby("variant", sort=False)["text"]
+    """The first seeds through each variant. Empty without a tuned decoder or a baseline."""
+    plain = samples["label"].isna() & (samples["variant"] != LEVEL)
+    unconditional = samples[plain].groupby("variant", sort=False)["text"]
     columns = {variant: texts.head(n).tolist() for variant, texts in unconditional}
     return pd.DataFrame(columns if len(columns) > 1 else {})
 
@@ -91,9 +94,7 @@ def adaptation_table(scores: pd.DataFrame) -> pd.DataFrame:
         "round_trip_bleu": "Round-trip BLEU ↑",
         "latent_spread": "Latent spread",
     }
-    summary = _summary(scores, list(headings))
-    table = summary.pivot(index=["n", "variant"], columns="metric", values="cell")
-    return table.rename(columns=headings).rename_axis(columns=None)
+    return _by_metric(scores, headings, ["n", "variant"])
 
 
 def diagnostics_table(record: Mapping[str, Any]) -> pd.DataFrame:
@@ -134,9 +135,29 @@ def sampling_table(scores: pd.DataFrame) -> pd.DataFrame:
         "empty_outputs": "Empty outputs (redrawn)",
         "in_grammar_with_label": "In the grammar, with that label ↑",
     }
-    summary = _summary(scores, list(headings)).fillna({"label": "(none)"})
-    table = summary.pivot(index=["n", "variant", "label"], columns="metric", values="cell")
-    return table.rename(columns=headings).rename_axis(columns=None)
+    return _by_metric(scores.fillna({"label": "(none)"}), headings, ["n", "variant", "label"])
+
+
+def guidance_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """Labelled sentences of all classes together. Empty without guidance or a classifier."""
+    headings = {"label_agreement": "Label obeyed ↑", "labelled_mauve": "MAUVE (test) ↑"}
+    return _by_metric(scores, headings, ["n", "variant"])
+
+
+def level_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """Each level's lean towards the second label. Empty unless levels were sampled."""
+    headings = {
+        "level_score": "Classifier's probability",
+        "level_alignment": "Alignment ratio",
+        "level_spearman": "Spearman's ρ ↑",
+    }
+    table = _by_metric(scores.fillna({"label": "all"}), headings, ["n", "label"])
+    return table.rename_axis(index={"label": "Level"})
+
+
+def infill_table(scores: pd.DataFrame) -> pd.DataFrame:
+    headings = {"infill_kept": "Words kept ↑", "infill_perplexity_median": "Perplexity, median ↓"}
+    return _by_metric(scores, headings, ["n", "variant"])
 
 
 def closing_summary(run: Run, per_label: int = 4) -> str:
@@ -153,6 +174,11 @@ def closing_summary(run: Run, per_label: int = 4) -> str:
     heading = f"First samples from {corpus}:"
     ending = [f"At n = {n}, with {oracle} as oracle: {scores}", f"Results: {run.scoring_path}"]
     return "\n".join([heading, *lines, *ending])
+
+
+def _by_metric(scores: pd.DataFrame, headings: Mapping[str, str], rows: list[str]) -> pd.DataFrame:
+    table = _summary(scores, list(headings)).pivot(index=rows, columns="metric", values="cell")
+    return table.rename(columns=headings).rename_axis(columns=None)
 
 
 def _summary(scores: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:

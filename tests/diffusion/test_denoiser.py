@@ -12,7 +12,11 @@ from ldlm_core.diffusion.layers import CheapDropout, relative_buckets
 from ldlm_core.diffusion.noise import seeded
 from ldlm_core.study.benchmark.bench import untrained_denoiser
 
-RANDOM = untrained_denoiser(Config(dim=128, layers=2), width=16, classes=2).eval()
+
+@pytest.fixture(scope="module", params=["thesis", "compact"])
+def denoiser(request):
+    config = Config(denoiser=request.param, dim=128, layers=2)
+    return untrained_denoiser(config, width=16, classes=2).eval()
 
 
 def noise(*shape, seed=0):
@@ -48,39 +52,39 @@ def test_a_new_denoiser_estimates_zero():
 
 
 @given(st.lists(st.integers(1, 20), min_size=2, max_size=5), st.booleans())
-def test_padding_and_neighbours_dont_change_an_estimate(lengths, self_conditioned):
+def test_padding_and_neighbours_dont_change_an_estimate(denoiser, lengths, self_conditioned):
     n, mask = len(lengths), length_mask(lengths)
     z, previous = (noise(*mask.shape, 16, seed=seed) for seed in (1, 2))
     z[~mask] = previous[~mask] = 1e3
     t, labels = torch.arange(n) * 200, torch.arange(n) % 3
-    together = RANDOM(z, t, mask, labels, previous if self_conditioned else None)
+    together = denoiser(z, t, mask, labels, previous if self_conditioned else None)
     for i, length in enumerate(lengths):
         own = slice(i, i + 1), slice(length)
         estimate = previous[own] if self_conditioned else None
-        alone = RANDOM(z[own], t[i : i + 1], mask[own], labels[i : i + 1], estimate)
+        alone = denoiser(z[own], t[i : i + 1], mask[own], labels[i : i + 1], estimate)
         torch.testing.assert_close(alone, together[own], atol=1e-4, rtol=0)
 
 
-def test_time_label_and_estimate_each_matter():
+def test_time_label_and_estimate_each_matter(denoiser):
     z, mask = noise(1, 5, 16), length_mask([5])
 
     def estimate(t=10, label=0, previous=None):
-        return RANDOM(z, torch.tensor([t]), mask, torch.tensor([label]), previous)
+        return denoiser(z, torch.tensor([t]), mask, torch.tensor([label]), previous)
 
     for other in (estimate(t=900), estimate(label=1), estimate(label=2), estimate(previous=z)):
         assert (other - estimate()).abs().max() > 1e-3
 
 
 @pytest.mark.parametrize("with_estimate", [False, True])
-def test_token_flops_agree_with_pytorchs_counter(with_estimate):
+def test_token_flops_agree_with_pytorchs_counter(denoiser, with_estimate):
     def linear_flops(length):
         z, one = noise(1, length, 16), torch.tensor([1])
         with FlopCounterMode(display=False) as counter:
-            RANDOM(z, one, length_mask([length]), one, z if with_estimate else None)
+            denoiser(z, one, length_mask([length]), one, z if with_estimate else None)
         counts = counter.get_flop_counts()["Global"]
         return counts[torch.ops.aten.mm] + counts[torch.ops.aten.addmm]
 
-    assert linear_flops(9) - linear_flops(8) == token_flops(RANDOM, with_estimate)
+    assert linear_flops(9) - linear_flops(8) == token_flops(denoiser, with_estimate)
 
 
 def test_cheap_dropout_drops_its_share_and_keeps_the_mean():

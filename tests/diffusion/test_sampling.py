@@ -1,12 +1,13 @@
 import pytest
 import torch
-from diffusers import DDIMScheduler
+from diffusers import DDIMScheduler, DDPMScheduler
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ldlm_core import Config
 from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.diffusion.sampling import ddim
-from ldlm_core.diffusion.schedule import add_noise, linear_schedule, sampling_times
+from ldlm_core.diffusion.sampling import Condition, ddim, estimator
+from ldlm_core.diffusion.schedule import add_noise, linear_schedule, sampling_times, schedule
 
 
 def seeded_noise(*shape):
@@ -41,14 +42,35 @@ def test_the_sampler_agrees_with_diffusers(steps):
     )
 
 
-def test_the_exact_denoiser_of_a_gaussian_recovers_it():
-    mean, sd, alpha = 1.5, 0.7, linear_schedule().tolist()
+def test_the_cosine_schedule_is_diffusers_but_for_its_small_offset():
+    theirs = DDPMScheduler(beta_schedule="squaredcos_cap_v2").alphas_cumprod.double()
+    torch.testing.assert_close(schedule(Config(schedule="cosine")), theirs, atol=0.01, rtol=0)
+
+
+def test_tan_d_lowers_the_signal_to_noise_ratio_by_d_squared():
+    cosine, tan = (schedule(Config(schedule=name, tan_d=3)) for name in ("cosine", "tan"))
+    torch.testing.assert_close(cosine / (1 - cosine), 9 * tan / (1 - tan))
+
+
+def test_guidance_extrapolates_from_the_null_class():
+    def denoiser(z, t, mask, labels, previous):
+        return z + torch.tensor([5.0, 7.0, 1.0])[labels]
+
+    denoiser.classes, mask = 2, torch.ones(1, 1, dtype=torch.bool)
+    conditions = Condition(0), Condition(1, 3.0), Condition(2, 3.0)
+    found = [estimator(denoiser, mask, c)(torch.zeros(1), 9, None).item() for c in conditions]
+    assert found == [5, 1 + 3 * (7 - 1), 1]
+
+
+@pytest.mark.parametrize("name", ["linear", "cosine", "tan"])
+def test_the_exact_denoiser_of_a_gaussian_recovers_it(name):
+    mean, sd, alpha = 1.5, 0.7, schedule(Config(schedule=name))
 
     def posterior_mean(z, t, _):
-        a = alpha[t]
+        a = alpha[t].item()
         return mean + a**0.5 * sd**2 / (a * sd**2 + 1 - a) * (z - a**0.5 * mean)
 
-    x = ddim(posterior_mean, seeded_noise(40_000), linear_schedule(), 1000)
+    x = ddim(posterior_mean, seeded_noise(40_000), alpha, 1000)
     assert (x.mean().item(), x.std().item()) == pytest.approx((mean, sd), abs=0.015)
 
 

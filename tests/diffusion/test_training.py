@@ -94,6 +94,17 @@ def test_bf16_trains_every_weight_on_self_conditioned_steps():
     ]
 
 
+def test_muon_resumes_from_its_state():
+    whole, resumed = (new_trainer(denoiser="compact", optimiser="muon") for _ in range(2))
+    for _ in range(3):
+        whole.step([batch([0, 1, 2, 3])])
+    resumed.restore(whole.state())
+    for trainer in (whole, resumed):
+        trainer.step([batch([0, 1, 2, 3])])
+    assert any(name.startswith("muon.") for name in whole.state())
+    torch.testing.assert_close(resumed.state(), whole.state(), atol=0, rtol=0)
+
+
 def test_training_leaves_the_global_generator_alone():
     before = torch.get_rng_state()
     new_trainer().step([batch([0, 1, 2, 3])])

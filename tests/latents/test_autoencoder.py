@@ -1,9 +1,9 @@
 import pytest
 import torch
-from transformers import AutoModelForSeq2SeqLM
+from transformers import AutoModelForSeq2SeqLM, TopPLogitsWarper
 
 from ldlm_core import InputError
-from ldlm_core.latents.decoding import STRATEGIES, UNCONSTRAINED, _DrawToken
+from ldlm_core.latents.decoding import STRATEGIES, UNCONSTRAINED, DrawFromNucleus, nucleus
 
 SENTENCES = ["A dark, deeply emotional portrait of a family.", "It isn't bad, it isn't bad."]
 
@@ -42,10 +42,19 @@ def test_the_batch_doesnt_change_a_decoding(autoencoder_of, tiny, demo, name, de
 
 def test_a_drawn_token_follows_the_distribution():
     probabilities = torch.tensor([0.0, 0.6, 0.0, 0.3, 0.1, 0.0])
-    scores = _DrawToken(range(4000), 4)(torch.zeros(4000, 1), probabilities.log().expand(4000, -1))
+    scores = DrawFromNucleus(1.0, range(4000), 4)(
+        torch.zeros(4000, 1), probabilities.log().expand(4000, -1)
+    )
     shares = scores.argmax(1).bincount(minlength=6) / 4000
     assert shares.tolist() == pytest.approx(probabilities.tolist(), abs=0.025)
     assert shares[probabilities == 0].sum() == 0
+
+
+@pytest.mark.parametrize("top_p", [0.1, 0.9, 0.95])
+def test_the_nucleus_is_transformers(top_p):
+    scores = 3 * torch.randn(20, 500, generator=torch.Generator().manual_seed(0))
+    theirs = TopPLogitsWarper(top_p)(None, scores).isfinite()
+    assert torch.equal(nucleus(scores.softmax(-1), top_p) > 0, theirs)
 
 
 def test_the_wrong_kind_of_model_is_refused(autoencoder_of, tiny):

@@ -1,0 +1,30 @@
+import pytest
+
+from ldlm_core import InputError
+from ldlm_core.experiment import Experiment
+from ldlm_core.study.request import Request
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"template": "No gap."}, "has no gap"),
+        ({"template": "The ___ is ___.", "length": 5}, "7 or more"),
+        ({"strength": 2}, "from 0 to 1"),
+        ({"level": "high"}, "level='high'"),
+        ({"label": "postive"}, "Did you mean 'positive'"),
+        ({"rewrite": "word " * 30}, "rewrite takes 32 tokens"),
+        ({"interpolate_from": "One."}, "both"),
+    ],
+)
+def test_a_bad_request_is_refused_before_training(config, asked, message):
+    with pytest.raises(InputError, match=message):
+        Request.checked(asked, Experiment(config))
+
+
+def test_each_request_gets_its_sentences(finished_run):
+    assert Request().answers(finished_run).empty
+    written = Request(label="positive", length=6).answers(finished_run)["Text"].tolist()
+    assert written == finished_run.generate(5, label="positive", length=6)
+    between = Request(interpolate_from="The film.", interpolate_to="The plot.", sentences=3)
+    assert between.answers(finished_run)["Request"].tolist() == ["Interpolated"] * 3
