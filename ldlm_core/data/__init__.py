@@ -1,23 +1,71 @@
-"""From a data set's name to a Corpus."""
+"""From a data set's name or path to a Corpus."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from numbers import Integral
+from pathlib import Path
 
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.demo import demo_corpus, demo_label
+from ldlm_core.data.own import load_own
 from ldlm_core.data.published import UnavailableError, load_e2e, load_sst
-from ldlm_core.errors import InputError, did_you_mean
+from ldlm_core.errors import InputError, did_you_mean, first_line
 from ldlm_core.progress import log
 
 __all__ = ["Corpus", "demo_label", "load_corpus"]
 
 
-def load_corpus(dataset: str = "auto") -> Corpus:
-    """Load `e2e`, `sst` or `demo`. Only `auto` ever falls back: from E2E to `demo`."""
+def load_corpus(
+    dataset: str | os.PathLike[str] = "auto",
+    *,
+    text_column: str = "auto",
+    label_column: str = "auto",
+    split_seed: int = 0,
+) -> Corpus:
+    """Load `e2e`, `sst`, `demo`, or a file or folder. Only `auto` falls back: from E2E to `demo`.
+
+    `label_column="none"` reads a file without its labels.
+    """
     loaders = {"auto": _e2e_or_demo, "e2e": load_e2e, "sst": load_sst, "demo": demo_corpus}
-    if dataset not in loaders:
+    if not isinstance(dataset, str | os.PathLike):
+        raise InputError(f"Give the dataset as a name or a path, not as {type(dataset).__name__}.")
+    if not isinstance(split_seed, Integral) or split_seed < 0:
+        raise InputError(f"split_seed={split_seed!r} must be a whole number, 0 or more.")
+    text_column = str(text_column)
+    label_column = "none" if label_column in (None, "None") else str(label_column)
+    if not (isinstance(dataset, str) and dataset in loaders):
+        return load_own(_existing_path(dataset, loaders), text_column, label_column, split_seed)
+    if (text_column, label_column) != ("auto", "auto"):
         raise InputError(
-            f"dataset={dataset!r} is not one of {', '.join(loaders)}."
-            + did_you_mean(str(dataset), loaders)
+            f"text_column and label_column are for your own files, and dataset={dataset!r} is "
+            "built in. Leave them at auto; class_conditioning=false trains without labels."
         )
+    if split_seed:
+        log.warning("split_seed has no effect, because dataset=%r has its own splits.", dataset)
     return loaders[dataset]()
+
+
+def _existing_path(dataset: str | os.PathLike[str], names: Iterable[str]) -> Path:
+    given = os.fspath(dataset)
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own raises on an unknown user)
+    try:
+        if path.is_dir() and given:
+            next(path.iterdir(), None)  # fails here if it can't be listed
+            return path
+        if path.is_file():
+            return path
+        beside = {file.name.lower(): file.name for file in path.parent.glob("*")}
+    except (OSError, ValueError) as error:
+        raise InputError(f"dataset={given!r} can't be opened ({first_line(error)}).") from None
+    near = difflib.get_close_matches(path.name.lower(), beside, n=1, cutoff=0.7)
+    near_file = f" Did you mean {str(path.parent / beside[near[0]])!r}?" if near else ""
+    if path.suffix or path.name != given:
+        raise InputError(f"There is no file or folder at {path.absolute()}.{near_file}")
+    raise InputError(
+        f"dataset={given!r} is not one of {', '.join(names)}, nor a file or folder in "
+        f"{Path.cwd()}." + (did_you_mean(given, names) or near_file)
+    )
 
 
 def _e2e_or_demo() -> Corpus:

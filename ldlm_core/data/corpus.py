@@ -1,15 +1,18 @@
 """A corpus: three splits of sentences, labelled or not."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from ldlm_core.errors import InputError
 from ldlm_core.storage import key_of
 
 SPLITS = ("train", "validation", "test")
+BUILT_IN = ("e2e", "sst", "demo")
+MIN_CLASS_IN_SPLIT = 5  # for MAUVE to have something to cluster
 
 # In this order, as Lovelace et al. prepare SST and clean decoded text.
 _JOINED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
@@ -24,6 +27,7 @@ class Corpus:
     validation: pd.DataFrame
     test: pd.DataFrame
     synthetic: bool = False
+    dropped: Mapping[str, int] = field(default_factory=dict)  # a user's rows left out, by reason
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name}={len(split)}" for name, split in self.splits.items())
@@ -54,7 +58,25 @@ def random_subset(split: pd.DataFrame, size: int) -> pd.DataFrame:
 
 
 def limit_training(corpus: Corpus, limit: int) -> Corpus:
-    return replace(corpus, train=random_subset(corpus.train, limit)) if limit else corpus
+    if not limit:
+        return corpus
+    # A built-in corpus keeps the plain subset, on which its run keys depend.
+    keep_classes = corpus.labels and corpus.name not in BUILT_IN
+    subset = _subset_with_every_class if keep_classes else random_subset
+    return replace(corpus, train=subset(corpus.train, limit))
+
+
+def _subset_with_every_class(split: pd.DataFrame, size: int) -> pd.DataFrame:
+    """A few rows of each class, then random ones: chance alone could lose a rare class."""
+    shuffled = split.iloc[np.random.default_rng(0).permutation(len(split))]
+    spare = shuffled.groupby("label").cumcount() >= MIN_CLASS_IN_SPLIT
+    if size < (needed := int((~spare).sum())):
+        raise InputError(
+            f"train_limit={size} can't hold {MIN_CLASS_IN_SPLIT} sentences of each class. Raise "
+            f"it to at least {needed}, or set it to 0 to take all."
+        )
+    kept = spare.sort_values(kind="stable").index[:size]
+    return split.loc[kept.sort_values()].reset_index(drop=True)
 
 
 def collapse_spaces(text: str) -> str:

@@ -1,0 +1,150 @@
+"""From a file, in any of the formats, to a Table."""
+
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from bs4.dammit import UnicodeDammit
+
+from ldlm_core.data.cells import NESTED
+from ldlm_core.data.delimited import parse_delimited, parse_text
+from ldlm_core.data.headers import HEAD_ROWS, named_header
+from ldlm_core.data.records import parse_json
+from ldlm_core.data.tables import Table, check_size, make_table, quoted
+from ldlm_core.errors import InputError, first_line
+from ldlm_core.progress import log
+
+# How UTF-8, or another script's code page, looks when it is read as Windows-1252.
+_GARBLED = re.compile(r"Ã[¡-¿]|â€|[¡-ÿ]{5}")
+# What the readers raise on damage. Both XML parsers' errors are SyntaxErrors.
+_DAMAGE = (
+    *(OSError, ValueError, LookupError, TypeError, SyntaxError, EOFError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error, pa.ArrowException),
+)
+
+
+def read_table(path: Path, text_column: str) -> Table:
+    suffix = path.suffix.lower()
+    if suffix not in READERS:
+        raise InputError(
+            f"{path} isn't in a format that can be read. Unpack it if it is an archive, or save "
+            f"it as one of {', '.join(READERS)}."
+        )
+    try:
+        check_size(path, size=(size := path.stat().st_size))
+        table = READERS[suffix](path, text_column) if size else None
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path} can't be read as {suffix} ({first_line(error)}). Check that it is whole, "
+            "in that format, and not protected by a password or its permissions."
+        ) from None
+    if table is None or not table.rows:
+        raise InputError(f"{path} is empty. Save or export it again.")
+    return table
+
+
+def _decode(path: Path) -> str:
+    """The file's characters, with every line end as \\n."""
+    # A byte-order mark, else UTF-8, else Windows-1252: rules, where a detector would guess.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or ""
+    legacy = not encoding.startswith("utf-")
+    garbled = legacy and (encoding != "windows-1252" or _GARBLED.search(text))
+    if garbled or decoded.contains_replacement_characters or text.count("\0") > len(text) / 4:
+        raise InputError(
+            f"{path} isn't text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252, or it "
+            "mixes them. Save it as UTF-8; or, if it is a workbook, give it the extension .xlsx."
+        )
+    if legacy and (accent := re.search(r"[^\0-\x7f]", text)):
+        log.warning(
+            "%s isn't UTF-8, and is read as Windows-1252. If %s looks wrong, save it as UTF-8.",
+            path,
+            quoted([text[max(accent.start() - 15, 0) : accent.end() + 15]]),
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_workbook(path: Path, text_column: str) -> Table:
+    import openpyxl  # slow to import
+
+    with zipfile.ZipFile(path) as archive:
+        check_size(path, size=sum(member.file_size for member in archive.infolist()))
+    with warnings.catch_warnings(), path.open("rb") as file:
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which aren't read
+        with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+            sheets = {
+                sheet.title: make_table(path, enumerate(_sheet_rows(sheet), 1), "row")
+                for sheet in book.worksheets
+                if sheet.sheet_state == "visible"
+            }
+    return _data_sheet(path, sheets, text_column)
+
+
+def _sheet_rows(sheet: Any) -> Iterator[list[object]]:
+    from openpyxl.utils.escape import unescape  # Excel stores a carriage return as _x000D_
+
+    sheet.reset_dimensions()  # some programs state a wrong size, which would hide rows
+    for row in sheet.iter_rows(values_only=True):
+        yield [unescape(cell) if isinstance(cell, str) else cell for cell in row]
+
+
+def _data_sheet(path: Path, sheets: dict[str, Table], text_column: str) -> Table:
+    long = [name for name, table in sheets.items() if len(table.rows) > HEAD_ROWS]
+    named = [name for name in long if named_header(sheets[name].rows, text_column) is not None]
+    found = named or long or [max(sheets, key=lambda name: len(sheets[name].rows))]
+    if len(found) > 1:
+        raise InputError(
+            f"{path} has data on several sheets: {quoted(found)}. Save one as a file of its own, "
+            "or a folder with train, validation and test files."
+        )
+    if others := [name for name, table in sheets.items() if table.rows and name != found[0]]:
+        log.warning("%s: reading the sheet %s, and not %s.", path, quoted(found), quoted(others))
+    return sheets[found[0]]
+
+
+def _read_parquet(path: Path, text_column: str) -> Table:
+    with pq.ParquetFile(path) as file:
+        metadata, schema = file.metadata, file.schema_arrow
+    size = sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups))
+    check_size(path, size=size, rows=metadata.num_rows, cells=metadata.num_rows * len(schema))
+    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    # As dictionaries, since the size above counts a repeated string only once.
+    with pq.ParquetFile(path, read_dictionary=flat) as file:
+        table = file.read(flat)
+    columns = [
+        _column_values(table[name]) if name in flat else [NESTED] * metadata.num_rows
+        for name in schema.names
+    ]
+    return make_table(path, enumerate(zip(*columns, strict=True), 1), "row", names=schema.names)
+
+
+def _column_values(column: Any) -> list[object]:
+    if not pa.types.is_dictionary(column.type):
+        return list(column.to_pylist())
+    values: list[object] = []
+    for chunk in column.chunks:
+        distinct = chunk.dictionary.to_pylist()
+        values += [None if index is None else distinct[index] for index in chunk.indices.tolist()]
+    return values
+
+
+READERS: dict[str, Callable[[Path, str], Table]] = {
+    ".txt": lambda path, column: parse_text(path, _decode(path), column),
+    **dict.fromkeys(
+        (".csv", ".tsv"), lambda path, column: parse_delimited(path, _decode(path), column)
+    ),
+    **dict.fromkeys(
+        (".json", ".jsonl", ".ndjson"), lambda path, _: parse_json(path, _decode(path))
+    ),
+    ".parquet": _read_parquet,
+    ".xlsx": _read_workbook,
+}

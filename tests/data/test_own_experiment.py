@@ -1,0 +1,32 @@
+"""From a user's file to conditional samples, at the smallest size that is accepted."""
+
+import math
+
+import pandas as pd
+
+from ldlm_core import load_run, run_experiment
+from ldlm_core.experiment import Experiment
+
+SIZES = {"bad": 20, "fair": 20, "good": 60}
+
+
+def test_a_three_class_csv_gives_conditional_samples_and_an_edit_a_new_run(config, demo, tmp_path):
+    labels = [label for label, size in SIZES.items() for _ in range(size)]
+    table = pd.DataFrame({"Review": demo.train["text"][: len(labels)], "Verdict": labels})
+    path = tmp_path / "reviews.csv"
+    table.to_csv(path)
+    own = config.replace(dataset=str(path))
+
+    run = run_experiment(own)
+    assert run.path.name.startswith("reviews-")
+    assert set(run.samples["label"].dropna()) == set(SIZES)
+    assert len(load_run(run.path).generate(2, label="fair")) == 2
+    alignment = run.scores[run.scores["metric"] == "class_alignment"]
+    assert set(alignment["n"]) == {5}
+    assert all(map(math.isfinite, alignment["value"]))
+    assert str(tmp_path) not in str(run.result)
+
+    assert Experiment(own).path == run.path
+    table.loc[0, "Review"] = "The story was edited."
+    table.to_csv(path)
+    assert Experiment(own).path != run.path
