@@ -3,14 +3,13 @@
 import difflib
 import os
 from collections.abc import Iterable
-from numbers import Integral
 from pathlib import Path
 
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.demo import demo_corpus, demo_label
 from ldlm_core.data.own import load_own
 from ldlm_core.data.published import UnavailableError, load_e2e, load_sst
-from ldlm_core.errors import InputError, did_you_mean, first_line
+from ldlm_core.errors import InputError, did_you_mean, first_line, require_count
 from ldlm_core.progress import log
 
 __all__ = ["Corpus", "demo_label", "load_corpus"]
@@ -30,8 +29,7 @@ def load_corpus(
     loaders = {"auto": _e2e_or_demo, "e2e": load_e2e, "sst": load_sst, "demo": demo_corpus}
     if not isinstance(dataset, str | os.PathLike):
         raise InputError(f"Give the dataset as a name or a path, not as {type(dataset).__name__}.")
-    if not isinstance(split_seed, Integral) or split_seed < 0:
-        raise InputError(f"split_seed={split_seed!r} must be a whole number, 0 or more.")
+    require_count("split_seed", split_seed)
     text_column = str(text_column)
     label_column = "none" if label_column in (None, "None") else str(label_column)
     if not (isinstance(dataset, str) and dataset in loaders):

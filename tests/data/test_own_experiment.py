@@ -15,7 +15,7 @@ def test_a_three_class_csv_gives_conditional_samples_and_an_edit_a_new_run(confi
     table = pd.DataFrame({"Review": demo.train["text"][: len(labels)], "Verdict": labels})
     path = tmp_path / "reviews.csv"
     table.to_csv(path)
-    own = config.replace(dataset=str(path))
+    own = config.replace(dataset=str(path), sampling_repeats=1)
 
     run = run_experiment(own)
     assert run.path.name.startswith("reviews-")
