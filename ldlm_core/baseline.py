@@ -101,7 +101,8 @@ class Baseline:
     ) -> Generated:
         def write(seeds: Sequence[int], report: Callable[[int], None]) -> list[str]:
             wanted = [label or self._draw_label(seed) for seed in seeds]
-            texts, size = {}, max(1, 2 * self.compute.batch_tokens // config.max_length)
+            texts: dict[int, str] = {}
+            size = max(1, 2 * self.compute.batch_tokens // config.max_length)
             for own in dict.fromkeys(wanted):
                 rows = [row for row, other in enumerate(wanted) if other == own]
                 for batch in (rows[start : start + size] for start in range(0, len(rows), size)):

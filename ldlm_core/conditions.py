@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ldlm_core.data.cells import label_name
 from ldlm_core.diffusion.sampling import Condition
 from ldlm_core.errors import InputError, did_you_mean, require_count, require_share
 
@@ -22,13 +23,13 @@ def condition_for(
         )
     if level is not None:
         return Condition(_blend(labels, label, level), guidance)
-    if label not in labels:
+    if label_name(label) not in labels:
         raise InputError(
             f"label={label!r} is not one of this model's: {', '.join(labels)}."
             + did_you_mean(str(label), labels)
             + (" For a point between two labels, use level." if isinstance(label, float) else "")
         )
-    return Condition(labels.index(label), guidance)
+    return Condition(labels.index(label_name(label)), guidance)
 
 
 def require_length(length: int, least: int, most: int) -> None:

@@ -13,6 +13,7 @@ from ldlm_core.baseline import Baseline
 from ldlm_core.config import Config, idle_settings, keyed_settings
 from ldlm_core.data import Corpus
 from ldlm_core.data.at_hand import corpus_of
+from ldlm_core.data.corpus import BUILT_IN
 from ldlm_core.diffusion.denoiser import count_parameters
 from ldlm_core.errors import InputError
 from ldlm_core.estimate import estimate_seconds
@@ -220,6 +221,4 @@ def _find(config: Config, *settings: str) -> dict[str, Pretrained]:
 
 def _lasting_name(dataset: str, corpus: Corpus) -> str:
     """What finds the same corpus again: never `auto`, nor a relative path."""
-    if dataset in ("auto", corpus.name) and corpus.name in ("e2e", "sst", "demo"):
-        return corpus.name
-    return str(Path(dataset).expanduser().absolute())
+    return corpus.name if corpus.name in BUILT_IN else str(Path(dataset).expanduser().absolute())

@@ -151,7 +151,8 @@ class TextModel:
         on_batch: Callable[[int], None] = lambda sentences: None,
     ) -> list[str]:
         """Each batch is decoded before the next is sampled, so memory doesn't grow with n."""
-        texts, strategy = {}, STRATEGIES[config.decoding]
+        texts: dict[int, str] = {}
+        strategy = STRATEGIES[config.decoding]
         for rows in batches_by_length(lengths, self.compute.batch_tokens):
             own_seeds = [seeds[row] for row in rows]
             own_templates = [templates[row] for row in rows] if templates else ()

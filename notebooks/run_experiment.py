@@ -122,7 +122,10 @@ corpus = experiment.corpus
 print(
     f"{corpus.name}: {'SYNTHETIC text from a small grammar' if corpus.synthetic else 'real text'}"
 )
+if experiment.config.labeller != "none":
+    print("It is model-labelled: its labels come from the labeller.")
 tables.show(tables.corpus_table(corpus, experiment.autoencoder))
+tables.show(tables.dropped_table(corpus))
 
 # %% [markdown]
 # ## From text to latent and back

@@ -8,17 +8,14 @@ from ldlm_core.data.corpus import limit_training
 from ldlm_core.data.published import E2E_FILES, SST_COUNTS
 from ldlm_core.errors import InputError
 
+_READING = ("text_column", "label_column", "split_seed")  # which an older record lacks
 _PUBLISHED_FILES = {"e2e": E2E_FILES.values(), "sst": [f"{split}.parquet" for split in SST_COUNTS]}
 
 
 def corpus_of(config: Any) -> Corpus:
     """The corpus that a Config, or a record's `config`, names."""
     settings = dict(config)
-    reading = {
-        k: settings[k]
-        for k in ("text_column", "label_column", "split_seed")
-        if settings.get(k) not in (None, "auto", 0)
-    }
+    reading = {name: settings[name] for name in _READING if name in settings}
     return limit_training(load_corpus(settings["dataset"], **reading), settings["train_limit"])
 
 

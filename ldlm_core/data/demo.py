@@ -51,7 +51,7 @@ def demo_corpus() -> Corpus:
     for split, pairs in rows.items():
         random.shuffle(pairs)
         splits[split] = as_split((text for text, _ in pairs), (label for _, label in pairs))
-    return Corpus("demo", synthetic=True, **splits)
+    return Corpus("demo", splits["train"], splits["validation"], splits["test"], synthetic=True)
 
 
 def demo_label(text: str) -> str | None:

@@ -10,6 +10,7 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from ldlm_core.batching import batches_by_length
+from ldlm_core.data.cells import label_name
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.oracle import Floats
@@ -27,7 +28,7 @@ class Classifier:
 
     def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
         architecture = pretrained.architecture()
-        names = [str(name).lower() for _, name in sorted(architecture.id2label.items())]
+        names = [label_name(name) for _, name in sorted(architecture.id2label.items())]
         kinds = architecture.architectures or []
         if len(names) < 2 or not any(kind.endswith("SequenceClassification") for kind in kinds):
             raise InputError(

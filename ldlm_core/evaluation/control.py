@@ -64,7 +64,7 @@ def infill_scores(
     for variant, texts in filled.items():
         kept = np.mean([keeps_words(*pair) for pair in zip(templates, texts, strict=True)])
         median = perplexities(oracle.surprise(texts))["perplexity_median"]
-        yield score_row("infill_kept", kept, variant, draw)
+        yield score_row("infill_kept", float(kept), variant, draw)
         yield score_row("infill_perplexity_median", median, variant, draw, oracle.name)
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch.nn import functional as F
 from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
-from ldlm_core.batching import pad_tokens
+from ldlm_core.batching import Rows, pad_tokens
 from ldlm_core.data.corpus import collapse_spaces, join_punctuation
 from ldlm_core.errors import InputError
 from ldlm_core.hardware import Compute, send
@@ -17,6 +18,8 @@ from ldlm_core.latents.template import Template
 from ldlm_core.latents.updates import Updates, merge
 from ldlm_core.pretrained import Pretrained
 from ldlm_core.storage import tensors_digest
+
+_CHUNK = 8192  # sentences tokenised at once
 
 
 class Autoencoder:
@@ -61,6 +64,12 @@ class Autoencoder:
         """Token ids, with the model's start and end marks, cut to `max_length`."""
         encoded = self.tokenizer(list(texts), truncation=True, max_length=self.max_length)
         return encoded["input_ids"]
+
+    def whole_lengths(self, texts: Sequence[str]) -> Rows:
+        """Each text's tokens, were none cut."""
+        chunks = (list(texts[start : start + _CHUNK]) for start in range(0, len(texts), _CHUNK))
+        encoded = (self.tokenizer(chunk, verbose=False)["input_ids"] for chunk in chunks)
+        return np.array([len(ids) for chunk in encoded for ids in chunk])
 
     def encode(self, sentences: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.Tensor]:
         """Latents [batch, longest, width] in fp32, and their mask [batch, longest]."""

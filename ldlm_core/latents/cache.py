@@ -20,7 +20,7 @@ from ldlm_core.progress import Progress
 
 _LAYOUT_VERSION = 1
 _BYTES_PER_VALUE = 2
-_CHUNK = 8192  # sentences tokenised, or tokens summed, at once
+_CHUNK = 8192  # tokens summed at once
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,7 @@ def is_cached(folder: Path) -> bool:
 
 
 def token_lengths(autoencoder: Autoencoder, texts: Sequence[str]) -> Rows:
-    chunks = (texts[start : start + _CHUNK] for start in range(0, len(texts), _CHUNK))
-    return np.array([len(ids) for chunk in chunks for ids in autoencoder.tokenize(chunk)])
+    return autoencoder.whole_lengths(texts).clip(max=autoencoder.max_length)
 
 
 def _starts(lengths: Rows) -> Rows:

@@ -26,7 +26,7 @@ class Template:
         return ids, given
 
     def next_token(self, written: Sequence[int]) -> tuple[int, str]:
-        """The next given token, and whether the decoder "must" or "may" write it, or "can't" yet."""
+        """The next given token, and whether the decoder "must", "may" or "can't" write it now."""
         at = 0
         for piece, gap in zip(self.pieces, [0, *self.gaps], strict=True):
             # A common word would otherwise end the gap long before its latents do.

@@ -50,8 +50,7 @@ def settings_table(config: Config) -> pd.DataFrame:
 def corpus_table(corpus: Corpus, autoencoder: Autoencoder) -> pd.DataFrame:
     rows = {}
     for name, split in corpus.splits.items():
-        tokens = autoencoder.tokenizer(split["text"].tolist(), verbose=False)["input_ids"]
-        lengths = np.array([len(ids) for ids in tokens])
+        lengths = autoencoder.whole_lengths(split["text"].tolist())
         rows[name] = {
             "Sentences": len(split),
             "Distinct": split["text"].nunique(),
@@ -61,6 +60,11 @@ def corpus_table(corpus: Corpus, autoencoder: Autoencoder) -> pd.DataFrame:
             f"Cut at {autoencoder.max_length}": int((lengths > autoencoder.max_length).sum()),
         }
     return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def dropped_table(corpus: Corpus) -> pd.DataFrame:
+    """Empty unless a user's file had rows that couldn't be used."""
+    return pd.DataFrame({"Rows dropped": dict(corpus.dropped)})
 
 
 def round_trip_table(corpus: Corpus, autoencoder: Autoencoder, n: int = 6) -> pd.DataFrame:

@@ -10,17 +10,21 @@ from ldlm_core.experiment import Experiment
 SIZES = {"bad": 20, "fair": 20, "good": 60}
 
 
-def test_a_three_class_csv_gives_conditional_samples_and_an_edit_a_new_run(config, demo, tmp_path):
+def test_a_three_class_csv_gives_conditional_samples_and_an_edit_a_new_run(
+    config, demo, tmp_path, caplog
+):
     labels = [label for label, size in SIZES.items() for _ in range(size)]
     table = pd.DataFrame({"Review": demo.train["text"][: len(labels)], "Verdict": labels})
     path = tmp_path / "reviews.csv"
     table.to_csv(path)
-    own = config.replace(dataset=str(path), sampling_repeats=1)
+    own = config.replace(dataset=str(path), sampling_repeats=1, max_length=10)
 
     run = run_experiment(own)
     assert run.path.name.startswith("reviews-")
+    assert " training sentences are cut at max_length=10" in caplog.text
+    assert load_run(run.path).corpus().labels == tuple(SIZES)
     assert set(run.samples["label"].dropna()) == set(SIZES)
-    assert len(load_run(run.path).generate(2, label="fair")) == 2
+    assert len(load_run(run.path).generate(2, label="Fair")) == 2
     alignment = run.scores[run.scores["metric"] == "class_alignment"]
     assert set(alignment["n"]) == {5}
     assert all(map(math.isfinite, alignment["value"]))
@@ -30,3 +34,4 @@ def test_a_three_class_csv_gives_conditional_samples_and_an_edit_a_new_run(confi
     table.loc[0, "Review"] = "The story was edited."
     table.to_csv(path)
     assert Experiment(own).path != run.path
+    assert load_run(run.path).corpus() is None
