@@ -12,8 +12,9 @@ import pandas as pd
 from ldlm_core import storage
 from ldlm_core.config import Config, Preset
 from ldlm_core.evaluation.scores import read_scores
-from ldlm_core.study import tables
+from ldlm_core.study import recipe, tables
 from ldlm_core.study.benchmark import report
+from ldlm_core.study.request import Request
 
 RESULTS = Path(__file__).parents[1] / "book/results"
 
@@ -28,6 +29,15 @@ def parameters() -> str:
         for name, field in Config.model_fields.items()
     }
     return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Parameter"))
+
+
+def requests() -> str:
+    rows = {f"`{name}`": {"Meaning": f.description} for name, f in Request.model_fields.items()}
+    return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Parameter"))
+
+
+def trials(search: str, *names: str) -> str:
+    return _markdown(recipe.trial_table(RESULTS / "recipe" / search, names))
 
 
 def headline(*runs: str) -> str:
