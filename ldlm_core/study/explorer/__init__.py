@@ -1,0 +1,1 @@
+"""The explorer of `notebooks/inspect_samples.ipynb`. Only `widgets/` knows ipywidgets."""

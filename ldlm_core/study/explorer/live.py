@@ -1,0 +1,66 @@
+"""Asking a trained model for sentences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pandas as pd
+
+from ldlm_core.evaluation.scores import MODEL
+from ldlm_core.runs import Run
+from ldlm_core.study.explorer import marks
+from ldlm_core.study.explorer.sheet import Sheet
+
+Method = Literal["generate", "infill", "rewrite", "interpolate", "trajectory"]
+GAP = "___"
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of one of Run's methods. As a string, it is the Python that repeats it."""
+
+    method: Method
+    texts: tuple[str, ...] = ()
+    options: tuple[tuple[str, Any], ...] = ()  # pairs, so that a call can key a cache
+
+    @classmethod
+    def of(cls, method: Method, *texts: str, **options: Any) -> "Call":
+        return cls(method, texts, tuple(pair for pair in options.items() if pair[1] is not None))
+
+    def __str__(self) -> str:
+        options = (f"{name}={value!r}" for name, value in self.options)
+        return f"run.{self.method}({', '.join([*map(repr, self.texts), *options])})"
+
+
+def answer(run: Run, name: str, call: Call) -> Sheet:
+    texts: list[str] = getattr(run, call.method)(*call.texts, **dict(call.options))
+    rows = pd.DataFrame({"text": texts, "run": name, "call": str(call)})
+    if call.method == "trajectory":
+        rows["step"] = range(1, len(texts) + 1)
+    pairs = zip(texts, _origins(call, texts), strict=True)
+    changes = [marks.changed(text, before) for text, before in pairs]
+    return Sheet(name, [str(call)], rows, changes, ["step"] if "step" in rows else [])
+
+
+def _origins(call: Call, texts: Sequence[str]) -> Sequence[str]:
+    """What each text's changes are marked against."""
+    if call.method in ("infill", "rewrite"):
+        return [call.texts[0].replace(GAP, " ")] * len(texts)
+    if call.method in ("interpolate", "trajectory"):
+        return [*texts[:1], *texts[:-1]]
+    return texts
+
+
+def examples(samples: pd.DataFrame) -> tuple[str, str]:
+    """Two of a run's own sentences of a handy length, for the text boxes to start with."""
+    own = samples[samples["variant"] == MODEL].drop_duplicates("text")
+    texts = own.sort_values("words", key=lambda n: (n - 10).abs(), kind="stable")["text"]
+    first, second, *_ = [*texts.head(2), "", ""]
+    return first, second
+
+
+def with_gap(text: str) -> str:
+    """A template that keeps the sentence's first and last third."""
+    words = text.split()
+    kept = len(words) // 3
+    return " ".join([*words[:kept], GAP, *words[len(words) - kept :]])

@@ -1,0 +1,86 @@
+"""The options that all of a run's ways of writing share."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+import ipywidgets as w
+
+from ldlm_core.config import Decoding
+from ldlm_core.runs import Run
+from ldlm_core.study.explorer import markup
+from ldlm_core.study.explorer.widgets.parts import offer, reveal, section, styled, watch
+
+_STEPS = (1, 2, 3, 5, 10, 15, 25, 50, 100, 250)
+_SHORTEST = 3
+_NO_LABEL, _BETWEEN = -1, -2  # beside the labels' own numbers
+_DRAWN = 0  # as a length
+
+
+class SamplingControls:
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._labels: tuple[str, ...] = ()
+        self.label = w.Dropdown(description="Label", options=[("(none)", _NO_LABEL)])
+        self.level = _slider(w.FloatSlider, "Level", value=0.5, max=1, step=0.05)
+        self.guidance = _slider(w.FloatSlider, "Guidance", step=0.25)
+        self.n = _slider(w.IntSlider, "Sentences", value=8, min=1, max=32)
+        self.length = _slider(w.SelectionSlider, "Tokens", options=[("any", _DRAWN)])
+        self.steps = _slider(w.SelectionSlider, "Steps", options=_STEPS)
+        self.decoding = w.Dropdown(description="Decoding", options=get_args(Decoding))
+        self.seed = w.BoundedIntText(description="Seed", max=2**31 - 1)
+        self._ends = w.HTML()
+        self._steering = section("Steering", self.label, self.level, self._ends, self.guidance)
+        sampling = [self.n, self.length, self.steps, self.decoding, self.seed]
+        self.sections = [self._steering, section("Sampling", *sampling)]
+        self._linking = False
+        watch([self.label], lambda: self._link(self._move_level))
+        watch([self.level], lambda: self._link(self._choose_label))
+        watch([self.guidance, *sampling], on_change)
+
+    def fit(self, run: Run) -> None:
+        """Offer what this run can do, starting from its own settings."""
+        config, self._labels = run.config, run.labels
+        has_level = len(run.labels) == 2
+        labels = [("(none)", _NO_LABEL), *((label, i) for i, label in enumerate(run.labels))]
+        offer(self.label, labels + [("(in between)", _BETWEEN)] * has_level, _NO_LABEL)
+        self._ends.value = markup.scale_ends(*run.labels) if has_level else ""
+        self.guidance.max, self.guidance.value = max(8, config.guidance), config.guidance
+        lengths = [(str(n), n) for n in range(_SHORTEST, config.max_length + 1)]
+        offer(self.length, [("any", _DRAWN), *lengths], _DRAWN)
+        steps = sorted({*_STEPS, config.sampling_steps})
+        offer(self.steps, [(str(n), n) for n in steps], config.sampling_steps)
+        self.decoding.value = config.decoding
+        reveal(self._steering, bool(run.labels))
+        for control in (self.level, self._ends):
+            reveal(control, has_level)
+
+    def options(self) -> dict[str, Any]:
+        choice = self.label.value
+        return {
+            "label": self._labels[choice] if choice >= 0 else None,
+            "level": round(self.level.value, 2) if choice == _BETWEEN else None,
+            "guidance": None if choice == _NO_LABEL else self.guidance.value,
+            "sampling_steps": self.steps.value,
+            "decoding": self.decoding.value,
+            "seed": self.seed.value,
+        }
+
+    def _link(self, follow: Callable[[], None]) -> None:
+        """The label and the level are one choice, so each follows the other."""
+        if self._linking:
+            return
+        self._linking = True
+        follow()
+        self._linking = False
+        self._on_change()
+
+    def _move_level(self) -> None:
+        self.level.value = {0: 0.0, 1: 1.0}.get(self.label.value, 0.5)
+
+    def _choose_label(self) -> None:
+        self.label.value = {0.0: 0, 1.0: 1}.get(self.level.value, _BETWEEN)
+
+
+def _slider(kind: type, title: str, **settings: Any) -> Any:
+    """It reports once it is let go: each value on the way would start the model."""
+    return styled(kind(description=title, continuous_update=False, **settings), title.lower())

@@ -1,0 +1,29 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Inspect samples
+#
+# Choose **Run ▸ Run All Cells**. **Browse** reads stored samples: the project's own, and those of your
+# runs. **Generate** needs a trained model, and writes again whenever you change a control.
+
+# %% tags=["parameters"]
+# Parameters
+run = None  # A run folder to open first; those in the runs folder are listed anyway
+results = None  # A folder of collected records, in place of the project's own
+device = "auto"  # auto, cpu, cuda or cuda:N
+
+# %%
+from ldlm_core.study import session
+from ldlm_core.study.explorer.sources import find_sources
+from ldlm_core.study.explorer.widgets import Explorer
+
+config = session.read_config(globals())
+Explorer(find_sources(run, results, config.device))

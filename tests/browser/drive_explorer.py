@@ -1,0 +1,198 @@
+"""The explorer in JupyterLab, worked by mouse and keyboard in headless Chromium, on loopback.
+
+Its name keeps it out of `make test`. `make test-browser` runs it, with the chromium on PATH.
+"""
+
+import os
+import re
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from ldlm_core import storage
+
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+PATIENCE = 120  # seconds; the kernel imports torch before it shows anything
+AWKWARD = "=1+1 <img src=x onerror=alert(1)> costs $5 or $6"
+OFFLINE_CHROMIUM = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+OFFLINE_LAB = [
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+]
+NOTIFICATIONS = "lab/user-settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings"
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@contextmanager
+def jupyter_lab(folder, runs):
+    """Serves a copy of the notebook, with settings of its own. Yields the notebook's address."""
+    for file in NOTEBOOKS.glob("inspect_samples.*"):
+        shutil.copy2(file, folder)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    token = secrets.token_hex()
+    own = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
+    environment = {name: str(folder / f".{name}") for name in own}
+    environment |= {"JUPYTER_TOKEN": token, "LDLM_RUNS_DIR": str(runs)}
+    storage.write_text(folder / ".JUPYTER_CONFIG_DIR" / NOTIFICATIONS, '{"fetchNews": "false"}')
+    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", *OFFLINE_LAB]
+    command += ["--ip=127.0.0.1", f"--port={port}", "--port-retries=0"]
+    server = subprocess.Popen(command, cwd=folder, env=os.environ | environment)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while not list((folder / ".JUPYTER_RUNTIME_DIR").glob("jpserver-*.json")):
+            assert server.poll() is None and time.monotonic() < deadline, "JupyterLab didn't start"
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{port}/lab/tree/inspect_samples.ipynb?token={token}"
+    finally:
+        server.terminate()
+        server.wait(PATIENCE)
+
+
+@contextmanager
+def running_notebook(address):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "Install Chromium, so that `chromium` is on PATH"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE_CHROMIUM)
+        page = browser.new_page(viewport={"width": 1500, "height": 1400})
+        page.set_default_timeout(PATIENCE * 1000)
+        page.goto(address)
+        expect(page.get_by_text(re.compile(r"Python 3.* \| Idle"))).to_be_visible()
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.get_by_text("Run All Cells", exact=True).click()
+        expect(page.locator(".ldlm-explorer")).to_be_visible()
+        yield page
+        browser.close()
+
+
+class Tab:
+    def __init__(self, page, title):
+        self.page = page
+        page.locator(".ldlm-explorer").get_by_role("tab", name=title).click()
+        self.root = page.locator(".ldlm-tab").nth(["Browse", "Generate"].index(title))
+        self.sentences = self.root.locator(".ldlm-table .ldlm-text")
+
+    def control(self, label):
+        return self.root.get_by_label(label, exact=True)
+
+    def enter(self, label, text):
+        self.control(label).fill(text)
+        self.control(label).press("Enter")
+
+    def press(self, button):
+        self.root.get_by_role("button", name=button, exact=True).click()
+
+    def drag(self, slider, to):
+        """Move a slider's last handle to a share of its track."""
+        track = self.root.locator(f".ldlm-{slider} .noUi-base")
+        track.locator(".noUi-handle").last.hover()
+        box = track.bounding_box()
+        self.page.mouse.down()
+        self.page.mouse.move(box["x"] + to * box["width"], box["y"], steps=4)
+        self.page.mouse.up()
+
+    def shows(self, text):
+        expect(self.root).to_contain_text(text)
+
+    def export(self):
+        with self.page.expect_download() as download:
+            self.root.get_by_role("link", name="Export").click()
+        return pd.read_csv(download.value.path(), keep_default_na=False)
+
+
+@pytest.fixture(scope="module")
+def page(finished_run, demo, tmp_path_factory):
+    """The tiny run, copied, with two samples put before its own."""
+    folder = tmp_path_factory.mktemp("lab")
+    run = shutil.copytree(finished_run.path, folder / "runs" / "tiny")
+    file = run / finished_run.scoring_path.name / "samples.jsonl"
+    rows = storage.read_lines(file)
+    added = [{**rows[0], "text": text} for text in (AWKWARD, demo.train["text"][0])]
+    storage.write_lines(file, added + rows)
+    with jupyter_lab(folder, run.parent) as address, running_notebook(address) as page:
+        yield page
+
+
+def test_text_stays_text_on_the_page_and_in_the_export(page, demo):
+    tab, copied = Tab(page, "Browse"), demo.train["text"][0]
+    expect(tab.sentences.nth(1).locator(".ldlm-memorised")).to_have_text(copied)
+    tab.shows(f"Nearest in training (1.00): {copied}")
+    expect(tab.sentences.first).to_have_text(AWKWARD)
+    expect(tab.root.locator("img, mjx-container")).to_have_count(0)
+    assert tab.export()["text"].tolist() == [f"'{AWKWARD}", *tab.sentences.all_inner_texts()[1:]]
+
+
+def test_committed_runs_are_filtered_side_by_side(page):
+    tab = Tab(page, "Browse")
+    tab.control("Run").select_option("laptop-sst")
+    tab.control("Beside").select_option("lora-sst")
+    tab.shows("lora-sst · model")
+    tab.control("Label").select_option("positive")
+    tab.control("Search").press_sequentially("FILM")
+    tab.drag("perplexity", to=6 / 15)  # 40
+    tab.drag("words", to=9 / 14)  # 30
+    tallies = []
+    for name in ("laptop-sst", "lora-sst"):
+        file = NOTEBOOKS.parent / "book/results/runs" / name / "samples.jsonl"
+        samples = pd.read_json(file, lines=True).query("variant == 'model'")
+        texts = samples.query("label == 'positive' and perplexity <= 40")["text"]
+        count = sum("film" in text.lower() and len(text.split()) <= 30 for text in texts)
+        tallies.append(re.compile(rf"\D{count} of {len(samples):,} match"))
+    expect(tab.root.locator(".ldlm-table th")).to_have_text(tallies)
+    expect(tab.sentences.first.locator(".ldlm-found").first).to_be_visible()
+    tab.press("›")
+    tab.shows("Page 2 of")
+
+
+def test_the_model_follows_the_controls(page, finished_run):
+    tab = Tab(page, "Generate")
+    expect(tab.sentences).to_have_text(finished_run.generate(8))
+    tab.drag("level", to=0.75)
+    tab.drag("guidance", to=2 / 8)
+    tab.enter("Seed", "3")
+    tab.shows(re.compile(r"level=0\.75, guidance=2\.0.*seed=3"))
+    expect(tab.sentences).to_have_text(finished_run.generate(8, level=0.75, guidance=2, seed=3))
+
+
+def test_text_is_edited_and_an_error_appears_in_place(page):
+    tab = Tab(page, "Generate")
+    tab.press("Infill")
+    tab.enter("Template", "The film")
+    expect(tab.root.get_by_role("alert")).to_contain_text("has no gap")
+    tab.enter("Template", "The film ___")
+    expect(tab.sentences).to_have_text([re.compile("^The film ")] * 8)
+    for mode in ("Rewrite", "Interpolate"):
+        tab.press(mode)
+        tab.shows(f"run.{mode.lower()}(")
+        expect(tab.sentences).to_have_count(8)
+
+
+def test_a_sentence_plays_out_of_noise(page, finished_run):
+    tab, steps = Tab(page, "Generate"), finished_run.config.sampling_steps
+    tab.press("Sample")
+    tab.shows("run.generate(")
+    finished = tab.sentences.first.inner_text()
+    tab.press("Out of noise")
+    frame = tab.root.locator(".ldlm-frame")
+    expect(frame).to_have_text(f"Step {steps} of {steps}{finished}")
+    tab.drag("step", to=0)
+    expect(frame).to_contain_text(f"Step 1 of {steps}")
+    assert tab.export()["step"].tolist() == list(range(1, steps + 1))
