@@ -37,7 +37,7 @@ OFFLINE_LAB = [
 ]
 NOTIFICATIONS = "lab/user-settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings"
 
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=60_000)
 
 
 @contextmanager
@@ -78,7 +78,7 @@ def running_notebook(address):
         expect(page.get_by_text(re.compile(r"Python 3.* \| Idle"))).to_be_visible()
         page.get_by_role("menuitem", name="Run", exact=True).click()
         page.get_by_text("Run All Cells", exact=True).click()
-        expect(page.locator(".ldlm-explorer")).to_be_visible()
+        page.locator(".ldlm-explorer").wait_for()
         yield page
         browser.close()
 
@@ -119,20 +119,25 @@ class Tab:
 
 
 @pytest.fixture(scope="module")
-def page(finished_run, demo, tmp_path_factory):
+def copied(finished_run):
+    return finished_run.corpus().train["text"][0]
+
+
+@pytest.fixture(scope="module")
+def page(finished_run, copied, tmp_path_factory):
     """The tiny run, copied, with two samples put before its own."""
     folder = tmp_path_factory.mktemp("lab")
     run = shutil.copytree(finished_run.path, folder / "runs" / "tiny")
     file = run / finished_run.scoring_path.name / "samples.jsonl"
     rows = storage.read_lines(file)
-    added = [{**rows[0], "text": text} for text in (AWKWARD, demo.train["text"][0])]
+    added = [{**rows[0], "text": text} for text in (AWKWARD, copied)]
     storage.write_lines(file, added + rows)
     with jupyter_lab(folder, run.parent) as address, running_notebook(address) as page:
         yield page
 
 
-def test_text_stays_text_on_the_page_and_in_the_export(page, demo):
-    tab, copied = Tab(page, "Browse"), demo.train["text"][0]
+def test_text_stays_text_on_the_page_and_in_the_export(page, copied):
+    tab = Tab(page, "Browse")
     expect(tab.sentences.nth(1).locator(".ldlm-memorised")).to_have_text(copied)
     tab.shows(f"Nearest in training (1.00): {copied}")
     expect(tab.sentences.first).to_have_text(AWKWARD)
@@ -155,8 +160,8 @@ def test_committed_runs_are_filtered_side_by_side(page):
         samples = pd.read_json(file, lines=True).query("variant == 'model'")
         texts = samples.query("label == 'positive' and perplexity <= 40")["text"]
         count = sum("film" in text.lower() and len(text.split()) <= 30 for text in texts)
-        tallies.append(re.compile(rf"\D{count} of {len(samples):,} match"))
-    expect(tab.root.locator(".ldlm-table th")).to_have_text(tallies)
+        tallies.append(re.compile(f"^{count} of {len(samples):,} match"))
+    expect(tab.root.get_by_text("their median perplexity")).to_have_text(tallies)
     expect(tab.sentences.first.locator(".ldlm-found").first).to_be_visible()
     tab.press("›")
     tab.shows("Page 2 of")
@@ -166,23 +171,31 @@ def test_the_model_follows_the_controls(page, finished_run):
     tab = Tab(page, "Generate")
     expect(tab.sentences).to_have_text(finished_run.generate(8))
     tab.drag("level", to=0.75)
+    tab.shows("level=0.75")
     tab.drag("guidance", to=2 / 8)
     tab.enter("Seed", "3")
     tab.shows(re.compile(r"level=0\.75, guidance=2\.0.*seed=3"))
     expect(tab.sentences).to_have_text(finished_run.generate(8, level=0.75, guidance=2, seed=3))
 
 
-def test_text_is_edited_and_an_error_appears_in_place(page):
+def test_text_is_edited_and_an_error_appears_in_place(page, finished_run):
     tab = Tab(page, "Generate")
     tab.press("Infill")
     tab.enter("Template", "The film")
     expect(tab.root.get_by_role("alert")).to_contain_text("has no gap")
     tab.enter("Template", "The film ___")
     expect(tab.sentences).to_have_text([re.compile("^The film ")] * 8)
-    for mode in ("Rewrite", "Interpolate"):
-        tab.press(mode)
-        tab.shows(f"run.{mode.lower()}(")
-        expect(tab.sentences).to_have_count(8)
+    first, second = "We enjoyed this lovely film.", "This film is rather shallow."
+    tab.press("Rewrite")
+    tab.enter("Sentence", first)
+    tab.drag("strength", to=0)
+    tab.shows(f"run.rewrite({first!r}, n=8, strength=0.0")
+    expect(tab.sentences).to_have_text(finished_run.rewrite(first, 8, strength=0))
+    tab.press("Interpolate")
+    tab.enter("Start", first)
+    tab.enter("End", second)
+    tab.shows(f"run.interpolate({first!r}, {second!r}")
+    expect(tab.sentences).to_have_text(finished_run.interpolate(first, second, 8, strength=0))
 
 
 def test_a_sentence_plays_out_of_noise(page, finished_run):

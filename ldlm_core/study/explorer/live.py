@@ -45,7 +45,7 @@ def answer(run: Run, name: str, call: Call) -> Sheet:
 def _origins(call: Call, texts: Sequence[str]) -> Sequence[str]:
     """What each text's changes are marked against."""
     if call.method in ("infill", "rewrite"):
-        return [call.texts[0].replace(GAP, " ")] * len(texts)
+        return [call.texts[0]] * len(texts)
     if call.method in ("interpolate", "trajectory"):
         return [*texts[:1], *texts[:-1]]
     return texts

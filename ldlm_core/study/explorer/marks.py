@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 Kind = Literal["memorised", "found", "changed"]
 
-_WORD = re.compile(r"\w+(?:['’-]\w+)*|[^\w\s]")
+_WORD = re.compile(r"[^\W_]+(?:['’-][^\W_]+)*|\S")
 
 
 class Mark(NamedTuple):

@@ -10,7 +10,6 @@ from typing import Any
 import pandas as pd
 
 from ldlm_core import runs, storage
-from ldlm_core.config import Config
 from ldlm_core.data import Corpus
 from ldlm_core.data.at_hand import corpus_at_hand
 from ldlm_core.errors import InputError, first_line
@@ -62,7 +61,7 @@ class Source:
         if self.open_run:
             return self.open_run().corpus()
         fingerprint = self._result["provenance"]["data_fingerprint"]
-        return corpus_at_hand(Config(**self._result["config"]), fingerprint)
+        return corpus_at_hand(self._result["config"], fingerprint)
 
     @cached_property
     def _result(self) -> dict[str, Any]:

@@ -35,6 +35,11 @@ def exported(explorer):
     return pd.read_csv(io.BytesIO(file), keep_default_na=False)
 
 
+@pytest.fixture(autouse=True)
+def corpus_built_once(demo, monkeypatch):
+    monkeypatch.setattr("ldlm_core.data.at_hand.load_corpus", lambda name: demo)
+
+
 @pytest.fixture
 def explorer(local_run, results):
     explorer = opened(results, tab=1)
@@ -60,8 +65,8 @@ def test_records_are_browsed_side_by_side_without_a_model(results):
     assert "Nothing to show" in shown(explorer).body.value
 
 
-def test_training_text_is_compared_only_if_it_is_the_same(results, demo):
-    sentence = demo.train["text"][7]
+def test_training_text_is_compared_only_if_it_is_the_same(results, finished_run):
+    sentence = finished_run.corpus().train["text"][7]
     row = {"text": sentence, "variant": "model", "perplexity": 1}
     storage.write_lines(results / "runs/a/samples.jsonl", [row])
     record = storage.read_record(results / "runs/b/result.json")

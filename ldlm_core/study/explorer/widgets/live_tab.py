@@ -7,6 +7,7 @@ from typing import Any
 
 import ipywidgets as w
 
+from ldlm_core.editing import STRENGTH
 from ldlm_core.errors import InputError
 from ldlm_core.runs import Run
 from ldlm_core.study.explorer import live, markup
@@ -34,7 +35,11 @@ _MODES = {
         "The sentence is noised, then denoised. A higher strength changes more.",
         {"sentence", "strength", "n"},
     ),
-    "interpolate": ("Interpolate", "From one sentence to another.", {"start", "end", "n"}),
+    "interpolate": (
+        "Interpolate",
+        "From one sentence to another. Each blend is rewritten, half way at the full strength.",
+        {"start", "end", "strength", "n"},
+    ),
     "trajectory": (
         "Out of noise",
         "What the model takes its first sentence to be, after each sampling step.",
@@ -52,7 +57,7 @@ class LiveTab:
             for name in ("template", "sentence", "start", "end")
         }
         self.strength = w.FloatSlider(
-            0.5, max=1, step=0.05, description="Strength", continuous_update=False
+            STRENGTH, max=1, step=0.05, description="Strength", continuous_update=False
         )
         self.sampling = SamplingControls(self.refresh)
         self.corpus = CorpusControls(corpora, self.refresh)

@@ -5,13 +5,13 @@ from typing import Any, get_args
 
 import ipywidgets as w
 
+from ldlm_core.conditions import SHORTEST
 from ldlm_core.config import Decoding
 from ldlm_core.runs import Run
 from ldlm_core.study.explorer import markup
 from ldlm_core.study.explorer.widgets.parts import offer, reveal, section, styled, watch
 
 _STEPS = (1, 2, 3, 5, 10, 15, 25, 50, 100, 250)
-_SHORTEST = 3
 _NO_LABEL, _BETWEEN = -1, -2  # beside the labels' own numbers
 _DRAWN = 0  # as a length
 
@@ -33,6 +33,7 @@ class SamplingControls:
         sampling = [self.n, self.length, self.steps, self.decoding, self.seed]
         self.sections = [self._steering, section("Sampling", *sampling)]
         self._linking = False
+        self._dim_idle_sliders()
         watch([self.label], lambda: self._link(self._move_level))
         watch([self.level], lambda: self._link(self._choose_label))
         watch([self.guidance, *sampling], on_change)
@@ -45,7 +46,7 @@ class SamplingControls:
         offer(self.label, labels + [("(in between)", _BETWEEN)] * has_level, _NO_LABEL)
         self._ends.value = markup.scale_ends(*run.labels) if has_level else ""
         self.guidance.max, self.guidance.value = max(8, config.guidance), config.guidance
-        lengths = [(str(n), n) for n in range(_SHORTEST, config.max_length + 1)]
+        lengths = [(str(n), n) for n in range(SHORTEST, config.max_length + 1)]
         offer(self.length, [("any", _DRAWN), *lengths], _DRAWN)
         steps = sorted({*_STEPS, config.sampling_steps})
         offer(self.steps, [(str(n), n) for n in steps], config.sampling_steps)
@@ -72,7 +73,14 @@ class SamplingControls:
         self._linking = True
         follow()
         self._linking = False
+        self._dim_idle_sliders()
         self._on_change()
+
+    def _dim_idle_sliders(self) -> None:
+        """Neither counts without a label. The level stays movable, since moving it gives one."""
+        self.guidance.disabled = idle = self.label.value == _NO_LABEL
+        for slider in (self.level, self.guidance):
+            (slider.add_class if idle else slider.remove_class)("ldlm-idle")
 
     def _move_level(self) -> None:
         self.level.value = {0: 0.0, 1: 1.0}.get(self.label.value, 0.5)

@@ -30,6 +30,7 @@ STYLE = (
   color: var(--faint); font-size: 11px; font-weight: 600; letter-spacing: 0.06em;
   text-transform: uppercase;
 }
+.ldlm-idle { filter: grayscale(1); opacity: 0.6; }
 .ldlm-ends { display: flex; justify-content: space-between; gap: 8px; margin: -8px 52px 0 78px; }
 .ldlm-prompt { gap: 4px; margin-bottom: 4px; }
 .ldlm-prompt .widget-toggle-button { width: auto; padding: 0 16px; border-radius: 14px; }
