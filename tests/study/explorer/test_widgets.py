@@ -5,6 +5,7 @@ import io
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import papermill
@@ -13,6 +14,7 @@ import pytest
 from ldlm_core import storage
 from ldlm_core.study.explorer.sources import find_sources
 from ldlm_core.study.explorer.widgets import Explorer
+from ldlm_core.study.explorer.widgets.sampling_controls import SamplingControls
 
 
 def opened(results, tab=0):
@@ -37,7 +39,7 @@ def exported(explorer):
 
 @pytest.fixture(autouse=True)
 def corpus_built_once(demo, monkeypatch):
-    monkeypatch.setattr("ldlm_core.data.at_hand.load_corpus", lambda name: demo)
+    monkeypatch.setattr("ldlm_core.data.at_hand.load_corpus", lambda name, **reading: demo)
 
 
 @pytest.fixture
@@ -100,6 +102,20 @@ def test_the_controls_reach_the_model(explorer, finished_run):
     assert "label='positive', guidance=2.0" in exported(explorer)["call"][0]
     sampling.label.label = "negative"
     assert sampling.level.value == 0
+
+
+def test_the_controls_fit_each_run_in_turn(config):
+    controls = SamplingControls(lambda: None)
+    controls.fit(SimpleNamespace(config=config, labels=("no", "yes")))
+    controls.level.value = 0.3
+    own = config.replace(guidance=12, sampling_steps=7)
+    controls.fit(SimpleNamespace(config=own, labels=("a", "b", "(none)")))
+    assert controls.level.layout.display == "none"
+    controls.label.index = 3
+    expected = {"label": "(none)", "level": None, "guidance": 12, "sampling_steps": 7}
+    assert expected.items() <= controls.options().items()
+    controls.fit(SimpleNamespace(config=config, labels=()))
+    assert controls.options()["label"] is controls.options()["guidance"] is None
 
 
 @pytest.mark.parametrize("mode", ["infill", "rewrite", "interpolate"])

@@ -40,8 +40,10 @@ class Explorer:
 
     def wait(self) -> None:
         """Until what is shown agrees with the controls."""
-        for worker in (*self._panes, self._corpora, *self._panes):
-            worker.wait()
+        for _ in range(2):  # a pane may ask for a corpus, and is then drawn again
+            for pane in self._panes:
+                pane.wait()
+            self._corpora.wait()
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         words = "The explorer appears here when this notebook runs in JupyterLab: make explore"

@@ -29,7 +29,7 @@ from ldlm_core.study.explorer.widgets.sampling_controls import SamplingControls
 # Each of Run's methods: its button, what it does, and the controls that only some methods have.
 _MODES = {
     "generate": ("Sample", "New sentences, from noise.", {"n", "length"}),
-    "infill": ("Infill", f"The model fills each {live.GAP} gap.", {"template", "n"}),
+    "infill": ("Infill", f"The model fills each {live.GAP} gap.", {"template", "n", "length"}),
     "rewrite": (
         "Rewrite",
         "The sentence is noised, then denoised. A higher strength changes more.",

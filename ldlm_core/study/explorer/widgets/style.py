@@ -9,7 +9,7 @@ STYLE = (
   --ink: var(--jp-ui-font-color0, #111);
   --faint: var(--jp-ui-font-color2, #666);
   --rule: var(--jp-border-color2, #e0e0e0);
-  --paper: var(--jp-layout-color0, #fff);
+  --paper: var(--jp-layout-color1, #fff);
   --wash: color-mix(in srgb, var(--ink) 4%, var(--paper));
   --accent: color-mix(in srgb, var(--blue) 80%, var(--ink));
   --jp-widgets-inline-label-width: 72px;
@@ -21,7 +21,7 @@ STYLE = (
 
 .ldlm-tab { flex-wrap: wrap; gap: 12px 20px; align-items: flex-start; }
 .ldlm-sidebar { flex: 0 0 300px; gap: 10px; }
-.ldlm-main { flex: 1 1 380px; min-width: 0; }
+.ldlm-main { flex: 1 1 280px; min-width: 0; }
 .ldlm-section { background: var(--wash); border-radius: 6px; padding: 8px 10px; }
 .ldlm-section .widget-inline-hbox, .ldlm-prompt .widget-inline-hbox { width: auto; margin: 2px; }
 .ldlm-explorer .widget-readout { min-width: 52px; max-width: 64px; font-size: 12px; }
