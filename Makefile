@@ -3,15 +3,23 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint generate install
+.PHONY: run explore test test-browser lint generate install
 
 run: $(READY)
 	cd notebooks && "$(BIN)/papermill" run_experiment.ipynb out.ipynb --no-progress-bar $(ARGS)
 	@echo "Notebook: notebooks/out.ipynb"
 
+explore: $(READY)
+	"$(BIN)/jupyter" lab notebooks/inspect_samples.ipynb $(ARGS)
+
 # The tests' models are too small to fill two threads, so each core gets a process of its own.
 test: $(READY) lint
 	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# Needs Chromium on PATH.
+test-browser: $(READY)
+	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev,browser]"
+	"$(BIN)/pytest" tests/browser/drive_explorer.py $(ARGS)
 
 lint: $(READY)
 	"$(BIN)/ruff" check .

@@ -159,6 +159,7 @@ class Experiment:
             "config": self.config.model_dump(),
             "labels": self.labels,
             "encoder_revision": self._encoder.revision,
+            "data_fingerprint": self._source.fingerprint,
             "scoring_key": self.scoring_path.name,
         }
         storage.write_record(self.path / runs.CONFIG, record)

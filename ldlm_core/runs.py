@@ -77,9 +77,9 @@ class Run:
 
     def corpus(self) -> Corpus | None:
         """The text that it was trained on, if this machine still has it unchanged."""
-        if not is_scored(self.scoring_path):
-            return None
-        return corpus_at_hand(self.config, self.result["provenance"]["data_fingerprint"])
+        # An early config.json lacks the fingerprint, and an unscored run has no result.
+        record = self.result["provenance"] if is_scored(self.scoring_path) else self._record
+        return corpus_at_hand(self.config, record.get("data_fingerprint", ""))
 
     def generate(
         self, n: int = 1, *, length: int | None = None, seed: int = 0, **options: Unpack[Options]
