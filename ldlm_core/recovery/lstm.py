@@ -12,6 +12,9 @@ from ldlm_core.recovery.decoder import Tokens
 from ldlm_core.recovery.space import biased
 
 LAYERS = 2
+# From PyTorch's small default, a short training leaves rare tokens with nearly the same output
+# vector, and then no state at all can pick one of them. A wide start keeps them apart.
+HEAD_SD = 0.25
 
 
 def state_size(width: int) -> int:
@@ -50,6 +53,7 @@ class LanguageModel(nn.Module):
         self.embedding = nn.Embedding(vocabulary, width)
         self.lstm = nn.LSTM(width, width, LAYERS, batch_first=True)
         self.head = nn.Linear(width, vocabulary)
+        nn.init.normal_(self.head.weight, std=HEAD_SD)
 
     def forward(self, ids: Tensor) -> Tensor:
         """Ids [batch, length] → the last layer's states [batch, length, width], with no z."""
