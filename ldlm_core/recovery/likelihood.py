@@ -60,7 +60,9 @@ class Likelihood:
         real = length_mask(self._lengths[rows]).to(z.device)
         prepared = pad_sequence([self._prepared[row] for row in rows], batch_first=True)
         states = self._decoder.read(prepared, self._space.columns(z))[real]
-        scores = token_scores(self._decoder.head, states, self._targets[rows, : real.shape[1]][real])
+        scores = token_scores(
+            self._decoder.head, states, self._targets[rows, : real.shape[1]][real]
+        )
         loss, surprise, lead = (z.new_zeros(real.shape).masked_scatter(real, s) for s in scores)
         if not self._greedy:
             # Any other sentence parts from this one at some token, and can only lose probability

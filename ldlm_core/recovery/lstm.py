@@ -1,4 +1,4 @@
-"""The paper's decoder: a 2-layer LSTM, with z′ added to every hidden and cell state at each step."""
+"""The paper's decoder: a 2-layer LSTM, with z′ added to its hidden and cell states at each step."""
 
 import sys
 from collections.abc import Iterable, Sequence

@@ -118,7 +118,9 @@ def checked_texts(texts: Iterable[str]) -> list[str]:
         if not isinstance(text, str):
             raise InputError(f"texts[{number}] is {text!r}, which is not text. Give strings only.")
         if not text.strip():
-            raise InputError(f"texts[{number}] is empty, so there is nothing to recover. Remove it.")
+            raise InputError(
+                f"texts[{number}] is empty, so there is nothing to recover. Remove it."
+            )
         if text != text.encode(errors="replace").decode():
             raise InputError(f"texts[{number}] is not valid Unicode. Read its file as UTF-8.")
     return texts

@@ -25,7 +25,10 @@ class TransformerDecoder:
         architecture = pretrained.causal_architecture().get_text_config()
         depth = architecture.num_hidden_layers
         self.layer = checked_layer(pretrained, layer)
-        self.compute, self.positions = compute, getattr(architecture, "max_position_embeddings", 1024)
+        self.compute, self.positions = (
+            compute,
+            getattr(architecture, "max_position_embeddings", 1024),
+        )
         self.spare_padding = 48 if compute.device.type == "cpu" else compute.batch_tokens
         self.model, self._tokenizer = pretrained.load(AutoModelForCausalLM)
         _fuse_activations(self.model)

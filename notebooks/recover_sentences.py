@@ -1,0 +1,53 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Can a frozen language model write any sentence?
+#
+# Latent diffusion needs a decoder that can turn some continuous code into any sentence. Subramani,
+# Bowman and Cho (2019) asked whether an ordinary language model is already such a decoder. Its weights
+# $\theta$ stay frozen, and a vector $z$ is added to its state at every position.
+#
+# - **Forward estimation** finds $\hat z = \arg\max_z \sum_t \log p_\theta(x_t \mid x_{<t}, z)$.
+# - **Backward estimation** decodes from $\hat z$ alone, knowing neither the sentence nor its length.
+#
+# ```
+# papermill recover_sentences.ipynb out.ipynb -y "texts: [Any sentence at all.]"
+# ```
+
+# %% tags=["parameters"]
+# Parameters
+texts = ["The projector broke, and nobody noticed.", "Seven velvet teapots sued the moon."]
+model = "gpt2"  # A causal transformer's short name, Hub id or folder
+layer = None  # The block that z is added before; None takes the middle one
+dimension = None  # Size of z; None takes the model's width
+steps = None  # Most iterations for one sentence
+beams = None  # Width of the beam search
+max_tokens = None  # Longest sentence taken, and longest written
+device = "auto"  # auto, cpu, cuda or cuda:N
+
+# %%
+from ldlm_core.recovery import recover
+from ldlm_core.study import session, tables
+
+session.show_progress()
+recovered = recover(**session.read_parameters(globals()))
+
+# %% [markdown]
+# Exact match is the share of positions that agree, and prefix match the share before the first
+# error. A sentence came back whole if its exact match is 1.
+
+# %%
+tables.show(recovered.round(2))
+session.announce(recovered.round(2).to_string())
+
+# %% [markdown]
+# `recovery_sweep` measures this against the size of $z$, the model and the sentence.
+# `recovery_probes` asks whether the vectors are good for anything more.

@@ -1,0 +1,96 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Is the sentence space good for more than storage?
+#
+# A frozen language model can be made to write a sentence from one vector. A diffusion model asks more
+# of its codes: points near or between them must decode to text too. This notebook tries that in three
+# ways, on the same held-out sentences.
+#
+# ```
+# papermill recovery_probes.ipynb out.ipynb -f ../params/recovery-probes.yaml
+# ```
+
+# %% tags=["parameters"]
+# Parameters
+model = "gpt2"  # A causal transformer's short name, Hub id or folder
+layer = None  # The block that z is added before; None takes the middle one
+dimension = None  # Size of z; None takes the model's width
+steps = 100  # Most iterations for one sentence
+encoder = "bart_base"  # The encoder-decoder whose latents are compared
+classifier = "sentiment"  # The judge of sentiment
+dataset = "sst"  # A corpus with the labels negative and positive
+split = "test"  # validation or test
+sentences = 48  # Held-out sentences
+tokens = [6, 16]  # Fewest and most tokens in one
+max_tokens = 32  # Decoding stops here
+pairs = [["The film was a delight.", "The film was a disaster."]]  # Sentences to interpolate
+direction_sentences = 192  # Training sentences behind the sentiment direction
+strengths = [0.25, 0.5, 1.0]  # Moves along it, in units of the vectors' spread
+noise_levels = [0.1, 0.25, 0.5, 0.75, 1.0]  # In units of each code's spread
+wide_margin = 3.0  # In nats: how far a second search goes past its first success
+device = "auto"  # auto, cpu, cuda or cuda:N
+records = "recovery"  # The folder that the three records are written to
+
+# %%
+# %matplotlib inline
+from pathlib import Path
+
+from ldlm_core import storage
+from ldlm_core.recovery.sentences import fp32_compute
+from ldlm_core.study import session, tables
+from ldlm_core.study.recovery import figures, report
+from ldlm_core.study.recovery.probes import Probes, Probing
+
+session.show_progress()
+settings = session.read_parameters(globals())
+folder, compute = Path(str(settings.pop("records"))), fp32_compute(settings.pop("device"))
+probes = Probes(Probing(**settings), compute)
+storage.ensure_writable(folder, "records")
+
+# %% [markdown]
+# ## Interpolation
+#
+# Decode $(1 - m)\,z_a + m\,z_b$. The rows at $m = 0$ and $1$ are the real sentences, as far as they
+# were recovered. Perplexity is the same model's with no $z$. A loop scores well on it, so read it
+# beside diversity and the share that ends.
+
+# %%
+interpolation = probes.interpolation()
+storage.write_record(folder / "interpolation.json", interpolation)
+tables.show(report.interpolation_table(interpolation))
+tables.show(report.examples_table(interpolation))
+
+# %% [markdown]
+# ## A sentiment direction
+#
+# The direction runs from the mean vector of negative training sentences to that of positive ones. Each
+# held-out sentence is moved towards the label that it lacks, and a classifier reads the result. Any
+# damage flips some labels, so the control takes its direction from shuffled labels.
+
+# %%
+sentiment = probes.sentiment()
+storage.write_record(folder / "sentiment.json", sentiment)
+tables.show(report.sentiment_table(sentiment))
+figures.sentiment_direction(sentiment)
+
+# %% [markdown]
+# ## Noise, against an encoder's latents
+#
+# Each code gets Gaussian noise in units of its own spread, and is decoded greedily. The encoder has a
+# vector for each token, where the language model has one for the sentence.
+
+# %%
+noise = probes.noise()
+storage.write_record(folder / "noise.json", noise)
+tables.show(report.noise_table(noise))
+session.announce(report.noise_table(noise).to_string())
+figures.noise_tolerance(noise)

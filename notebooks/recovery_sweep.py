@@ -1,0 +1,78 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # What recoverability depends on
+#
+# Subramani, Bowman and Cho (2019) froze LSTM language models, and found that a sentence is easier to
+# recover with a larger $z$, a larger or better-trained model, and fewer tokens. This notebook runs
+# such studies, on LSTMs that it trains or on a pretrained transformer. Finished cells and models are
+# kept, so repeating the command resumes it.
+#
+# ```
+# papermill recovery_sweep.ipynb out.ipynb -f ../params/recovery-lstm.yaml -p only lstm-dimension
+# ```
+
+# %% tags=["parameters"]
+# Parameters
+studies = {"example": {"vary": {"dimension": [64, 256]}}}  # Each study's own settings, by name
+shared = {"model": "lstm", "width": 64, "sentences": 16, "tokens": [1, 12]}  # Those of every study
+only = ""  # Names of the studies to run, between commas; empty runs all
+device = "auto"  # auto, cpu, cuda or cuda:N
+records = "recovery"  # The folder that each study's record is written to
+
+# %%
+# %matplotlib inline
+from pathlib import Path
+
+from IPython.display import display
+
+from ldlm_core.recovery.sentences import fp32_compute
+from ldlm_core.study import session, tables
+from ldlm_core.study.recovery import cells, figures, report
+from ldlm_core.study.recovery.sweep import Sweep
+
+session.show_progress()
+session.read_parameters(globals())
+sweep = Sweep(cells.plan(studies, shared, only), fp32_compute(device))
+
+# %% [markdown]
+# ## The studies
+#
+# A cell recovers held-out sentences under one setting. Intervals are 95% ones over sentences: a
+# bootstrap for exact match, and Wilson's for whole sentences. The *effective dimension* is the least
+# that reaches a given exact match.
+
+# %%
+measured = []
+for study in sweep.studies:
+    results = sweep.run(study, Path(str(records)))
+    measured.append(results)
+    display(figures.recoverability(results))
+    tables.show(report.study_table(results))
+    tables.show(report.effective_dimension_table(results))
+    session.announce(report.study_table(results).to_string())
+
+# %% [markdown]
+# ## Randomness
+#
+# For any study that varies a seed alone: the mean and s.d. over its repeats.
+
+# %%
+tables.show(report.randomness_table(*measured))
+
+# %% [markdown]
+# ## The language models
+#
+# Any LSTMs that the studies used. Perplexity is for each token, with no $z$, on validation text of the
+# corpora that the model learned.
+
+# %%
+tables.show(report.language_model_table(*measured))
