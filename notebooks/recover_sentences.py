@@ -26,7 +26,7 @@
 # Parameters
 texts = ["The projector broke, and nobody noticed.", "Seven velvet teapots sued the moon."]
 model = "gpt2"  # A causal transformer's short name, Hub id or folder
-layer = None  # The block that z is added before; None takes the middle one
+layer = None  # The block that z is added before; None is two thirds up
 dimension = None  # Size of z; None takes the model's width
 steps = None  # Most iterations for one sentence
 beams = None  # Width of the beam search

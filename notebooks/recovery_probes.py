@@ -22,7 +22,7 @@
 # %% tags=["parameters"]
 # Parameters
 model = "gpt2"  # A causal transformer's short name, Hub id or folder
-layer = None  # The block that z is added before; None takes the middle one
+layer = None  # The block that z is added before; None is two thirds up
 dimension = None  # Size of z; None takes the model's width
 steps = 100  # Most iterations for one sentence
 encoder = "bart_base"  # The encoder-decoder whose latents are compared
@@ -34,8 +34,8 @@ tokens = [6, 16]  # Fewest and most tokens in one
 max_tokens = 32  # Decoding stops here
 pairs = [["The film was a delight.", "The film was a disaster."]]  # Sentences to interpolate
 direction_sentences = 192  # Training sentences behind the sentiment direction
-strengths = [0.25, 0.5, 1.0]  # Moves along it, in units of the vectors' spread
-noise_levels = [0.1, 0.25, 0.5, 0.75, 1.0]  # In units of each code's spread
+strengths = [0.25, 0.5, 1.0, 2.0]  # Moves along it, in units of the vectors' spread
+noise_levels = [0.25, 0.5, 0.75, 1.0, 1.5]  # In units of each code's spread
 wide_margin = 3.0  # In nats: how far a second search goes past its first success
 device = "auto"  # auto, cpu, cuda or cuda:N
 records = "recovery"  # The folder that the three records are written to

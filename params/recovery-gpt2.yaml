@@ -9,10 +9,10 @@ studies:
     tokens: [1, 16]
     max_tokens: 32
     steps: 50
-    vary: {layer: [0, 3, 6, 9, 11]}
+    vary: {layer: [0, 3, 6, 8, 10, 11]}
   gpt2-dimension:
     sentences: 20
     tokens: [1, 16]
     max_tokens: 32
     steps: 50
-    vary: {dimension: [48, 96, 192, 384, 768, 1536]}
+    vary: {dimension: [24, 48, 96, 192, 384, 768, 1536]}

@@ -40,7 +40,7 @@ class Search(Settings):
     """From a sentence to its vector z, and back."""
 
     layer: int | None = setting(
-        None, "The transformer's block that z is added before; unset takes the middle one", ge=0
+        None, "The transformer's block that z is added before; unset is two thirds up", ge=0
     )
     dimension: int | None = setting(None, "Size of z; unset takes the model's own, d*", ge=1)
     optimiser: Literal["adam", "cg"] = setting("adam", "adam, or cg for conjugate gradient")

@@ -146,7 +146,8 @@ def checked_layer(pretrained: Pretrained, layer: int | None) -> int:
             f"layer={layer} can't be used. {pretrained.name!r} has {depth} blocks: choose from 0 "
             f"to {depth - 1}."
         )
-    return depth // 2 if layer is None else layer
+    # On GPT-2, block 8 needs fewer steps than block 6, and has fewer blocks to run in each.
+    return 2 * depth // 3 if layer is None else layer
 
 
 def _blocks(model: nn.Module, depth: int) -> list[nn.Module]:

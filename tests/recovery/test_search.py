@@ -73,7 +73,7 @@ def test_a_vector_doesnt_depend_on_the_other_sentences(decoder):
 
 def test_recover_returns_the_texts_in_order(gpt2_folder, caplog):
     with torch.no_grad():  # a caller's habit, which must not stop the search
-        table = recover(TEXTS, model=gpt2_folder)
+        table = recover(TEXTS, model=gpt2_folder, layer=1)
     assert table.to_dict("list") == {
         "text": TEXTS,
         "recovered": TEXTS,

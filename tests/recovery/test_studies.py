@@ -141,7 +141,7 @@ def test_a_bad_sweep_is_refused_before_any_work(studies, only, message, cpu):
     assert not storage.cache_dir().exists()
 
 
-@pytest.mark.parametrize(("name", "cells"), [("lstm", 80), ("gpt2", 12), ("paper", 80)])
+@pytest.mark.parametrize(("name", "cells"), [("lstm", 80), ("gpt2", 14), ("paper", 80)])
 def test_the_ready_sweeps_can_be_planned(name, cells):
     given = yaml.safe_load((ROOT / f"params/recovery-{name}.yaml").read_text())
     assert sum(len(study.cells) for study in plan(**given)) == cells
@@ -179,13 +179,13 @@ def test_the_sweep_runs_through_papermill(tmp_path, gpt2_folder, blocks):
     assert process.returncode == 0, process.stderr[-3000:]
     assert (tmp_path / "out.ipynb").read_text().count('"image/png"') == 3
     assert gpt2_folder not in (tmp_path / "recovery/layers.json").read_text()
-    assert "`layer: 1`" in blocks.recovery_study("alone")
+    assert "`layer: 2`" in blocks.recovery_study("alone")
     assert "| True | 64 |" in blocks.recovery_effective_dimension("sizes")
     assert "| 16 | demo | 1,600 |" in blocks.recovery_language_models("sizes", "layers")
 
 
 def test_the_sentence_notebook_recovers_its_texts(run_cells, gpt2_folder):
-    namespace = run_cells("recover_sentences", model=gpt2_folder, texts=["We loved"])
+    namespace = run_cells("recover_sentences", model=gpt2_folder, layer=1, texts=["We loved"])
     assert namespace["recovered"]["recovered"].tolist() == ["We loved"]
 
 

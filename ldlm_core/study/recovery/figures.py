@@ -105,4 +105,4 @@ def _legend(figure: Figure, panel: Any) -> None:
 
 
 def _named(labels: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} {value}" for name, value in labels.items())
+    return ", ".join(f"{name} {value}" for name, value in labels.items() if value != report.IDLE)

@@ -40,8 +40,8 @@ class Probing(Trial):
     classifier: str = setting("sentiment", "The judge of sentiment")
     pairs: tuple[tuple[str, str], ...] = setting((), "Your own sentences, to interpolate between")
     direction_sentences: int = setting(192, "Training sentences behind the direction", ge=2)
-    strengths: Levels = setting((0.25, 0.5, 1.0), "Moves along it, in units of the vectors' spread")
-    noise_levels: Levels = setting((0.1, 0.25, 0.5, 0.75, 1.0), "In the same units")
+    strengths: Levels = setting((0.25, 0.5, 1.0, 2.0), "Moves along it, in units of the spread")
+    noise_levels: Levels = setting((0.25, 0.5, 0.75, 1.0, 1.5), "In the same units")
     wide_margin: float = setting(3.0, "A second margin, for the comparison under noise", gt=0)
 
     @model_validator(mode="after")

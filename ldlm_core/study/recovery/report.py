@@ -12,6 +12,7 @@ from ldlm_core.study.recovery.sweep import Results
 
 THRESHOLD = 0.8  # the paper's τ
 RESAMPLES = 2000
+IDLE = "–"  # a varied setting that has no effect on some cell
 _SEEDS = {"seed", "projection_seed", "train_seed"}
 
 
@@ -24,7 +25,7 @@ def summary(results: Results) -> pd.DataFrame:
         low, high = mean_interval(own["exact_match"])
         rows.append(
             {
-                **{name: _label(name, cell["settings"][name]) for name in results.varied},
+                **{name: _label(name, cell["settings"].get(name)) for name in results.varied},
                 **means,
                 "low": low,
                 "high": high,
@@ -192,4 +193,4 @@ def _each(template: str, cells: pd.DataFrame) -> list[str]:
 def _label(name: str, value: Any) -> Any:
     if isinstance(value, list):
         return (" to " if name == "tokens" else " + ").join(map(str, value))
-    return "–" if value is None else value
+    return IDLE if value is None else value
