@@ -59,4 +59,4 @@ def _projection(dimension: int, state_size: int, seed: int) -> Tensor:
     """Wᵀ: a random subspace, scaled so that z′ has z's spread and one rate suits every size."""
     random = torch.Generator().manual_seed(derive_seed(_PROJECTION, seed))
     gain = (state_size / dimension) ** 0.5
-    return torch.nn.init.orthogonal_(torch.empty(dimension, state_size), gain, random)  # type: ignore[arg-type]
+    return torch.nn.init.orthogonal_(torch.empty(dimension, state_size), gain, random)

@@ -78,9 +78,9 @@ def _study(name: str, given: Any, shared: Mapping[str, Any]) -> Study:
     """Each of `cases` (a list of settings) is crossed with each of `vary`'s lists of values."""
     if not re.fullmatch(r"\w[\w-]*", name):
         raise InputError(f"A study's name is its file's, so {name!r} won't do. Use a-z, 0-9 and -.")
-    fixed = dict(given) if _is_settings(given) else {"vary": None}
+    fixed: dict[str, Any] = dict(given) if _is_settings(given) else {"vary": None}
     cases, vary = fixed.pop("cases", [{}]), fixed.pop("vary", {})
-    lists = [cases, *vary.values()] if _is_settings(vary) else [None]
+    lists: list[Any] = [cases, *vary.values()] if _is_settings(vary) else [None]
     if not all(isinstance(own, list) and own for own in lists) or not all(map(_is_settings, cases)):
         raise InputError(
             f"The study {name!r} can't be read. Give it settings; under vary, a list of values "
