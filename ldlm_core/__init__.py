@@ -4,6 +4,7 @@ from ldlm_core.config import Config
 from ldlm_core.data import Corpus, load_corpus
 from ldlm_core.errors import InputError, RunError
 from ldlm_core.experiment import run_experiment
+from ldlm_core.recovery import recover
 from ldlm_core.runs import Run, load_run
 
 __all__ = [
@@ -14,5 +15,6 @@ __all__ = [
     "RunError",
     "load_corpus",
     "load_run",
+    "recover",
     "run_experiment",
 ]

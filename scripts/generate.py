@@ -10,6 +10,7 @@ from pathlib import Path
 
 import doc_blocks
 import jupytext
+import recovery_blocks
 
 from ldlm_core.config import Config
 from ldlm_core.study.request import Request
@@ -33,7 +34,8 @@ def with_parameters(script: str) -> str:
 def with_blocks(page: str) -> str:
     def filled(block: re.Match[str]) -> str:
         name, *arguments = block[2].split()
-        return f"{block[1]}\n\n{getattr(doc_blocks, name)(*arguments)}\n\n<!-- end -->"
+        blocks = recovery_blocks if name.startswith("recovery_") else doc_blocks
+        return f"{block[1]}\n\n{getattr(blocks, name)(*arguments)}\n\n<!-- end -->"
 
     return re.sub(r"(?s)(<!-- generated: (.+?) -->).*?<!-- end -->", filled, page)
 
