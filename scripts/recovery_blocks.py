@@ -39,6 +39,13 @@ def recovery_study(name: str) -> str:
     return f"{_markdown(report.study_table(results))}\n\n{' '.join(notes)}"
 
 
+def recovery_seconds(name: str) -> str:
+    if not _has(name):
+        return MISSING
+    seconds = sum(cell["seconds"] for cell in Results.read(RECORDS, name).cells)
+    return f"Search and decoding took {seconds:.0f} s, with nothing else running."
+
+
 def recovery_effective_dimension(name: str) -> str:
     return _of_studies(report.effective_dimension_table, name)
 

@@ -33,7 +33,6 @@ def summary(results: Results) -> pd.DataFrame:
                 "whole": int((own["exact_match"] == 1).sum()),
                 "mean_tokens": own["tokens"].mean(),
                 "state_size": cell["language_model"]["state_size"],
-                "seconds": cell["seconds"],
             }
         )
     return pd.DataFrame(rows)
@@ -49,7 +48,6 @@ def study_table(results: Results) -> pd.DataFrame:
         "BLEU ↑": _each("{bleu:.1f}", cells),
         "Whole sentences ↑": list(map(_count, cells["whole"], cells["n"])),
         "Mean evaluations": _each("{evaluations:.0f}", cells),
-        "Seconds": _each("{seconds:.0f}", cells),
     }
     return pd.DataFrame(table).set_index(results.varied or "Mean tokens (words)")
 
