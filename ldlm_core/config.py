@@ -157,7 +157,7 @@ class Config(BaseModel):
     oracle: str = _setting("gpt2-large", "Causal language model behind MAUVE and perplexity")
     classifier: str = _setting(
         "none",
-        "Judge of labels: sentiment, a Hub id or folder, none, or auto (sentiment if it fits)",
+        "Judge of labels: sentiment, auto (that, if it fits), a Hub id, or none",
     )
     baseline: str = _setting(
         "none", "Language model to fine-tune for as long, such as gpt2, or none"
