@@ -16,9 +16,27 @@ base:
   sampling_steps: 16
   decoding: greedy
 trials:
-  base: {}
   real: {score: real}
-  sample: {decoding: sample}
+  # The denoiser. Greedy decoding leaves the decoder the least room to make up for it.
+  base: {}
   floor: {score: pure_noise}
-  muon: {optimiser: muon, learning_rate: 3.0e-3}
+  muon: &muon {optimiser: muon, learning_rate: 3.0e-3}
   tan: {schedule: tan}
+  cosine: {schedule: cosine}
+  no-self-conditioning: {self_conditioning: false}
+  thesis-denoiser: {denoiser: thesis, learning_rate: 1.0e-3}
+  wide: {dim: 384, layers: 2}
+  # From latent to text.
+  sample: {decoding: sample}
+  floor-sample: {score: pure_noise, decoding: sample}
+  muon-sample: &sampled {<<: *muon, decoding: sample}
+  few-steps: {<<: *sampled, sampling_steps: 6}
+  own-errors: {<<: *sampled, decoder_corruption: denoiser}
+  # Guidance.
+  guidance-1: &labelled {<<: *sampled, score: labelled, classifier: sentiment}
+  guidance-3: {<<: *labelled, guidance: 3}
+  guidance-6: {<<: *labelled, guidance: 6}
+  # The baseline's rate.
+  rate-low: &rate {score: baseline_loss, baseline: gpt2, steps: 60, baseline_learning_rate: 5.0e-5}
+  rate-middle: {<<: *rate, baseline_learning_rate: 2.0e-4}
+  rate-high: {<<: *rate, baseline_learning_rate: 6.0e-4}
