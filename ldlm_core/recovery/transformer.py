@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
-from transformers.activations import NewGELUActivation
 
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.hardware import Compute
@@ -159,6 +158,8 @@ def _blocks(model: nn.Module, depth: int) -> list[nn.Module]:
 
 def _fuse_activations(model: nn.Module) -> None:
     """GPT-2's GELU as one kernel instead of eight. It is the same function."""
+    from transformers.activations import NewGELUActivation  # slow to import
+
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if isinstance(child, NewGELUActivation):
