@@ -18,6 +18,10 @@ studies:
     vary:
       width: [256, 128, 64]
       tokens: [[1, 12], [13, 20], [21, 28], [29, 40], [41, 56]]
+  lstm-long:
+    width: 256
+    sentences: 24
+    vary: {tokens: [[57, 72], [73, 100]]}
   lstm-dimension:
     vary:
       width: [256, 128, 64]
