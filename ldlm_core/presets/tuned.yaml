@@ -1,4 +1,4 @@
-# The recipe that the search on validation text chose: see the manual's page on it.
+# Our own recipe, from trials on validation text: see the manual's page on it.
 denoiser: compact
 dim: 256
 layers: 4
@@ -12,9 +12,10 @@ encoder_learning_rate: 2.0e-4
 adapt_share: 0.025
 tune_decoder: true
 decoder_steps: 400
+decoder_corruption: denoiser
 sampling_steps: 16
-decoding: greedy
-guidance: 4.0
+decoding: sample
+guidance: 3.0
 sampling_repeats: 3
 class_samples: 500
 class_repeats: 5

@@ -73,7 +73,7 @@ def _cells(panel: Any, results: Results) -> None:
     cells = report.summary(results)
     panel.hlines(cells.index, cells["low"], cells["high"], color=BLUE)
     panel.plot(cells["exact_match"], cells.index, "o", color=BLUE)
-    labels = [_named({name: cell[name] for name in results.varied}) for _, cell in cells.iterrows()]
+    labels = [_named({name: cells[name][row] for name in results.varied}) for row in cells.index]
     panel.set_yticks(cells.index, labels=labels, size="small", parse_math=False)
     panel.set(xlabel="Exact match", xlim=_SHARES, ylim=(len(cells) - 0.5, -0.5))
 
