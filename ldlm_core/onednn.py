@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _FEWEST_TOKENS = 256  # below, rearranging the weights for oneDNN costs more than it saves
+_FEW_TOKENS = range(2, 17)  # where MKL is twice as fast with the weight on the left
+_ALIGNMENT = 64  # bytes
 
 
 def is_faster(device: torch.device) -> bool:
@@ -27,14 +29,23 @@ def reroute(model: nn.Module) -> None:
         # GPT-2's Conv1D is a linear layer that stores its weight transposed.
         if type(layer) is nn.Linear or type(layer).__name__ == "Conv1D":
             vars(layer)["forward"] = partial(_forward, layer)
+    for weight in model.parameters():
+        # A weight mapped from its file may start at any byte, which slows a small product.
+        if weight.data_ptr() % _ALIGNMENT:
+            weight.data = weight.data.clone()
 
 
 def _forward(layer: Any, x: Tensor) -> Tensor:
     in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     # Without AVX-512, oneDNN takes three times as long over a weight's gradient.
     learning = torch.is_grad_enabled() and layer.weight.requires_grad
-    if learning or not in_fp32 or x.shape[:-1].numel() < _FEWEST_TOKENS:
+    tokens = x.shape[:-1].numel()
+    few = tokens in _FEW_TOKENS and isinstance(layer, nn.Linear)
+    if learning or not in_fp32 or (tokens < _FEWEST_TOKENS and not few):
         return type(layer).forward(layer, x)
+    if few:  # as when a few sentences are decoded
+        product = (layer.weight @ x.reshape(tokens, -1).T).T.contiguous().view(*x.shape[:-1], -1)
+        return product if layer.bias is None else product + layer.bias
     weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
     image = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)  # [1, in, tokens, 1]: a view
     product = F.conv2d(image, weight[:, :, None, None], layer.bias)

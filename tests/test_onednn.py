@@ -30,3 +30,10 @@ def test_a_copy_of_a_rerouted_model_uses_its_own_weights():
     nn.init.zeros_(average.weight)
     assert not average(torch.ones(300, 8)).any()
     assert layer(torch.ones(300, 8)).any()
+
+
+def test_a_few_tokens_get_the_same_product():
+    layer, x = torch.nn.Linear(12, 20).requires_grad_(False), torch.randn(4, 2, 12)
+    expected = layer(x)
+    onednn.reroute(layer)
+    torch.testing.assert_close(layer(x), expected)

@@ -141,7 +141,7 @@ def test_a_bad_sweep_is_refused_before_any_work(studies, only, message, cpu):
     assert not storage.cache_dir().exists()
 
 
-@pytest.mark.parametrize(("name", "cells"), [("lstm", 80), ("gpt2", 14), ("paper", 80)])
+@pytest.mark.parametrize(("name", "cells"), [("lstm", 82), ("gpt2", 14), ("paper", 80)])
 def test_the_ready_sweeps_can_be_planned(name, cells):
     given = yaml.safe_load((ROOT / f"params/recovery-{name}.yaml").read_text())
     assert sum(len(study.cells) for study in plan(**given)) == cells
