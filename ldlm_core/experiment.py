@@ -39,9 +39,13 @@ def run_experiment(config: Config | None = None) -> runs.Run:
 
 
 class Experiment:
-    """Making one checks its inputs, so that bad ones are refused before any long work."""
+    """Making one checks its inputs, so that bad ones are refused before any long work.
 
-    def __init__(self, config: Config) -> None:
+    Without `prepare`, it only names its folders: it loads no weights, creates no folder and
+    estimates no time.
+    """
+
+    def __init__(self, config: Config, *, prepare: bool = True) -> None:
         if not isinstance(config, Config):
             raise InputError(f"Give the settings as Config(...), not as {type(config).__name__}.")
         for name, switch in idle_settings(config).items():
@@ -59,10 +63,10 @@ class Experiment:
         self.labels = known if config.class_conditioning else ()
         self.config = config.replace(dataset=_lasting_name(config.dataset, self._source))
         self.path = storage.runs_dir() / self._name()
-        if self.compute.device.type == "cpu" and not self._is_trained():
+        if prepare and self.compute.device.type == "cpu" and not self._is_trained():
             self._say_how_long()  # before the oracle, which may be a large download
         self._find_judges()
-        if not self._is_scored():
+        if prepare and not self._is_scored():
             storage.ensure_writable(storage.runs_dir(), "LDLM_RUNS_DIR")
             storage.ensure_writable(storage.cache_dir(), "LDLM_CACHE_DIR")
             _ = self.autoencoder, self.oracle  # loading is the only full check of a model
@@ -112,10 +116,7 @@ class Experiment:
 
     def _find_judges(self) -> None:
         """The models that scoring needs, whose revisions complete its key."""
-        config = self.config
-        if config.classifier == "auto":
-            fits = self.labels == SENTIMENT_LABELS
-            config = config.replace(classifier="sentiment" if fits else "none")
+        config = with_classifier(self.config, self.labels)
         judges = _find(config, "oracle", "classifier", "baseline")
         self._models |= judges
         self.config = config.replace(**{name: model.source for name, model in self._models.items()})
@@ -211,6 +212,13 @@ class Experiment:
                 "training": training["provenance"],
             },
         }
+
+
+def with_classifier(config: Config, labels: tuple[str, ...]) -> Config:
+    """With `classifier="auto"` settled for a model of these labels."""
+    if config.classifier != "auto":
+        return config
+    return config.replace(classifier="sentiment" if labels == SENTIMENT_LABELS else "none")
 
 
 def _find(config: Config, *settings: str) -> dict[str, Pretrained]:

@@ -106,8 +106,20 @@ def find_model(setting: str, given: str, revision: str | None = None) -> Pretrai
             + f" Check the name and the network, or set {setting} to a model's folder or to "
             f"another of {', '.join(short_names)}."
         ) from None
-    name = next((short for short, full in short_names.items() if full == repository), repository)
+    name = shortest_name(setting, repository)
     return Pretrained(setting, name, name, snapshot.name, snapshot)
+
+
+def shortest_name(setting: str, given: str) -> str:
+    """A Hub id's short name, if it has one."""
+    return next((short for short, full in SHORT_NAMES[setting].items() if full == given), given)
+
+
+def is_downloaded(setting: str, given: str) -> bool:
+    """Whether the model of a short name or Hub id can be had without a network."""
+    with suppress(ValueError):  # not a valid Hub id
+        return _cached(SHORT_NAMES[setting].get(given, given), None) is not None
+    return False
 
 
 def _from_folder(setting: str, folder: Path) -> Pretrained:
