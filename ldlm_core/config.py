@@ -246,7 +246,7 @@ def keyed_settings(config: Config, stage: Stage) -> dict[str, Any]:
         name: getattr(config, name)
         for name, field in Config.model_fields.items()
         if _keying(name)["stage"] == stage
-        and _is_active(config, name)
+        and is_active(config, name)
         and not (_keying(name)["added"] and getattr(config, name) == field.default)
     }
 
@@ -257,7 +257,7 @@ def idle_settings(config: Config) -> dict[str, str]:
     return {
         name: _SWITCHES.get(_keying(name)["when"], _keying(name)["when"])
         for name in Config.model_fields
-        if not _is_active(config, name)
+        if not is_active(config, name)
         and name != _keying(name)["when"]
         and getattr(config, name) != getattr(preset, name)
     }
@@ -267,7 +267,7 @@ def _keying(name: str) -> Any:
     return Config.model_fields[name].json_schema_extra
 
 
-def _is_active(config: Config, name: str) -> bool:
+def is_active(config: Config, name: str) -> bool:
     switch = _keying(name)["when"]
     return switch is None or bool(getattr(config, switch))
 

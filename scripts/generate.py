@@ -52,7 +52,8 @@ def paired_notebook(script: str) -> str:
 def generated_files() -> dict[Path, str]:
     experiment = ROOT / "notebooks/run_experiment.py"
     pages = [ROOT / "README.md", *ROOT.glob("book/manual/*.md")]
-    scripts = {script: script.read_text("utf-8") for script in ROOT.glob("notebooks/*.py")}
+    paired = [*ROOT.glob("notebooks/*.py"), *ROOT.glob("book/chapters/*.py")]
+    scripts = {script: script.read_text("utf-8") for script in paired}
     scripts[experiment] = with_parameters(scripts[experiment])
     return {
         experiment: scripts[experiment],

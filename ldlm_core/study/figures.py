@@ -7,16 +7,31 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#e69f00", "#009e73", "#666666"
+# For a series each. Marks differ as well as colours, so that a grey print can be read too.
+SERIES = ((BLUE, "o"), (ORANGE, "s"), (GREEN, "^"), ("#cc79a7", "D"), ("#d55e00", "v"))
 
 
-def new_figure(panels: int = 1) -> tuple[Figure, Any]:
-    """A figure and its row of axes."""
-    figure = Figure(figsize=(2.8 + 3.2 * panels, 3.4), dpi=110, layout="constrained")
-    axes = figure.subplots(1, panels, squeeze=False)[0]
+def new_figure(panels: int = 1, rows: int = 1, height: float = 3.4) -> tuple[Figure, Any]:
+    """A figure and its axes, row after row. `panels` stand side by side."""
+    size = min(2.8 + 3.2 * panels, 9.2), height * rows
+    figure = Figure(figsize=size, dpi=110, layout="constrained")
+    axes = figure.subplots(rows, panels, squeeze=False).ravel()
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
     return figure, axes
+
+
+def one_legend(figure: Figure) -> Figure:
+    """Under all the panels, with each label once."""
+    entries = {}
+    for panel in figure.axes:
+        handles, labels = panel.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    columns = 4 if max(map(len, entries), default=0) < 18 or len(entries) == 4 else 3
+    place = {"loc": "outside lower center", "ncols": columns, "frameon": False}
+    figure.legend(entries.values(), entries.keys(), **place)
+    return figure
 
 
 def loss_curves(history: pd.DataFrame, loss: str) -> Figure:
@@ -92,7 +107,7 @@ def round_trips_under_damage(record: Mapping[str, Any]) -> Figure:
         )
         for column, label, marks, colour in shares:
             panel.plot(own["level"], own[column], marks, color=colour, label=label)
-            band = _wilson_interval(own[column], record["n"])
+            band = wilson_interval(own[column], record["n"])
             panel.fill_between(own["level"], *band, color=colour, alpha=0.2, linewidth=0)
         panel.plot(own["level"], own["bleu"] / 100, "s--", color=GREEN, label="BLEU / 100")
         panel.set(xlabel=title, ylim=(-0.03, 1.03))
@@ -102,7 +117,7 @@ def round_trips_under_damage(record: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def _wilson_interval(share: pd.Series, n: int, z: float = 1.96) -> tuple[pd.Series, pd.Series]:
+def wilson_interval(share: pd.Series, n: Any, z: float = 1.96) -> tuple[pd.Series, pd.Series]:
     centre, scale = share + z**2 / (2 * n), 1 + z**2 / n
     margin = z * (share * (1 - share) / n + z**2 / (4 * n**2)) ** 0.5
     return (centre - margin) / scale, (centre + margin) / scale

@@ -30,13 +30,21 @@ _METRIC_HEADINGS = {
 
 
 def show(table: pd.DataFrame) -> None:
-    if table.empty:
-        return
+    if not table.empty:
+        display({"text/html": as_html(table), "text/plain": table.to_string(na_rep="–")}, raw=True)
+
+
+def as_html(table: pd.DataFrame, index: bool = True) -> str:
     with pd.option_context("display.max_colwidth", None):
-        html = table.to_html(na_rep="–", justify="left", classes="tex2jax_ignore mathjax_ignore")
+        html = table.to_html(
+            na_rep="–", justify="left", classes="tex2jax_ignore mathjax_ignore", index=index
+        )
     # JupyterLab's MathJax reads a pair of dollars as a formula unless a tag parts them.
-    html = html.replace("$", "<span>$</span>")
-    display({"text/html": html, "text/plain": table.to_string(na_rep="–")}, raw=True)
+    return html.replace("$", "<span>$</span>")
+
+
+def mean_and_sd(mean: float, sd: float) -> str:
+    return _number(mean) + (f" ± {_number(sd, like=mean)}" if pd.notna(sd) else "")
 
 
 def settings_table(config: Config) -> pd.DataFrame:
@@ -187,10 +195,7 @@ def _by_metric(scores: pd.DataFrame, headings: Mapping[str, str], rows: list[str
 
 def _summary(scores: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
     summary = summarise(scores[scores["metric"].isin(metrics)])
-    summary["cell"] = [
-        _number(mean) + (f" ± {_number(sd, like=mean)}" if pd.notna(sd) else "")
-        for mean, sd in zip(summary["mean"], summary["sd"], strict=True)
-    ]
+    summary["cell"] = list(map(mean_and_sd, summary["mean"], summary["sd"]))
     return summary
 
 

@@ -1,0 +1,119 @@
+"""Sentences about a grid's results, and the samples that stand beside them."""
+
+import numpy as np
+
+from ldlm_core.study.analysis import effects, names
+from ldlm_core.study.analysis.claims import bart_to_t5, describe
+from ldlm_core.study.analysis.effects import Interval, Verdict
+from ldlm_core.study.analysis.evidence import Evidence
+from ldlm_core.study.analysis.measured import Measured
+from ldlm_core.study.analysis.regression import Fit
+from ldlm_core.study.analysis.tables import sample_size
+from ldlm_core.study.book.captions import title
+
+
+def decoder_findings(ours: Measured) -> list[str]:
+    gain, lead = (
+        effects.decoder_effect(ours.frozen, ours.tuned),
+        effects.lead_over_floor(ours.tuned),
+    )
+    if not gain.count:
+        return []
+    return [
+        f"Tuning the decoder {_moves(gain)} MAUVE: the change is "
+        f"{describe(gain, unit='decoder')}, at n = {sample_size(ours.tuned, seeded=False)}.",
+        "A tuned decoder is partly a language model, and writes something even from pure noise.",
+        f"Against that floor, the denoiser {_moves(lead)} MAUVE: {describe(lead)}.",
+    ]
+
+
+def best_cells(evidence: Evidence) -> list[str]:
+    """By validation text, so that the test score isn't chosen."""
+    validation, test, real = (
+        evidence.values(*asked)
+        for asked in (["mauve_validation"], ["mauve"], ["mauve", "reference"])
+    )
+    best = validation.filter(test.index, axis=0).groupby("task")["mean"].idxmax()
+    return [
+        f"On {names.name(task)}, the best cell by validation text is "
+        f"{names.model(test.loc[cell])}. Its MAUVE against test text is {test['mean'][cell]:.2f}, "
+        f"where real text has {real['mean'][cell]:.2f}."
+        for task, cell in best.items()
+    ]
+
+
+def training_noise(evidence: Evidence) -> str:
+    spread, trainings = effects.seed_spread(evidence, "mauve")
+    if not trainings:
+        return ""
+    return (
+        f"Through the {title(evidence)}, {trainings} trainings that differ only in seed have "
+        f"an s.d. of {spread:.3f} in MAUVE, which makes {np.sqrt(2) * spread:.3f} for the "
+        "difference between two cells."
+    )
+
+
+def obedience(evidence: Evidence) -> str:
+    shares = share_range(evidence, "label_agreement")
+    real = share_range(evidence, "label_agreement", "reference")
+    return shares and (
+        f"Through the {title(evidence)}, the classifier finds the requested label in {shares} of "
+        f"the samples; it agrees with {real} of real text's labels."
+    )
+
+
+def rivals(evidence: Evidence) -> str:
+    paired = effects.in_pairs(evidence, bart_to_t5(evidence)).cells.drop_duplicates("encoder")
+    sized = [f"{names.name(c.encoder)} ({c.encoder_m:.0f}M)" for c in paired.itertuples()]
+    whose = "the thesis's" if evidence.published else "ours"
+    return f"In {whose} they are {names.listing(sized)}." if sized else ""
+
+
+def regression_findings(fit: Fit | None) -> list[str]:
+    if fit is None:
+        return []
+    found = [f"Over {fit.result.nobs:.0f} cells, the fit has an R² of {fit.result.rsquared:.2f}."]
+    encoder, denoiser = (fit.contrast({term: 1}) for term in ("encoder_m", "denoiser_m"))
+    if encoder.count and denoiser.count and min(encoder.mean, denoiser.mean) > 0:
+        ratio = (
+            f"A denoiser's parameter costs {denoiser.mean / encoder.mean:.0f} times an encoder's"
+        )
+        doubt = ", but the encoder's cost can't be told from zero, so that ratio has no upper bound"
+        found.append(ratio + ("" if encoder.above() is Verdict.HOLDS else doubt) + ".")
+    return found
+
+
+def share_range(evidence: Evidence, metric: str, variant: str = "model") -> str:
+    """Such as "52% to 61%". Empty without a score."""
+    shares = evidence.values(metric, variant)["mean"]
+    return (
+        names.span(f"{share:.0%}" for share in (shares.min(), shares.max())) if len(shares) else ""
+    )
+
+
+def first_samples(ours: Measured, count: int) -> list[tuple[str, str]]:
+    """Of each task's best cell by validation text: never picked."""
+    best, tagged = ours.best.values("mauve_validation").groupby("task")["mean"].idxmax(), []
+    for task, cell in best.items():
+        samples = ours.records.samples(str(cell))
+        plain = samples[(samples["variant"] == "model") & samples["label"].isna()]
+        tagged += [(names.name(task), text) for text in plain["text"].head(count)]
+    return tagged
+
+
+def labelled_samples(ours: Measured, count: int) -> list[tuple[str, str]]:
+    """Of the best cell by validation text among those with labels, from the same noise."""
+    labelled = ours.best.values("class_alignment").index
+    scores = ours.best.values("mauve_validation").filter(labelled, axis=0)["mean"]
+    if scores.empty:
+        return []
+    samples = ours.records.samples(str(scores.idxmax()))
+    own = samples[samples["variant"] == "model"].dropna(subset="label").groupby("label").head(count)
+    own = own.assign(place=own.groupby("label").cumcount()).sort_values(["place", "label"])
+    return list(zip(own["label"], own["text"], strict=True))
+
+
+def _moves(change: Interval) -> str:
+    if change.above() is Verdict.HOLDS:
+        return "raises"
+    return "lowers" if change.below() is Verdict.HOLDS else "can't be shown to change"

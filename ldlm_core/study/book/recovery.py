@@ -1,0 +1,110 @@
+"""The findings of Subramani et al. (2019), put to our records. The unit is a sentence."""
+
+from collections.abc import Callable
+from functools import partial
+
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy import stats
+
+from ldlm_core.study.analysis.claims import Finding, describe
+from ldlm_core.study.analysis.effects import Interval, Verdict, mean_interval
+from ldlm_core.study.analysis.records import Records
+from ldlm_core.study.recovery import figures, report
+from ldlm_core.study.recovery.sweep import Results
+
+NEARLY_ALL = 0.9
+
+
+def study(records: Records, name: str) -> Results | None:
+    return records.attempt(f"recovery/{name}.json", lambda path: Results.read(path.parent, name))
+
+
+def recoverability(records: Records, name: str) -> Figure | None:
+    results = study(records, name)
+    return results and figures.recoverability(results)
+
+
+def findings(records: Records) -> dict[tuple[str, str], list[Finding]]:
+    whole, change = (
+        f"Share that comes back whole; nearly all is over {NEARLY_ALL}",
+        "Change in exact match, ",
+    )
+    tests: dict[tuple[str, str], tuple[str, Callable[[pd.DataFrame], Finding]]] = {
+        ("The widest LSTM recovers nearly all short sentences", whole): ("lstm-short", _nearly_all),
+        ("A larger z recovers more", change + "from the smallest to the largest"): (
+            "lstm-dimension",
+            partial(_rises_with, "dimension"),
+        ),
+        ("A wider model recovers more", change + "at the same sizes of z"): (
+            "lstm-dimension",
+            partial(_rises_with, "width"),
+        ),
+        ("More training text helps", change + "from the least to the most"): (
+            "lstm-text",
+            partial(_rises_with, "train_sentences"),
+        ),
+        ("Longer sentences are harder", change + "for ten more tokens"): (
+            "lstm-length",
+            _falls_with_length,
+        ),
+        ("Words in their order are easier than shuffled", change + "from shuffled"): (
+            "lstm-shuffled",
+            partial(_rises_with, "in_order"),
+        ),
+        ("The model's own domain is easier", change + "from a model of the other corpus"): (
+            "lstm-domain",
+            partial(_rises_with, "in_domain"),
+        ),
+        ("GPT-2 recovers nearly all sentences", whole): ("gpt2-headline", _nearly_all),
+    }
+    return {
+        claim: [
+            test(_sentences(found)) if (found := study(records, name)) else Finding(Verdict.MISSING)
+        ]
+        for claim, (name, test) in tests.items()
+    }
+
+
+def headline(records: Records) -> list[str]:
+    results = study(records, "gpt2-headline")
+    if results is None:
+        return []
+    cell, size = report.summary(results).iloc[0], results.cells[0]["settings"]["dimension"]
+    return [
+        f"From one vector of {size} numbers each, a frozen GPT-2 writes {cell['whole']:.0f} of "
+        f"{cell['n']:.0f} held-out sentences back exactly."
+    ]
+
+
+def _sentences(results: Results) -> pd.DataFrame:
+    """The scores, each with its cell's settings."""
+    cells = pd.DataFrame([cell["settings"] for cell in results.cells]).drop(columns="tokens")
+    cells["in_order"] = ~cells["shuffled"]
+    if "train_on" in cells:
+        cells["in_domain"] = [row.dataset in row.train_on for row in cells.itertuples()]  # type: ignore[operator]
+    return results.scores.join(cells, on="cell")
+
+
+def _nearly_all(scores: pd.DataFrame) -> Finding:
+    if "width" in scores:
+        scores = scores[scores["width"] == scores["width"].max()]
+    whole, n = int((scores["exact_match"] == 1).sum()), len(scores)
+    share = Interval(whole / n, *report.share_interval(whole, n), n)
+    return Finding(share.above(NEARLY_ALL), describe(share, "level", "sentence"))
+
+
+def _rises_with(setting: str, scores: pd.DataFrame) -> Finding:
+    table = scores.pivot_table("exact_match", ["dataset", "row"], setting).dropna()
+    gain = mean_interval(table.iloc[:, -1] - table.iloc[:, 0]) if table.shape[1] > 1 else Interval()
+    return Finding(gain.above(), describe(gain, unit="sentence"))
+
+
+def _falls_with_length(scores: pd.DataFrame) -> Finding:
+    each = scores.groupby("row")[["tokens", "exact_match"]].mean()
+    if each["tokens"].nunique() < 2:
+        return Finding(Verdict.MISSING)
+    line = stats.linregress(each["tokens"] / 10, each["exact_match"])
+    half = stats.t.ppf(0.975, len(each) - 2) * line.stderr
+    slope = Interval(line.slope, line.slope - half, line.slope + half, len(each))
+    return Finding(slope.below(), describe(slope, unit="sentence"))

@@ -1,0 +1,102 @@
+"""A pass of its own over a grid's trained models, for inference times that can be compared.
+
+The times in a run's record won't do: its cells may have run on different or busy machines.
+"""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ldlm_core import runs, storage
+from ldlm_core.config import Config
+from ldlm_core.diffusion.schedule import sampling_times
+from ldlm_core.errors import InputError, require_count
+from ldlm_core.hardware import Compute
+from ldlm_core.progress import log
+from ldlm_core.provenance import provenance
+from ldlm_core.study.analysis.records import TRAJECTORIES
+from ldlm_core.study.grid.plan import Grid, scoring_folder
+
+BUSY_CORES = 0.25  # other processes' load, above which a CPU's times are not to be trusted
+
+
+def finished_cells(grid: Grid) -> dict[str, Path]:
+    """The scoring folder of each cell whose model is on this machine."""
+    folders = {name: scoring_folder(config) for name, config in grid.cells.items()}
+    finished = {name: folder for name, folder in folders.items() if runs.is_scored(folder)}
+    if not finished:
+        raise InputError(
+            f"No cell of {grid.name} has a finished run in {storage.runs_dir()}. Run the grid "
+            "first, or set LDLM_RUNS_DIR to where it ran."
+        )
+    if absent := [name for name in folders if name not in finished]:
+        log.warning("These cells have no finished run, and are left out: %s", ", ".join(absent))
+    return finished
+
+
+def time_cells(cells: Mapping[str, Path], results: Path, n: int, repeats: int, device: str) -> None:
+    """Each device and way of sampling has its own record. A cell already in it is skipped."""
+    require_count("n", n, least=1)
+    require_count("repeats", repeats, least=2)
+    storage.ensure_writable(results / "inference", "results")
+    for name, folder in cells.items():
+        run = runs.load_run(folder, device=device)
+        setting = _setting(run.config, n, repeats)
+        path = results / "inference" / f"{storage.key_of(setting)}.json"
+        timed = storage.read_record(path)["cells"] if path.exists() else {}
+        if timed.get(name, {}).get("run") != run.path.name:
+            log.info("Timing %s", name)
+            timed[name] = _time(run, n, repeats)
+            storage.write_record(path, {"setting": setting, "cells": timed})
+
+
+def trace_cells(cells: Mapping[str, Path], results: Path, count: int, device: str) -> None:
+    """Keep each cell's first `count` sentences step by step, for the book's player."""
+    require_count("trajectories", count)
+    for name, folder in cells.items():
+        path = results / "runs" / name / TRAJECTORIES
+        if count and runs.is_scored(path.parent) and not path.exists():
+            log.info("Tracing %s", name)
+            run = runs.load_run(folder, device=device)
+            storage.write_lines(path, (_trace(run, seed) for seed in range(count)))
+
+
+def _trace(run: runs.Run, seed: int) -> dict[str, Any]:
+    labels = [None, *run.labels]
+    label, times = labels[seed % len(labels)], sampling_times(run.config.sampling_steps)
+    texts = run.trajectory(seed=seed, label=label)
+    return {"seed": seed, "label": label, "times": times, "texts": texts}
+
+
+def _setting(config: Config, n: int, repeats: int) -> dict[str, Any]:
+    compute = Compute.choose(config)
+    machine = {"hardware": compute.hardware, "precision": compute.precision}
+    sampling = config.model_dump(include={"sampling_steps", "decoding", "batch_tokens"})
+    return {**machine, **sampling, "n": n, "repeats": repeats}
+
+
+def _time(run: runs.Run, n: int, repeats: int) -> dict[str, Any]:
+    compute, seconds = Compute.choose(run.config), []
+    run.generate(min(n, 4), sampling_steps=2)  # loads the model, and warms it up
+    started, others = time.monotonic(), _others_cpu_seconds()
+    for seed in range(repeats):
+        start = compute.clock()
+        run.generate(n, seed=seed)
+        seconds.append(round(compute.clock() - start, 3))
+    load = max(0.0, _others_cpu_seconds() - others) / (time.monotonic() - started)
+    if load > BUSY_CORES and compute.device.type == "cpu":
+        log.warning(
+            "Other processes used %.1f cores meanwhile, which slows this cell. Stop them, delete "
+            "the record in the results' inference folder, and run the pass again.",
+            load,
+        )
+    timing = {"run": run.path.name, "seconds": seconds, "other_load_cores": round(load, 2)}
+    return {**timing, "provenance": provenance(compute)}
+
+
+def _others_cpu_seconds() -> float:
+    machine = psutil.cpu_times()
+    return machine.user + machine.system + getattr(machine, "nice", 0) - time.process_time()

@@ -1,0 +1,42 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Describe a corpus
+#
+# The book is built without the data, so what it says of a corpus comes from this record: sizes,
+# lengths, and how real text scores at each sample size. The record holds no text.
+#
+# ```
+# papermill describe_corpus.ipynb out.ipynb -p dataset sst -p results ../book/results
+# ```
+
+# %% tags=["parameters"]
+# Parameters
+dataset = "sst"  # e2e, sst, demo, or your file or folder
+results = "."  # The record is written to corpora/ in this folder
+
+# %%
+from pathlib import Path
+
+from ldlm_core import load_corpus, storage
+from ldlm_core.study import session, tables
+from ldlm_core.study.book import corpora
+from ldlm_core.study.corpora import describe_corpus
+
+# %matplotlib inline
+session.read_parameters(globals())
+corpus = load_corpus(dataset)
+described = {corpus.name: describe_corpus(corpus)}
+storage.write_record(Path(results) / "corpora" / f"{corpus.name}.json", described[corpus.name])
+tables.show(corpora.splits(described))
+
+# %%
+corpora.diversity_against_n(described)

@@ -1,0 +1,53 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Time a grid's models
+#
+# Each finished cell is loaded in turn and writes n sentences, several times. Run this on one device,
+# with nothing else running. It needs the run folders, since records hold no weights. A pass that is
+# stopped goes on when the command is repeated.
+#
+# ```
+# papermill inference_times.ipynb out.ipynb -p grid ../params/grid-laptop.yaml -p results ../book/results
+# ```
+
+# %% tags=["parameters"]
+# Parameters
+grid = "../params/grid-laptop.yaml"  # The grid's file
+results = None  # The results folder that the grid wrote; None is the grid's default
+n = 50  # Sentences in each timing; the thesis has 1000
+repeats = 3  # Timings of each cell, with different seeds
+trajectories = 3  # Sentences of each cell to keep step by step, for the book's player
+device = "auto"  # auto, cpu, cuda or cuda:N
+
+# %%
+from ldlm_core import storage
+from ldlm_core.study import inference, session, tables
+from ldlm_core.study.analysis import tables as analysis
+from ldlm_core.study.analysis.measured import Measured
+from ldlm_core.study.analysis.records import Records
+from ldlm_core.study.grid.plan import read_grid
+
+session.show_progress()
+session.read_parameters(globals())
+records = Records(results or storage.runs_dir() / "results")
+cells = inference.finished_cells(read_grid(grid))
+
+# %%
+inference.time_cells(cells, records.folder, n, repeats, device)
+for timings in Measured(records).timings:
+    tables.show(analysis.seconds(timings))
+
+# %% [markdown]
+# While the models are at hand, a few of their sentences are decoded at every step. This isn't timed.
+
+# %%
+inference.trace_cells(cells, records.folder, trajectories, device)
