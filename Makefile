@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 
-.PHONY: run explore test test-browser lint generate install
+.PHONY: run explore grid book test test-browser lint generate install
 
 run: $(READY)
 	cd notebooks && "$(BIN)/papermill" run_experiment.ipynb out.ipynb --no-progress-bar $(ARGS)
@@ -11,6 +11,18 @@ run: $(READY)
 
 explore: $(READY)
 	"$(BIN)/jupyter" lab notebooks/inspect_samples.ipynb $(ARGS)
+
+# make grid ARGS="params/grid-laptop.yaml"
+grid: $(READY)
+	"$(BIN)/python" -m ldlm_core.study.grid $(ARGS)
+
+# make book RESULTS=my-results. Without --all, a chapter whose records alone changed would go stale.
+RESULTS ?= book/results
+export RESULTS
+book: $(READY)
+	@test -d "$$RESULTS" || { echo "RESULTS=$$RESULTS is not a folder. Name the one that a grid wrote."; exit 1; }
+	LDLM_RESULTS_DIR="$$(cd "$$RESULTS" && pwd)" PATH="$(BIN):$$PATH" OMP_NUM_THREADS=1 \
+		"$(BIN)/jupyter-book" build . --all --warningiserror --nitpick --keep-going --quiet
 
 # The tests' models are too small to fill two threads, so each core gets a process of its own.
 test: $(READY) lint

@@ -1,0 +1,35 @@
+title: Latent diffusion language models
+author: the project's developers
+copyright: "2026"
+only_build_toc_files: true
+# The folders, or the build stalls in them; and the script of each paired notebook.
+exclude_patterns: [.venv, .git, .*_cache, .hypothesis, _build, runs, notebooks, tests, ldlm_core, book/results, "**.py"]
+bibtex_bibfiles: [book/references.bib]
+
+execute:
+  execute_notebooks: force  # a chapter's records can change while the chapter doesn't
+  timeout: 120
+  stderr_output: error
+
+parse:
+  myst_enable_extensions: [colon_fence, dollarmath]
+
+launch_buttons:
+  binderhub_url: ""
+  colab_url: ""
+
+sphinx:
+  extra_extensions: [sphinx-mathjax-offline]
+  config:
+    bibtex_reference_style: author_year
+    bibtex_default_style: plain
+    html_static_path: [book/_static]
+    html_css_files: [book.css]
+    html_show_copyright: false
+    html_theme_options:
+      use_download_button: false
+      logo: {text: Latent diffusion language models}
+    myst_heading_anchors: 3
+    myst_dmath_allow_digits: false
+    myst_dmath_allow_space: false
+    nb_execution_show_tb: true

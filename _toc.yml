@@ -1,0 +1,49 @@
+format: jb-book
+root: book/chapters/findings
+parts:
+  - caption: The method
+    chapters:
+      - file: book/chapters/background
+      - file: book/chapters/model
+      - file: book/chapters/data
+      - file: book/chapters/metrics
+  - caption: The thesis's questions
+    chapters:
+      - file: book/chapters/comparing
+      - file: book/chapters/size
+      - file: book/chapters/lora
+      - file: book/chapters/encoder
+      - file: book/chapters/control
+      - file: book/chapters/inference
+  - caption: Past the thesis
+    chapters:
+      - file: book/chapters/hidden
+      - file: book/chapters/tuned
+      - file: book/chapters/speed
+      - file: book/chapters/recovery
+      - file: book/chapters/limits
+  - caption: Appendix
+    chapters:
+      - file: book/chapters/appendix
+      - file: book/chapters/gallery
+      - file: book/chapters/bibliography
+  - caption: Manual
+    chapters:
+      - file: book/manual/install
+      - file: book/manual/parameters
+      - file: book/manual/own-data
+      - file: book/manual/control
+      - file: book/manual/explorer
+      - file: book/manual/grids
+      - file: book/manual/book
+      - file: book/manual/run-folders
+      - file: book/manual/api
+      - file: book/manual/code
+  - caption: Reference
+    chapters:
+      - file: book/manual/method
+      - file: book/manual/results
+      - file: book/manual/adaptation
+      - file: book/manual/tuned
+      - file: book/manual/speed
+      - file: book/manual/recovery

@@ -1,0 +1,80 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # All results
+
+# %% tags=["parameters", "remove-cell"]
+# Parameters
+results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
+
+# %% tags=["remove-cell"]
+from ldlm_core.study.analysis import published, tables
+from ldlm_core.study.analysis.measured import Measured
+from ldlm_core.study.analysis.records import Records
+from ldlm_core.study.book import captions, page, scope
+
+ours, thesis = Measured(Records(results)), published.thesis()
+metrics = ["mauve_validation", *tables.FLUENCY]
+
+# %% tags=["remove-input"]
+scope.state(ours, every_name=True)
+
+# %% [markdown]
+# ## Our grid
+#
+# These are at the largest sample size, which the verdicts use.
+
+# %% tags=["remove-input"]
+more = [*metrics, "perplexity_median", "detector", "english"]
+for source in ours.sources:
+    page.table(
+        tables.scores(source, more, seeded=False),
+        f"Every cell, {source.title.lower()}. {captions.at_n(source, seeded=False)}",
+        source,
+    )
+if floor := ours.floor:
+    page.table(
+        tables.scores(floor, more, seeded=False),
+        f"Each cell's tuned decoder, given pure noise. {captions.at_n(floor, seeded=False)}",
+        floor,
+    )
+for source in ours.sources:
+    page.table(
+        tables.class_matrices(source, seeded=False),
+        f"Every labelled cell, {source.title.lower()}. {captions.class_n(source)}",
+        source,
+    )
+
+# %% [markdown]
+# ### Settings
+#
+# What the cells set differently from the thesis's Table A.1, beside the factors. The manual explains
+# [each parameter](../manual/parameters.md).
+
+# %% tags=["remove-input"]
+page.table(scope.settings(ours), "The grid's settings.")
+page.table(scope.provenance(ours), "Where the cells ran.")
+
+# %% [markdown]
+# ## The thesis
+
+# %% tags=["remove-input"]
+page.table(
+    tables.scores(thesis, metrics), f"The thesis's Table A.2. {captions.at_n(thesis)}", thesis
+)
+page.table(
+    tables.class_matrices(thesis),
+    f"The thesis's Table A.3. The last column is computed from its means. {captions.at_n(thesis)}",
+    thesis,
+)
+
+# %% [markdown]
+# The thesis's Table 4.6 is with [the inference times](inference.ipynb).
