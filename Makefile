@@ -29,9 +29,9 @@ test: $(READY) lint
 	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 # Needs Chromium on PATH.
-test-browser: $(READY)
+test-browser: book
 	"$(BIN)/pip" install --quiet --constraint constraints.txt --editable ".[dev,browser]"
-	"$(BIN)/pytest" tests/browser/drive_explorer.py $(ARGS)
+	"$(BIN)/pytest" tests/browser/drive_explorer.py tests/browser/read_book.py $(ARGS)
 
 lint: $(READY)
 	"$(BIN)/ruff" check .

@@ -19,8 +19,16 @@ launch_buttons:
   colab_url: ""
 
 sphinx:
-  extra_extensions: [sphinx-mathjax-offline]
   config:
+    # Listed in full to leave out Thebe, which points to the network and breaks every page's script.
+    extensions:
+      - jupyter_book
+      - myst_nb
+      - sphinx-mathjax-offline
+      - sphinx_book_theme
+      - sphinx_copybutton
+      - sphinx_external_toc
+      - sphinxcontrib.bibtex
     bibtex_reference_style: author_year
     bibtex_default_style: plain
     html_static_path: [book/_static]
@@ -29,6 +37,7 @@ sphinx:
     html_theme_options:
       use_download_button: false
       logo: {text: Latent diffusion language models}
+    numfig: false
     myst_heading_anchors: 3
     myst_dmath_allow_digits: false
     myst_dmath_allow_space: false

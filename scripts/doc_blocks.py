@@ -40,12 +40,6 @@ def trials(search: str, *names: str) -> str:
     return _markdown(recipe.trial_table(RESULTS / "recipe" / search, names))
 
 
-def headline(*runs: str) -> str:
-    table = _stacked(tables.metrics_table, runs, full_n_only=True)
-    wanted = ["MAUVE (test) ↑", "Perplexity, median ↓", "Diversity ↑", "Memorisation ↓"]
-    return _markdown(table[wanted])
-
-
 def scores(*runs: str) -> str:
     return _markdown(_stacked(tables.metrics_table, runs))
 

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import doc_blocks
+import grid_blocks
 import jupytext
 import recovery_blocks
 
@@ -16,6 +17,7 @@ from ldlm_core.config import Config
 from ldlm_core.study.request import Request
 
 ROOT = Path(__file__).parents[1]
+BLOCKS = {"grid": grid_blocks, "recovery": recovery_blocks}  # by the start of a block's name
 
 
 def parameters_cell() -> str:
@@ -34,7 +36,7 @@ def with_parameters(script: str) -> str:
 def with_blocks(page: str) -> str:
     def filled(block: re.Match[str]) -> str:
         name, *arguments = block[2].split()
-        blocks = recovery_blocks if name.startswith("recovery_") else doc_blocks
+        blocks = BLOCKS.get(name.partition("_")[0], doc_blocks)
         return f"{block[1]}\n\n{getattr(blocks, name)(*arguments)}\n\n<!-- end -->"
 
     return re.sub(r"(?s)(<!-- generated: (.+?) -->).*?<!-- end -->", filled, page)
@@ -57,6 +59,7 @@ def generated_files() -> dict[Path, str]:
     scripts[experiment] = with_parameters(scripts[experiment])
     return {
         experiment: scripts[experiment],
+        grid_blocks.OVERVIEW: grid_blocks.overview(),
         **{page: with_blocks(page.read_text("utf-8")) for page in pages},
         **{path.with_suffix(".ipynb"): paired_notebook(text) for path, text in scripts.items()},
     }

@@ -77,8 +77,8 @@ page.figure(
 )
 
 # %% [markdown]
-# **Scores from different sample sizes, or from different oracles, can't be compared.** Every caption in
-# this book gives both.
+# **Scores from different sample sizes, or from different oracles, can't be compared.** Captions in this
+# book give both.
 #
 # ## The detector
 #
@@ -104,9 +104,7 @@ page.figure(
 
 # %%
 varied = ["The plot limps along.", "A warm and clever film.", "Nobody here is having fun."]
-page.say(
-    f"{diversity(varied):.3f} for three sentences; {diversity(2 * varied):.3f} for each twice."
-)
+diversity(varied), diversity(varied + varied)
 
 # %% [markdown]
 # More sentences give more chances to repeat, so diversity falls as the sample grows. [That can be used

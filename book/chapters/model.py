@@ -55,14 +55,14 @@ from ldlm_core.study.book import page, teaching
 
 
 # %%
-def millions_of_parameters(dim, layers):
+def millions(dim, layers):
     with torch.device("meta"):  # shapes without weights
         denoiser = new_denoiser(Config(dim=dim, layers=layers), 768, 2)
     return count_parameters(denoiser) / 1e6
 
 
-laptop = {size: millions_of_parameters(*size) for size in [(128, 2), (192, 3), (256, 4)]}
-thesis = {size: millions_of_parameters(*size) for size in [(384, 10), (512, 10), (640, 11)]}
+laptop = {size: millions(*size) for size in [(128, 2), (192, 3), (256, 4)]}
+thesis = {size: millions(*size) for size in [(384, 10), (512, 10), (640, 11)]}
 
 # %% tags=["remove-input"]
 page.figure(

@@ -16,21 +16,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from chromium import chromium
+from playwright.sync_api import expect
 
 from ldlm_core import storage
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 PATIENCE = 120  # seconds; the kernel imports torch before it shows anything
 AWKWARD = "=1+1 <img src=x onerror=alert(1)> costs $5 or $6"
-OFFLINE_CHROMIUM = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
 OFFLINE_LAB = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
@@ -68,10 +61,7 @@ def jupyter_lab(folder, runs):
 
 @contextmanager
 def running_notebook(address):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "Install Chromium, so that `chromium` is on PATH"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE_CHROMIUM)
+    with chromium() as browser:
         page = browser.new_page(viewport={"width": 1500, "height": 1400})
         page.set_default_timeout(PATIENCE * 1000)
         page.goto(address)

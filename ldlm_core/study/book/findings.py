@@ -27,18 +27,19 @@ def decoder_findings(ours: Measured) -> list[str]:
     ]
 
 
+def best_by_task(evidence: Evidence) -> dict[str, str]:
+    """Each task's best cell by validation text, so that its test score isn't chosen."""
+    validation = evidence.first_seeds().values("mauve_validation")
+    return {str(task): str(own["mean"].idxmax()) for task, own in validation.groupby("task")}
+
+
 def best_cells(evidence: Evidence) -> list[str]:
-    """By validation text, so that the test score isn't chosen."""
-    validation, test, real = (
-        evidence.values(*asked)
-        for asked in (["mauve_validation"], ["mauve"], ["mauve", "reference"])
-    )
-    best = validation.filter(test.index, axis=0).groupby("task")["mean"].idxmax()
+    test, real = evidence.values("mauve"), evidence.values("mauve", "reference")
     return [
         f"On {names.name(task)}, the best cell by validation text is "
         f"{names.model(test.loc[cell])}. Its MAUVE against test text is {test['mean'][cell]:.2f}, "
         f"where real text has {real['mean'][cell]:.2f}."
-        for task, cell in best.items()
+        for task, cell in best_by_task(evidence).items()
     ]
 
 
@@ -93,9 +94,9 @@ def share_range(evidence: Evidence, metric: str, variant: str = "model") -> str:
 
 def first_samples(ours: Measured, count: int) -> list[tuple[str, str]]:
     """Of each task's best cell by validation text: never picked."""
-    best, tagged = ours.best.values("mauve_validation").groupby("task")["mean"].idxmax(), []
-    for task, cell in best.items():
-        samples = ours.records.samples(str(cell))
+    tagged = []
+    for task, cell in best_by_task(ours.best).items():
+        samples = ours.records.samples(cell)
         plain = samples[(samples["variant"] == "model") & samples["label"].isna()]
         tagged += [(names.name(task), text) for text in plain["text"].head(count)]
     return tagged

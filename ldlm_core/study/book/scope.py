@@ -12,7 +12,7 @@ from ldlm_core.study.book import page
 def state(ours: Measured, every_name: bool = False) -> None:
     """What was run, and all that a reader should know is missing from it."""
     if ours.runs:
-        page.say(_scale(ours))
+        page.say(scale(ours))
     elif not ours.missing:
         page.missing("the results folder holds no finished run", "Run a grid into it.")
     if ours.missing:
@@ -83,7 +83,7 @@ def provenance(ours: Measured) -> pd.DataFrame:
     return table.value_counts().to_frame("Cells").reset_index()
 
 
-def _scale(ours: Measured) -> str:
+def scale(ours: Measured) -> str:
     cells, steps = ours.cells, [run.config.steps for run in ours.runs]
     tasks = names.listing([names.name(task) for task in ours.frozen.tasks])
     encoders = names.listing([names.name(encoder) for encoder in ours.frozen.encoders])

@@ -1,0 +1,80 @@
+"""The built book, opened from its files in headless Chromium with the network off.
+
+Its name keeps it out of `make test`. `make test-browser` builds the book and runs it.
+"""
+
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from bs4 import BeautifulSoup
+from chromium import chromium
+from playwright.sync_api import expect
+
+BOOK = Path(__file__).parents[2] / "_build/html"
+PAGES = sorted(str(file.relative_to(BOOK)) for file in BOOK.glob("book/*/*.html"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    assert PAGES, "Run `make book` first"
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser):
+    page, faults = browser.new_context(offline=True).new_page(), []
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("requestfailed", lambda request: faults.append(request.url))
+
+    def open_page(name):
+        page.goto((BOOK / name).as_uri())
+        return page
+
+    yield open_page
+    page.context.close()
+    assert not faults
+
+
+@cache
+def anchors(file):
+    return {tag["id"] for tag in BeautifulSoup(file.read_text(), "html.parser").select("[id]")}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_is_whole(visit, name):
+    page = visit(name)
+    expect(page.locator(".math mjx-container")).to_have_count(page.locator(".math").count())
+    assert not page.locator("mjx-merror").count()
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
+    for address in map(urlsplit, page.evaluate("[...document.links].map(link => link.href)")):
+        if address.scheme == "file":
+            target = Path(unquote(address.path))
+            assert target.exists()
+            assert not address.fragment or unquote(address.fragment) in anchors(target)
+
+
+def test_the_gallery_filters(visit):
+    gallery = visit("book/chapters/gallery.html").locator(".ldlm-gallery")
+    gallery.get_by_label("Corpus").select_option("SST")
+    gallery.get_by_label("Label").select_option("negative")
+    gallery.get_by_label("Containing").fill("FILM")
+    gallery.get_by_role("button", name="Show more").click()
+    items = [item.lower() for item in gallery.locator("li").all_inner_texts()]
+    assert len(items) == 50
+    assert all("film" in item and "sst" in item and "negative" in item for item in items)
+    assert gallery.get_by_label("Corpus").locator("option").all_inner_texts() == ["all", "SST"]
+
+
+def test_the_player_runs_to_its_last_step(visit):
+    player = visit("book/chapters/gallery.html").locator(".ldlm-player")
+    first, steps = player.locator(".ldlm-frame").inner_text(), player.get_by_label("Step")
+    last = int(steps.get_attribute("max"))
+    steps.fill(str(last - 2))
+    player.get_by_role("button", name="Play").click()
+    expect(player).to_contain_text(f"Step {last + 1} of {last + 1}")
+    expect(player.get_by_role("button")).to_have_text("Play")
+    assert player.locator(".ldlm-frame").inner_text() != first
