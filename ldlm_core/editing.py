@@ -97,19 +97,22 @@ def sentence_tokens(autoencoder: Autoencoder, name: str, text: object) -> list[i
 
 def template_pieces(autoencoder: Autoencoder, template: object) -> list[list[int]]:
     """The tokens before, between and after a template's gaps."""
+    tokenizer, stripped = autoencoder.tokenizer, [text.rstrip() for text in _given(template)]
+    pieces = tokenizer(stripped, add_special_tokens=False, verbose=False)["input_ids"]
+    *start, end = tokenizer("")["input_ids"]
+    pieces[0], pieces[-1] = start + pieces[0], [*pieces[-1], end]
+    _require_fit("template", shortest(pieces), autoencoder)
+    return pieces
+
+
+def _given(template: object) -> list[str]:
     first, *later = GAP.split(_sentence("template", template))
     if not later:
         raise InputError(
             f"template={template!r} has no gap. Mark each with three underscores, as in "
             "'The film is ___ but ___.'"
         )
-    texts = [first, *(text for text in later[:-1] if text.strip()), later[-1]]  # joins "___ ___"
-    tokenizer, stripped = autoencoder.tokenizer, [text.rstrip() for text in texts]
-    pieces = tokenizer(stripped, add_special_tokens=False, verbose=False)["input_ids"]
-    *start, end = tokenizer("")["input_ids"]
-    pieces[0], pieces[-1] = start + pieces[0], [*pieces[-1], end]
-    _require_fit("template", shortest(pieces), autoencoder)
-    return pieces
+    return [first, *(text for text in later[:-1] if text.strip()), later[-1]]  # joins "___ ___"
 
 
 def _lay_out(model: TextModel, template: str, seed: int, length: int | None) -> Template:
@@ -119,7 +122,8 @@ def _lay_out(model: TextModel, template: str, seed: int, length: int | None) -> 
     (total,) = model.draw_lengths([seed], length, least).tolist()
     extra = np.random.default_rng([seed, 1]).multinomial(total - least, [1 / count] * count)
     slack = min(GAP_SLACK, (model.autoencoder.max_length - total) // count)
-    return Template(pieces, (1 + extra).tolist(), slack)
+    spaced = [gap for gap, before in enumerate(_given(template)[:-1]) if before.endswith(" ")]
+    return Template(pieces, (1 + extra).tolist(), slack, spaced)
 
 
 def shortest(pieces: Sequence[Sequence[int]]) -> int:

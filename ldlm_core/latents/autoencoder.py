@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from ldlm_core.data.corpus import collapse_spaces, join_punctuation
 from ldlm_core.errors import InputError
 from ldlm_core.hardware import Compute, send
 from ldlm_core.latents.decoding import Strategy, decode_tokens, reset_generation_defaults
-from ldlm_core.latents.template import Template
+from ldlm_core.latents.template import KeepTemplates, Template
 from ldlm_core.latents.updates import Updates, merge
 from ldlm_core.pretrained import Pretrained
 from ldlm_core.storage import tensors_digest
@@ -87,8 +88,19 @@ class Autoencoder:
     ) -> list[str]:
         """Text from latents as `encode` gives them. Nucleus sampling takes a seed for each."""
         states = latents.to(self.model.dtype)
-        ids = decode_tokens(self.model, states, mask, strategy, self.max_length, seeds, templates)
+        eos = self.tokenizer.eos_token_id
+        keep = KeepTemplates(templates, eos, self.word_endings) if templates else None
+        ids = decode_tokens(self.model, states, mask, strategy, self.max_length, seeds, keep)
         return self.detokenize(ids.tolist())
+
+    @cached_property
+    def word_endings(self) -> list[int]:
+        """The tokens that don't part from a word before them, as the "s" of "films" doesn't."""
+        word = self.tokenizer("a", add_special_tokens=False)["input_ids"]
+        pairs = [[*word, token] for token in range(len(self.tokenizer))]
+        alone, *texts = self.tokenizer.batch_decode([word, *pairs], skip_special_tokens=True)
+        added = (text[len(alone) :][:1] for text in texts)
+        return [token for token, first in enumerate(added) if not first or first.isalnum()]
 
     def decoder_loss(
         self, latents: torch.Tensor, mask: torch.Tensor, sentences: Sequence[Sequence[int]]

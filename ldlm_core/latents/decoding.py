@@ -9,7 +9,7 @@ import torch
 from transformers import GenerationConfig, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
-from ldlm_core.latents.template import KeepTemplates, Template
+from ldlm_core.latents.template import KeepTemplates
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,15 @@ def decode_tokens(
     strategy: Strategy,
     max_length: int,
     seeds: Sequence[int],
-    templates: Sequence[Template] = (),
+    keep: KeepTemplates | None = None,
 ) -> torch.Tensor:
     """Token ids [batch, tokens] for encoder states [batch, length, width]."""
     processors, eos = LogitsProcessorList(), model.generation_config.eos_token_id
-    if templates:
-        processors.append(KeepTemplates(templates, eos))
+    if keep:
+        processors.append(keep)
     if strategy.top_p is not None:
         processors.append(DrawFromNucleus(strategy.top_p, seeds, max_length + 1))
-    if strategy.slack is not None and not templates:
+    if strategy.slack is not None and not keep:
         processors.append(_EndAt(mask.sum(1) + strategy.slack, eos))
     return model.generate(
         encoder_outputs=BaseModelOutput(last_hidden_state=states),  # generate mutates this
@@ -76,7 +76,7 @@ def decode_tokens(
         early_stopping=strategy.beams > 1,
         min_length=strategy.min_length,
         # The decoder's own start token counts, so a copy of the longest latent needs one more.
-        max_length=max_length + (strategy.slack is not None or bool(templates)),
+        max_length=max_length + (strategy.slack is not None or bool(keep)),
         no_repeat_ngram_size=strategy.no_repeated_ngram,
         repetition_penalty=strategy.repetition_penalty,
     )

@@ -16,6 +16,7 @@ class Template:
     pieces: Sequence[Sequence[int]]
     gaps: Sequence[int]  # each gap's tokens in the latent
     slack: int  # how many more the decoder may write in each
+    spaced: Sequence[int] = ()  # the gaps, by number, that follow a space and so start a new word
 
     def tokens(self, filler: int) -> tuple[list[int], list[bool]]:
         """The whole sentence with `filler` in its gaps, and which of its tokens are given."""
@@ -26,9 +27,14 @@ class Template:
         return ids, given
 
     def next_token(self, written: Sequence[int]) -> tuple[int, str]:
-        """The next given token, and whether the decoder "must", "may" or "can't" write it now."""
+        """The next given token, and whether the decoder "must", "may" or "can't" write it now.
+
+        "new word" is "can't", at the start of a spaced gap.
+        """
         at = 0
-        for piece, gap in zip(self.pieces, [0, *self.gaps], strict=True):
+        for number, (piece, gap) in enumerate(zip(self.pieces, [0, *self.gaps], strict=True), -1):
+            if len(written) == at and number in self.spaced:
+                return piece[0], "new word"
             # A common word would otherwise end the gap long before its latents do.
             opens, closes = at + (gap + 1) // 2, at + gap + (self.slack if gap else 0)
             at = opens
@@ -46,8 +52,12 @@ class KeepTemplates:
     """Leaves the decoder free inside a gap, and to choose its end. It holds no state, as beam
     search reorders its rows."""
 
-    def __init__(self, templates: Sequence[Template], eos: int) -> None:
+    def __init__(
+        self, templates: Sequence[Template], eos: int, endings: Sequence[int] = ()
+    ) -> None:
+        """`endings` are the tokens that would lengthen the word before them."""
         self._templates, self._eos = templates, eos
+        self._endings = torch.tensor(endings, dtype=torch.long)
 
     def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         beams = len(ids) // len(self._templates)
@@ -55,6 +65,8 @@ class KeepTemplates:
             token, duty = self._templates[row // beams].next_token(written)
             ending = scores[row, self._eos].clone()
             scores[row, self._eos] = -torch.inf
+            if duty == "new word":
+                scores[row, self._endings] = -torch.inf
             if duty == "must":
                 scores[row], scores[row, token] = -torch.inf, 0.0
             elif duty == "may":  # a decoder that would stop moves on to the given words instead

@@ -1,5 +1,7 @@
 import re
+from dataclasses import replace
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,3 +49,18 @@ def test_any_decoder_writes_the_pieces_in_order(pieces, gap, slack, seed):
     between = f".{{1,{gap + slack}}}"
     pattern = between.join("".join(map(str, piece)) for piece in pieces)
     assert re.fullmatch(pattern, "".join(map(str, ids[1:])))
+
+
+def test_only_a_spaced_gap_must_start_a_new_word():
+    likes_five = torch.arange(VOCABULARY, dtype=torch.float32)[None]
+    for spaced, expected in ([0], 4), ([1], 5):
+        keep = KeepTemplates([replace(TEMPLATE, spaced=spaced)], END, endings=[5])
+        assert keep(torch.tensor([[9, 1, 2]]), likes_five.clone()).argmax() == expected
+
+
+@pytest.mark.parametrize("encoder", ["bart_base", "t5_small"])
+def test_word_endings_are_those_without_a_space(real_models, autoencoder_of, encoder):
+    autoencoder = autoencoder_of(encoder)
+    endings = set(autoencoder.tokenizer.convert_ids_to_tokens(autoencoder.word_endings))
+    assert {"s", "ing", "2"} <= endings
+    assert not {",", ".", "Ġfilm", "▁film"} & endings
