@@ -1,17 +1,18 @@
 """From a grid file to checked cells, and from a cell to its folder."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 
 from ldlm_core.config import Config
-from ldlm_core.errors import InputError
+from ldlm_core.data.corpus import BUILT_IN
+from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.experiment import Experiment
 from ldlm_core.storage import key_of
 from ldlm_core.study.grid.document import Settings, read_cells
-from ldlm_core.study.grid.settings import MODELS, anchored, identity, is_path, is_reserved
+from ldlm_core.study.grid.settings import INPUTS, anchored, identity, is_path, is_reserved
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Grid:
     written: dict[str, Settings]  # each cell's changes over the base, as the file has them
 
 
-def read_grid(path: str | PathLike[str]) -> Grid:
+def read_grid(path: str | os.PathLike[str]) -> Grid:
     """Refuses a bad grid with all of its problems at once. It reads no data and no model."""
     file = Path(path).expanduser().absolute()
     written, problems = read_cells(file)
@@ -29,7 +30,7 @@ def read_grid(path: str | PathLike[str]) -> Grid:
     for name, as_written in written.items():
         settings = anchored(as_written, file.parent)
         config, faults[name] = _configure(settings)
-        faults[name] += _unfit_for_a_grid(settings)
+        faults[name] += [*_unfit_for_a_grid(settings), *_wrong_paths(settings)]
         if config:
             cells[name] = config
     problems += by_problem(faults)
@@ -100,11 +101,16 @@ def _unfit_for_a_grid(settings: Settings) -> Iterator[str]:
             f"device={settings['device']!r} names a GPU, but a grid hands those out itself. "
             "Use auto, and choose among the GPUs with CUDA_VISIBLE_DEVICES."
         )
-    for setting in MODELS:
+
+
+def _wrong_paths(settings: Settings) -> Iterator[str]:
+    rule = "A relative path starts from the grid file's folder."
+    for setting in INPUTS:
         name = settings.get(setting)
-        is_hub_id = isinstance(name, str) and not is_path(name) and not is_reserved(setting, name)
-        if name and is_hub_id and Path(name).is_dir():
-            yield (
-                f"{setting}={name!r} is a folder in the current folder, but a grid's paths start "
-                "from the grid file's. Give it from there, or as an absolute path."
-            )
+        if not isinstance(name, str) or is_reserved(setting, name):
+            continue
+        if is_path(name) and not os.path.exists(name):  # noqa: PTH110 (Path's own can raise)
+            near = did_you_mean(Path(name).name, BUILT_IN) if setting == "dataset" else ""
+            yield f"{setting}: there is no file or folder at {name}. {rule}{near}"
+        elif not is_path(name) and os.path.isdir(name):  # noqa: PTH112
+            yield f"{setting}={name!r} is in the current folder, not beside the grid. {rule}"

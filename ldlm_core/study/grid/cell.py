@@ -1,0 +1,185 @@
+"""One cell's work: a papermill run of the experiment notebook, and collecting its result."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from threading import Event
+
+import psutil
+import yaml
+from filelock import FileLock, Timeout
+
+from ldlm_core import runs, storage
+from ldlm_core.config import Config
+from ldlm_core.errors import InputError
+from ldlm_core.progress import log
+from ldlm_core.study.collect import collect
+
+PARAMETERS = "parameters.yaml"
+NOTEBOOK = "notebook.ipynb"
+LOG = "log.txt"
+FAILURE = "failure.txt"
+
+_POLL_SECONDS = 0.2
+_SECONDS_TO_EXIT = 5
+
+
+class StoppedError(Exception):
+    """The user asked for the work to stop. It is no failure of the cell's."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    config: Config
+    scoring: Path  # where the notebook will put its result
+    folder: Path  # for the executed notebook and the log
+    results: Path
+
+    @property
+    def is_finished(self) -> bool:
+        """papermill's exit status can't say: a kernel that is killed may leave it at 0."""
+        return runs.is_scored(self.scoring)
+
+    @property
+    def failure(self) -> str | None:
+        """Why the last attempt failed, if it did."""
+        with suppress(FileNotFoundError):
+            return (self.folder / FAILURE).read_text(encoding="utf-8").strip()
+        return None
+
+    def note_failure(self, reason: str | None) -> None:
+        if reason is None:
+            (self.folder / FAILURE).unlink(missing_ok=True)
+        else:
+            storage.write_text(self.folder / FAILURE, f"{reason}\n")
+
+    def collect(self) -> None:
+        with storage.locked(self.folder / "collecting"):  # a job and the command may both try
+            collect([self.scoring], self.results, self.name)
+
+    def run(self, notebook: Path, environment: Mapping[str, str], stop: Event) -> None:
+        """Finish the cell and collect it, or note why not. Setting `stop` raises StoppedError."""
+        with _holding(self.folder, stop):
+            if not self.is_finished:  # another process may have held the folder
+                self.note_failure(None)
+                (self.folder / NOTEBOOK).unlink(missing_ok=True)  # its error is not this attempt's
+                status = _execute(self.command(notebook), environment, self.folder / LOG, stop)
+                if status or not self.is_finished:
+                    self.note_failure(self._explain(status))
+            if self.is_finished:
+                self.collect()
+
+    def command(self, notebook: Path) -> list[str]:
+        """It gives every setting, so that a preset edited meanwhile can't move the result."""
+        parameters = self.folder / PARAMETERS
+        storage.write_text(parameters, yaml.safe_dump(self.config.model_dump(), sort_keys=False))
+        paths = [_literal(notebook), _literal(self.folder / NOTEBOOK)]
+        options = ["-f", str(parameters), "--no-progress-bar", "--start-timeout", "600"]
+        return [sys.executable, "-m", "papermill", *paths, *options]
+
+    def _explain(self, status: int) -> str:
+        with suppress(OSError, ValueError):
+            cells = json.loads((self.folder / NOTEBOOK).read_text(encoding="utf-8"))["cells"]
+            for output in (output for cell in cells for output in cell.get("outputs", ())):
+                if output["output_type"] == "error":
+                    return f"{output['ename']}: {' '.join(output['evalue'].split())}"
+        if status:
+            return (
+                f"It ended with status {status}: it was killed, or ran out of memory, or crashed."
+            )
+        return "It ended with no result: it was killed, or its data or a model changed meanwhile."
+
+
+def find_notebook() -> Path:
+    """In the checkout that this package runs from or, failing that, that we are working in."""
+    here = Path.cwd()
+    for folder in (*Path(__file__).parents, here, *here.parents):
+        notebook = folder / "notebooks" / "run_experiment.ipynb"
+        if storage.is_checkout(folder) and notebook.is_file():
+            return notebook
+    raise InputError(
+        "A grid runs notebooks/run_experiment.ipynb, which comes only with a checkout. Run the "
+        "command inside one, or install one with `pip install --editable`."
+    )
+
+
+def folder_variables() -> dict[str, str]:
+    """So that a cell uses our folders, wherever it starts. A node may keep a cache of its own."""
+    return {
+        "LDLM_RUNS_DIR": str(storage.runs_dir()),
+        "LDLM_DATA_DIR": str(storage.data_dir()),
+    }
+
+
+def _literal(path: Path) -> str:
+    """papermill reads braces in a notebook's path as a template."""
+    return str(path).replace("{", "{{").replace("}", "}}")
+
+
+@contextmanager
+def _holding(folder: Path, stop: Event) -> Iterator[None]:
+    """Like `storage.locked`, but a thread that waits here can be stopped."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock, has_waited = FileLock(folder / ".lock"), False
+    while not lock.is_locked:
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            if not has_waited:
+                log.warning("Waiting for another process that is running %s", folder.name)
+            has_waited = True
+            _pause(stop)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _execute(command: Sequence[str], variables: Mapping[str, str], file: Path, stop: Event) -> int:
+    with file.open("a", encoding="utf-8") as output:
+        output.write(f"--- Started {datetime.now().astimezone():%Y-%m-%d %H:%M:%S %Z}\n")
+        output.flush()
+        # In a session of its own, Ctrl-C doesn't reach papermill, which would answer it by
+        # marking the cells that never ran as completed.
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, **variables},
+            start_new_session=True,
+        )
+    try:
+        while process.poll() is None:
+            _pause(stop)
+    finally:
+        if process.poll() is None:
+            _end(process)
+    return process.returncode
+
+
+def _pause(stop: Event) -> None:
+    if stop.wait(_POLL_SECONDS):
+        raise StoppedError
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """With its descendants: the kernel is in yet another session."""
+    family = []
+    with suppress(psutil.Error):
+        parent = psutil.Process(process.pid)
+        family = [parent, *parent.children(recursive=True)]
+    for member in family:
+        with suppress(psutil.Error):
+            member.terminate()
+    for member in psutil.wait_procs(family, timeout=_SECONDS_TO_EXIT)[1]:
+        with suppress(psutil.Error):
+            member.kill()
+    process.wait()

@@ -1,0 +1,215 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from ldlm_core import pretrained, storage
+from ldlm_core.study.collect import collect
+from ldlm_core.study.grid.cell import Cell
+from ldlm_core.study.grid.command import main
+from ldlm_core.study.grid.local import visible_gpus
+from ldlm_core.study.grid.records import is_record_of
+
+FAILS, VANISHES, INTERRUPTS, MEETS = 100, 101, 102, 200  # the seeds that fake_cell.py knows
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    """Puts fake_cell.py in papermill's place, and reads which cells it ran, on which GPU."""
+
+    def command(cell, _):
+        arguments = tmp_path, cell.folder, cell.scoring, cell.config.seed
+        return [sys.executable, Path(__file__).with_name("fake_cell.py"), *map(str, arguments)]
+
+    monkeypatch.setattr(Cell, "command", command)
+    pretend_gpus(monkeypatch, 0)
+    (tmp_path / "calls").touch()
+    return lambda: [tuple(call) for call in storage.read_lines(tmp_path / "calls")]
+
+
+def pretend_gpus(monkeypatch, count):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+
+
+def collected(results):
+    return sorted(file.parent.name for file in results.glob("runs/*/result.json"))
+
+
+def states(table):
+    rows = table.split("\n\n")[0].splitlines()[1:]
+    return dict(tuple(filter(None, map(str.strip, row.split("  "))))[:2] for row in rows)
+
+
+def test_a_real_cell_runs_offline_from_any_folder(
+    write_grid, demo, tiny, tmp_path, monkeypatch, capsys
+):
+    grid = write_grid({"own": {"learning_rate": "1e-3"}}, dataset="text.csv")
+    demo.train.to_csv(Path(grid).with_name("text.csv"), index=False)
+    runs, results = tmp_path / "{my} runs", tmp_path / "results"
+    monkeypatch.setenv("LDLM_RUNS_DIR", str(runs))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.chdir(tmp_path)
+    assert main([grid]) == 0, capsys.readouterr()
+
+    result = storage.read_record(results / "runs" / "own" / "result.json")
+    assert (result["config"]["dataset"], result["config"]["learning_rate"]) == ("text", 1e-3)
+    assert "MAUVE" in (runs / "grids" / "study" / "own" / "notebook.ipynb").read_text()
+    assert "Training: 20 of 20" in (runs / "grids" / "study" / "own" / "log.txt").read_text()
+    files = [file for file in results.rglob("*") if file.is_file()]
+    assert len(files) == 5
+    assert not any(str(tmp_path.parent) in file.read_text() for file in files)
+    assert len(collect(runs.iterdir(), tmp_path / "again")) == 1
+
+    shutil.rmtree(runs / result["run"])
+    capsys.readouterr()
+    assert main([grid]) == 0
+    assert "By its record" in capsys.readouterr().out
+    demo.train[1:].to_csv(Path(grid).with_name("text.csv"), index=False)
+    main([grid, "--list"])
+    table, notices = capsys.readouterr()
+    assert states(table) == {"own": "to run"}
+    assert "other settings or data" in notices
+
+
+def test_failed_cells_spare_the_others_and_are_tried_again(write_grid, calls, tmp_path, capsys):
+    grid = write_grid({"bad": {"seed": FAILS}, "gone": {"seed": VANISHES}, "good": {}})
+    assert main([grid]) == 1
+    table = capsys.readouterr().out
+    assert states(table) == {"bad": "failed", "gone": "failed", "good": "finished"}
+    assert "RunError: The loss was not finite." in table
+    assert collected(tmp_path / "results") == ["good"]
+    assert (tmp_path / "runs" / "grids" / "study" / "bad" / "notebook.ipynb").exists()
+
+    assert main([grid, "--results", str(tmp_path / "other")]) == 1
+    assert [name for name, _ in calls()] == ["bad", "gone", "good", "bad", "gone"]
+    assert collected(tmp_path / "other") == ["good"]
+
+
+def test_only_runs_some_cells_but_lists_them_all(write_grid, base, calls, tmp_path, capsys):
+    grid = write_grid({"a": {}, "b": {"dim": 128}})
+    assert main([grid, "--only", "bb"]) == 2
+    assert "Did you mean 'b'?" in capsys.readouterr().err
+    assert main([grid, "--only", "b"]) == 0
+    assert calls() == [("b", "")]
+    written = base | {"encoder": "bart", "oracle": "gpt2"}
+    assert json.loads((tmp_path / "results" / "grids" / "study.json").read_text()) == {
+        "format_version": 1,
+        "cells": {"a": written, "b": written | {"dim": 128}},
+    }
+
+
+def test_each_device_has_one_cell_at_a_time(write_grid, calls, monkeypatch):
+    pretend_gpus(monkeypatch, 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
+    devices = ["auto", "cuda", "auto", "auto", "auto", "cpu", "cpu"]
+    cells = {f"{d}{i}": {"seed": MEETS + i, "device": d} for i, d in enumerate(devices)}
+    assert main([write_grid(cells)]) == 0
+    assert sorted(name for name, _ in calls()) == sorted(cells)
+    assert {gpu for name, gpu in calls() if "cpu" not in name} == {"5", "2"}
+    assert {gpu for name, gpu in calls() if "cpu" in name} == {""}
+
+
+@pytest.mark.parametrize(
+    ("listed", "count", "expected"),
+    [(None, 2, ["0", "1"]), ("", 0, []), ("GPU-8f, 3", 2, ["GPU-8f", "3"]), ("1,-1,0", 1, ["1"])],
+)
+def test_gpus_keep_the_names_that_the_user_gave(monkeypatch, listed, count, expected):
+    pretend_gpus(monkeypatch, count)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if listed is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
+    assert visible_gpus() == expected
+
+
+def test_stopping_ends_the_children_and_the_command_resumes(write_grid, calls, tmp_path, capsys):
+    grid = write_grid({"a": {}, "b": {"seed": INTERRUPTS}, "c": {"seed": 1}})
+    assert main([grid]) == 130
+    assert states(capsys.readouterr().out) == {"a": "finished", "b": "stopped", "c": "to run"}
+    assert collected(tmp_path / "results") == ["a"]
+    for pid in map(int, (tmp_path / "pids").read_text().split()):
+        assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    assert main([grid]) == 0
+    assert [name for name, _ in calls()] == ["a", "b", "b", "c"]
+
+
+def test_every_cell_is_checked_before_any_runs(write_grid, tiny, calls, tmp_path, capsys):
+    cells = {"fine": {}, "twin": {"train_limit": 0}, "all": {"train_limit": 1600}}
+    cells |= {"batch": {"batch_size": 500}, "swapped": {"encoder": tiny["gpt2"]}}
+    cells |= {"judge": {"oracle": tiny["t5"]}}
+    assert main([write_grid(cells)]) == 2
+    message = capsys.readouterr().err
+    for expected in (
+        "twin and all",
+        "batch: batch_size",
+        "not an encoder-decoder",
+        "judge: oracle",
+    ):
+        assert expected in message
+    assert not calls()
+    assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "changes", "expected"),
+    [
+        (["--partition", "gpu"], {}, "need --slurm"),
+        (["--slurm"], {}, "--slurm needs sbatch"),
+        (["--results", "."], {}, "would hold the runs folder"),
+        ([], {"device": "cuda"}, "sees no GPU"),
+    ],
+)
+def test_what_cant_work_here_is_refused(
+    write_grid, calls, tmp_path, monkeypatch, capsys, flags, changes, expected
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")
+    assert main([write_grid({"a": changes}), *flags]) == 2
+    assert expected in capsys.readouterr().err
+
+
+def test_listing_says_what_fetching_then_gets(write_grid, tiny, tmp_path, monkeypatch, capsys):
+    hub = {
+        "facebook/bart-base": "bart",
+        pretrained.SHORT_NAMES["classifier"]["sentiment"]: "classifier",
+    }
+    downloaded = []
+
+    def snapshot(repository, revision, weights, local_files_only):
+        if repository in hub and not local_files_only:
+            downloaded.append(repository)
+        if repository not in downloaded:
+            raise OSError("no network")
+        return Path(tiny[hub[repository]])
+
+    monkeypatch.setattr(pretrained, "_snapshot", snapshot)
+    cells = {"a": {"classifier": "auto"}, "b": {"seed": 1}, "c": {"oracle": "gpt2-large"}}
+    grid = write_grid(cells, encoder="bart_base")
+    assert main([grid, "--list"]) == 0
+    assert "Needs bart_base, sentiment" in capsys.readouterr().out
+    assert not downloaded
+    assert main([grid, "--fetch"]) == 2
+    assert "c: oracle='gpt2-large' is not on this machine" in capsys.readouterr().err
+    assert downloaded == list(hub)
+    assert main([grid, "--list"]) == 0
+    assert states(capsys.readouterr().out) == {"a": "to run", "b": "to run", "c": "not fetched"}
+    assert [file.name for file in tmp_path.iterdir()] == ["params"]
+
+
+def test_a_record_stands_for_the_same_settings_only(config, finished_run, tmp_path):
+    (record,) = collect([finished_run.path], tmp_path, "a")
+    assert is_record_of(config.replace(device="auto", checkpoint_seconds=1), record)
+    for change in ({"seed": 1}, {"samples": 11}, {"train_limit": 64}, {"classifier": "auto"}):
+        assert not is_record_of(config.replace(**change), record)
+
+    result = storage.read_record(record / "result.json")
+    result["config"] |= {"encoder": "bart_small", "classifier": "sentiment"}
+    storage.write_record(record / "result.json", result)
+    unfetched = config.replace(encoder="lucadiliello/bart-small", classifier="auto")
+    assert is_record_of(unfetched, record)
+    (record / "result.json").write_text("{")
+    assert not is_record_of(unfetched, record)
