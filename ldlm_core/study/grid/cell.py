@@ -1,5 +1,6 @@
 """One cell's work: a papermill run of the experiment notebook, and collecting its result."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -27,6 +28,7 @@ LOG = "log.txt"
 FAILURE = "failure.txt"
 
 _POLL_SECONDS = 0.2
+_POLLS_BETWEEN_CENSUSES = 10  # listing a process's descendants reads every process
 _SECONDS_TO_EXIT = 5
 
 
@@ -156,12 +158,18 @@ def _execute(command: Sequence[str], variables: Mapping[str, str], file: Path, s
             env={**os.environ, **variables},
             start_new_session=True,
         )
+    family: set[psutil.Process] = set()
     try:
-        while process.poll() is None:
+        for poll in itertools.count():
+            if process.poll() is not None:
+                break
+            if poll % _POLLS_BETWEEN_CENSUSES == 0:
+                family |= _family(process)
             _pause(stop)
     finally:
-        if process.poll() is None:
-            _end(process)
+        # Also if papermill has died: a kernel that outlived it would keep the run folder's lock.
+        _end(family | _family(process))
+        process.wait()
     return process.returncode
 
 
@@ -170,16 +178,20 @@ def _pause(stop: Event) -> None:
         raise StoppedError
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """With its descendants: the kernel is in yet another session."""
-    family = []
+def _family(process: subprocess.Popen[bytes]) -> set[psutil.Process]:
+    """It and its descendants. A process group would miss the kernel, which has its own."""
     with suppress(psutil.Error):
-        parent = psutil.Process(process.pid)
-        family = [parent, *parent.children(recursive=True)]
-    for member in family:
+        if process.poll() is None:
+            parent = psutil.Process(process.pid)
+            return {parent, *parent.children(recursive=True)}
+    return set()
+
+
+def _end(processes: set[psutil.Process]) -> None:
+    living = [process for process in processes if process.is_running()]
+    for process in living:
         with suppress(psutil.Error):
-            member.terminate()
-    for member in psutil.wait_procs(family, timeout=_SECONDS_TO_EXIT)[1]:
+            process.terminate()
+    for process in psutil.wait_procs(living, timeout=_SECONDS_TO_EXIT)[1]:
         with suppress(psutil.Error):
-            member.kill()
-    process.wait()
+            process.kill()

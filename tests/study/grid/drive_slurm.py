@@ -1,6 +1,6 @@
 """The Slurm route, on a real one-node cluster that the test starts and stops.
 
-It needs root, Slurm and munge (Debian: slurm-wlm), and about ten minutes, so it is not in the
+It needs root, Slurm and munge (Debian: slurm-wlm), and several minutes, so it is not in the
 default suite: pytest tests/study/grid/drive_slurm.py
 """
 
@@ -96,9 +96,6 @@ def cluster(tmp_path_factory):
         start("slurmd", "-D")
         until(lambda: ask("sinfo", "--noheader", "--format=%t") == "idle", 60)
         yield
-        for job in jobs():
-            ask("scancel", job)
-        until(lambda: not jobs())
 
 
 def jobs():
@@ -118,8 +115,11 @@ def start_grid(cluster, monkeypatch):
 
     yield start
     for process in started:
-        process.kill()
-        process.communicate()
+        with process:
+            process.kill()
+    for job in jobs():
+        ask("scancel", job)
+    until(lambda: not jobs())
 
 
 def freeze_after_a_checkpoint(job, run):
@@ -156,7 +156,7 @@ def test_a_job_resumes_after_preemption_and_its_time_limit(start_grid, write_gri
     asked = ask("squeue", "--noheader", f"--jobs={job}", "--format=%P|%a|%l|%k|%m")
     assert asked == "work|lab|5:00|two words|2G"
     first.send_signal(signal.SIGTERM)
-    assert "Jobs that were submitted go on" in first.communicate()[0]
+    assert "Jobs that were submitted go on" in first.communicate(timeout=600)[0]
     second = start_grid(grid, *flags, "--only", "long")
 
     preempted_at, kernel = freeze_after_a_checkpoint(job, run)
@@ -185,13 +185,16 @@ def test_a_job_resumes_after_preemption_and_its_time_limit(start_grid, write_gri
 
 def test_a_refused_job_fails_with_slurms_reason(start_grid, write_grid):
     process = start_grid(write_grid({"a": {}}))  # it asks for a GPU, and the node has none
-    assert "Slurm refused it: sbatch: error: Invalid generic resource" in process.communicate()[0]
+    assert (
+        "Slurm refused it: sbatch: error: Invalid generic resource"
+        in process.communicate(timeout=600)[0]
+    )
     assert process.returncode == 1
 
 
 def test_a_cancelled_job_fails_and_is_not_requeued(start_grid, write_grid):
     process = start_grid(write_grid({"a": {}}), "--gres", "none", "--sbatch", "hold")
     ask("scancel", *until(jobs))
-    assert "it was cancelled" in process.communicate()[0]
+    assert "it was cancelled" in process.communicate(timeout=600)[0]
     assert process.returncode == 1
     assert not jobs()
