@@ -48,7 +48,7 @@ def _load(file: Path) -> tuple[dict[Any, Any], list[str]]:
     return document, list(dict.fromkeys(_repeated_keys(tree, depth=3)))
 
 
-def _repeated_keys(node: yaml.Node, depth: int) -> Iterator[str]:
+def _repeated_keys(node: yaml.Node | None, depth: int) -> Iterator[str]:
     """YAML's loader would keep the last of them, and silently lose the others."""
     if not depth or not isinstance(node, yaml.MappingNode):
         return

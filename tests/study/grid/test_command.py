@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -12,7 +13,9 @@ from ldlm_core.study.collect import collect
 from ldlm_core.study.grid.cell import Cell
 from ldlm_core.study.grid.command import main
 from ldlm_core.study.grid.local import visible_gpus
+from ldlm_core.study.grid.plan import read_grid
 from ldlm_core.study.grid.records import is_record_of
+from ldlm_core.study.grid.runner import Runner
 
 FAILS, VANISHES, INTERRUPTS, MEETS = 100, 101, 102, 200  # the seeds that fake_cell.py knows
 
@@ -135,6 +138,15 @@ def test_stopping_ends_the_children_and_the_command_resumes(write_grid, calls, t
         assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     assert main([grid]) == 0
     assert [name for name, _ in calls()] == ["a", "b", "b", "c"]
+
+
+def test_two_commands_run_a_cell_once(write_grid, calls, tmp_path):
+    runners = [Runner(read_grid(write_grid({"a": {}}))) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(Runner.run, runners))
+    assert [runner.board.count("finished") for runner in runners] == [1, 1]
+    assert calls() == [("a", "")]
+    assert collected(tmp_path / "results") == ["a"]
 
 
 def test_every_cell_is_checked_before_any_runs(write_grid, tiny, calls, tmp_path, capsys):
