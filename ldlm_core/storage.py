@@ -36,6 +36,11 @@ def runs_dir() -> Path:
     return _folder_from("LDLM_RUNS_DIR", root / "runs")
 
 
+def default_results_dir() -> Path:
+    """Beside the runs folder: inside it, `collect runs/*` would find the copies."""
+    return runs_dir().parent / "results"
+
+
 def is_checkout(folder: Path) -> bool:
     return (folder / "ldlm_core").is_dir() and (folder / "pyproject.toml").is_file()
 

@@ -38,7 +38,7 @@ from ldlm_core.study.grid.plan import read_grid
 
 session.show_progress()
 session.read_parameters(globals())
-records = Records(results or storage.runs_dir() / "results")
+records = Records(results or storage.default_results_dir())
 cells = inference.finished_cells(read_grid(grid))
 
 # %%

@@ -1,6 +1,7 @@
 """Every notebook, through papermill's command line, as users run it."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,9 @@ import pytest
 import yaml
 
 from ldlm_core import Config, load_run
+from ldlm_core.study.analysis.measured import Measured
+from ldlm_core.study.analysis.records import Records
+from ldlm_core.study.collect import collect
 from ldlm_core.study.request import Request
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
@@ -107,3 +111,28 @@ def test_diagnostics_need_no_denoiser(run_notebook, config, tmp_path):
     record = json.loads((tmp_path / "latent_diagnostics.json").read_text())
     assert record["conditions"][0]["exact_match"] > 0.9
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_grids_models_are_timed_and_traced(run_notebook, finished_run, config, tmp_path):
+    shutil.copytree(finished_run.path, tmp_path / "runs" / finished_run.path.name)
+    collect([finished_run.path], tmp_path / "results", "done")
+    grid = {"base": config.model_dump(), "cells": {"done": {}, "due": {"seed": 1}}}
+    (tmp_path / "grid.yaml").write_text(yaml.dump(grid))
+    terminal = run_notebook("inference_times", grid="grid.yaml", n=4, repeats=2, trajectories=2)
+    assert "left out: due" in terminal
+    records = Records(tmp_path / "results")
+    (timings,) = Measured(records).timings
+    assert (list(timings.cells.index), timings.n) == (["done"], 4)
+    second = records.trajectories("done").iloc[1]
+    assert len(second["texts"]) == len(second["times"]) == config.sampling_steps
+    assert second["texts"][-1:] == finished_run.generate(1, seed=1, label="negative")
+
+
+def test_a_corpus_is_described_without_its_text(run_notebook, demo, tmp_path):
+    run_notebook("describe_corpus", dataset="demo")
+    text = (tmp_path / "corpora/demo.json").read_text()
+    record = json.loads(text)
+    assert sum(record["sentences_by_length"]) == len(demo.train)
+    curve = [point["diversity"] for point in record["test_text"]]
+    assert curve == sorted(curve, reverse=True)
+    assert not any(sentence in text for sentence in demo.test["text"])

@@ -33,7 +33,7 @@ class Autoencoder:
         compute: Compute,
         updates: Updates | None = None,
     ) -> None:
-        _check_architecture(pretrained, max_length)
+        check_architecture(pretrained, max_length)
         self.max_length, self.compute = max_length, compute
         self._pretrained, self._updates = pretrained, dict(updates or {})
         self.revision = pretrained.revision + (f"+{tensors_digest(updates)}" if updates else "")
@@ -122,7 +122,7 @@ class Autoencoder:
         return [join_punctuation(collapse_spaces(text)) for text in texts]
 
 
-def _check_architecture(pretrained: Pretrained, max_length: int) -> None:
+def check_architecture(pretrained: Pretrained, max_length: int) -> None:
     architecture = pretrained.architecture()
     if not architecture.is_encoder_decoder:
         raise InputError(

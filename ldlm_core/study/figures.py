@@ -24,13 +24,14 @@ def new_figure(panels: int = 1, rows: int = 1, height: float = 3.4) -> tuple[Fig
 
 def one_legend(figure: Figure) -> Figure:
     """Under all the panels, with each label once."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for panel in figure.axes:
         handles, labels = panel.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     columns = 4 if max(map(len, entries), default=0) < 18 or len(entries) == 4 else 3
-    place = {"loc": "outside lower center", "ncols": columns, "frameon": False}
-    figure.legend(entries.values(), entries.keys(), **place)
+    figure.legend(
+        entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False
+    )
     return figure
 
 

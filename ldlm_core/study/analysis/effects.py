@@ -61,7 +61,7 @@ def differences(evidence: Evidence, pairing: Pairing, metric: str) -> pd.DataFra
     """Each pair, with its `difference`: after less before, or their log ratio for a perplexity."""
     scored = evidence.first_seeds().values(metric)
     pairs = pairing(scored)
-    value = np.log(scored["mean"].astype(float)) if metric in RATIOS else scored["mean"]
+    value = scored["mean"].map(np.log) if metric in RATIOS else scored["mean"]
     before, after = (value.loc[pairs[side]].to_numpy(float) for side in ("before", "after"))
     return pairs.assign(difference=after - before)
 

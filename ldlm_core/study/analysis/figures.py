@@ -1,6 +1,6 @@
 """The figures of a grid. Each is None where its evidence has nothing to draw."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import cycle, product
 from typing import Any
 
@@ -61,26 +61,29 @@ def against_encoder_size(sources: Sequence[Evidence]) -> Figure | None:
     styles = dict(zip(sizes.itertuples(index=False, name=None), cycle(SERIES)))
     place = {encoder: number for number, encoder in enumerate(order["encoder"])}
     ticks = [f"{names.name(c.encoder)}\n{c.encoder_m:.0f}M" for c in order.itertuples()]
-    figure = None
-    for figure, panel, source, scored in _size_panels(sources):  # noqa: B007
+
+    def draw(panel: Any, source: Evidence, scored: pd.DataFrame) -> None:
         for (*size, _), own in scored.groupby(["dim", "layers", scored["encoder"].map(family)]):
             shift = 0.05 * (list(styles).index(tuple(size)) - (len(styles) - 1) / 2)
             x, style = own["encoder"].map(place) + shift, styles[tuple(size)]
             _line(panel, x, own, style, names.size(own.iloc[0]), source, sources)
         panel.set_xticks(range(len(ticks)), ticks)
         panel.set_xlim(-0.4, len(ticks) - 0.6)
-    return figure and one_legend(figure)
+
+    return _size_panels(sources, draw)
 
 
 def against_denoiser_size(sources: Sequence[Evidence]) -> Figure | None:
     """The thesis's Figure 4.2: a line for each encoder."""
-    figure, styles = None, _encoder_styles(sources[0].cells)
-    for figure, panel, source, scored in _size_panels(sources):  # noqa: B007
+    styles = _encoder_styles(sources[0].cells)
+
+    def draw(panel: Any, source: Evidence, scored: pd.DataFrame) -> None:
         for encoder, own in scored.groupby("encoder"):
             style, label = styles[str(encoder)], names.name(encoder)
             _line(panel, own["denoiser_m"], own, style, label, source, sources)
         panel.set_xlabel("Denoiser's parameters, millions")
-    return figure and one_legend(figure)
+
+    return _size_panels(sources, draw)
 
 
 def pair_differences(sources: Sequence[Evidence], pairing: Pairing) -> Figure | None:
@@ -166,17 +169,19 @@ def mauve_at_two_sizes(sources: Sequence[Evidence]) -> Figure | None:
     return one_legend(figure)
 
 
-def _size_panels(sources: Sequence[Evidence]) -> Iterator[tuple[Figure, Any, Evidence, Any]]:
-    """A panel for each metric and task, once for each source, with the cells to draw in it."""
+def _size_panels(
+    sources: Sequence[Evidence], draw: Callable[[Any, Evidence, pd.DataFrame], None]
+) -> Figure | None:
+    """A panel for each metric and task, in which each source's cells are drawn."""
     tasks = sources[0].where(lora=False).tasks
     if not tasks:
-        return
+        return None
     figure, axes = new_figure(len(tasks), rows=len(_METRICS), height=3.1)
     for panel, (metric, task) in zip(axes, product(_METRICS, tasks), strict=True):
         panel.set(title=names.name(task), ylabel=names.METRICS[metric])
         for source in sources:
             own = source.first_seeds().where(task=task, lora=False)
-            yield figure, panel, source, own.values(metric, seeded=True)
+            draw(panel, source, own.values(metric, seeded=True))
         _real_text(panel, sources[0].where(task=task), metric)
         if metric in RATIOS:
             panel.set_yscale("log")
@@ -185,6 +190,7 @@ def _size_panels(sources: Sequence[Evidence]) -> Iterator[tuple[Figure, Any, Evi
             panel.minorticks_off()
         else:
             panel.set_ylim(0, 1.02)
+    return one_legend(figure)
 
 
 def _line(

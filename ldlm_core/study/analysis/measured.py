@@ -127,7 +127,9 @@ def tidy_scores(run: RunRecord) -> pd.DataFrame:
     """Mean and s.d. over sampling seeds, with a metric's split or labels folded into its name."""
     summary = summarise(run.scores)
     names = [_metric_name(row) for row in summary.fillna({"reference": ""}).itertuples()]
-    return summary.assign(cell=run.name, metric=names).dropna(subset="metric")[SCORE_COLUMNS]
+    return summary.assign(cell=run.name, metric=pd.Series(names)).dropna(subset="metric")[
+        SCORE_COLUMNS
+    ]
 
 
 def _metric_name(row: Any) -> str | None:

@@ -41,7 +41,7 @@ def fit_sizes(evidence: Evidence) -> Fit | None:
     if cells.empty:
         return None
     groups = cells["task"] + " " + cells["encoder"].map(family)
-    doublings = np.log2(cells[["encoder_m", "denoiser_m"]].astype(float))
+    doublings = cells[["encoder_m", "denoiser_m"]].map(np.log2)
     return _fit(cells["mean"], pd.get_dummies(groups, drop_first=True).join(doublings))
 
 

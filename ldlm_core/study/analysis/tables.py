@@ -85,7 +85,7 @@ def seconds(timings: Timings) -> pd.DataFrame:
     """The form of Table 4.6."""
     rows: dict[tuple[str, str], dict[str, str]] = {}
     for _, cell in timings.cells.iterrows():
-        row = rows.setdefault(_label(pd.Series({**cell, "lora": False})), {})
+        row = rows.setdefault(_label(cell.to_dict() | {"lora": False}), {})
         row["Parameters"] = " + ".join(map(names.millions, cell[["encoder_m", "denoiser_m"]]))
         column = "Seconds, LoRA" if cell["lora"] else "Seconds"
         row[column] = f"{cell['mean']:.1f} ± {cell['sd']:.1f}"

@@ -22,7 +22,7 @@ def study(records: Records, name: str) -> Results | None:
 
 def recoverability(records: Records, name: str) -> Figure | None:
     results = study(records, name)
-    return results and figures.recoverability(results)
+    return figures.recoverability(results) if results else None
 
 
 def findings(records: Records) -> dict[tuple[str, str], list[Finding]]:
@@ -82,7 +82,7 @@ def _sentences(results: Results) -> pd.DataFrame:
     cells = pd.DataFrame([cell["settings"] for cell in results.cells]).drop(columns="tokens")
     cells["in_order"] = ~cells["shuffled"]
     if "train_on" in cells:
-        cells["in_domain"] = [row.dataset in row.train_on for row in cells.itertuples()]  # type: ignore[operator]
+        cells["in_domain"] = [c["dataset"] in c["train_on"] for c in cells.to_dict("records")]
     return results.scores.join(cells, on="cell")
 
 

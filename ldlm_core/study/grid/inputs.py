@@ -10,7 +10,7 @@ from ldlm_core.data.at_hand import corpus_of
 from ldlm_core.data.published import E2E_FILES, SST_COUNTS
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.classifier import SENTIMENT_LABELS
-from ldlm_core.latents.autoencoder import _check_architecture
+from ldlm_core.latents.autoencoder import check_architecture
 from ldlm_core.pretrained import find_model, is_downloaded
 from ldlm_core.study.grid.plan import by_problem, refuse, scoring_folder, twins
 from ldlm_core.study.grid.settings import MODELS, is_path
@@ -70,7 +70,7 @@ def locate(cells: Mapping[str, Config], failures: Mapping[Input, str]) -> dict[s
 def _checked_folder(config: Config) -> Path:
     """With the checks that need a model's description but not its weights."""
     folder = scoring_folder(config)
-    _check_architecture(find_model("encoder", config.encoder), config.max_length)
+    check_architecture(find_model("encoder", config.encoder), config.max_length)
     find_model("oracle", config.oracle).causal_architecture()
     return folder
 

@@ -103,9 +103,8 @@ class Runner:
 
 
 def _results_folder(given: Path | None) -> Path:
-    """By default beside the runs folder: inside it, `collect runs/*` would find the copies."""
     runs_folder = storage.runs_dir()
-    results = given.expanduser().absolute() if given else runs_folder.parent / "results"
+    results = given.expanduser().absolute() if given else storage.default_results_dir()
     if runs_folder.resolve().is_relative_to(results.resolve()):
         raise InputError(
             f"The results folder {results} would hold the runs folder, with its weights and "
