@@ -26,6 +26,7 @@ sphinx:
       - myst_nb
       - sphinx-mathjax-offline
       - sphinx_book_theme
+      - sphinx_comments
       - sphinx_copybutton
       - sphinx_external_toc
       - sphinxcontrib.bibtex

@@ -80,7 +80,7 @@ page.table(
 if not ours.timings:
     page.missing("inference times", "inference_times.ipynb measures them.")
 for timings in ours.timings:
-    fit, setting = fit_times(timings), f"{timings.n:,} sentences, with {timings.title}"
+    fit, setting = fit_times(timings), f"{timings.n:,} sentences, with {timings.method}"
     page.table(tables.coefficients(fit), f"The fit, in seconds for {setting}.", timings)
     page.say(*findings.regression_findings(fit), scope.untimed(ours, timings))
     page.figure(

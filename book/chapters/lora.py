@@ -31,8 +31,9 @@ page.verdicts(claims.LORA, [thesis, *ours.sources])
 scope.state(ours)
 
 # %% [markdown]
-# Each LoRA cell has a *twin*, which differs only in keeping its encoder frozen. Our cells use the stable
-# objective, and adapt for the share of their steps that the [appendix](appendix.ipynb) gives.
+# Each LoRA cell has a *twin*, which differs only in keeping its encoder frozen. The
+# [appendix](appendix.ipynb) gives `adapt_share`, the share of steps in which our encoders train, if that
+# isn't all of them.
 #
 # ## Pair by pair
 

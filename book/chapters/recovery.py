@@ -82,6 +82,7 @@ page.figure(recovery.recoverability(records, "gpt2-dimension"), f"GPT-2 with a s
 sentiment, noise = records.record("recovery/sentiment"), records.record("recovery/noise")
 page.figure(sentiment and figures.sentiment_direction(sentiment), f"A sentiment direction. {BANDS}")
 page.figure(noise and figures.noise_tolerance(noise), f"Codes under noise. {BANDS}")
+page.say(*recovery.probe_findings(sentiment, noise))
 
 # %% [markdown]
 # The reference has [the method, every table, and the limits](../manual/recovery.md).

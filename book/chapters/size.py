@@ -23,7 +23,7 @@ from ldlm_core.study.analysis import claims, effects, figures, published, tables
 from ldlm_core.study.analysis.evidence import family
 from ldlm_core.study.analysis.measured import Measured
 from ldlm_core.study.analysis.records import Records
-from ldlm_core.study.book import captions, page, scope
+from ldlm_core.study.book import captions, findings, page, scope
 
 ours, thesis = Measured(Records(results)), published.thesis()
 barts = thesis.only(thesis.cells["encoder"].map(family) == "bart").where(lora=False)
@@ -31,6 +31,8 @@ metrics = ["mauve", "perplexity"]
 
 # %% tags=["remove-input"]
 page.verdicts(claims.SIZE, [thesis, *ours.sources])
+for source in [thesis, *ours.sources]:
+    page.say(*(findings.by_task(claim, source) for claim in claims.SIZE))
 scope.state(ours)
 
 # %% [markdown]

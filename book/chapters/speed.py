@@ -42,7 +42,7 @@ page.say(*speed.findings(benchmark))
 # %% [markdown]
 # ## Fewer steps
 #
-# Sampling time grows in proportion to the number of steps, and the thesis takes 250. Unlike the savings
+# The denoiser's time grows in proportion to the number of steps, and the thesis takes 250. Unlike the savings
 # above, taking fewer changes the text.
 
 # %% tags=["remove-input"]

@@ -15,7 +15,7 @@
 # a plainer question. Given two CPU cores and a short time, how near can latent diffusion come to simply
 # fine-tuning GPT-2?
 #
-# It keeps whatever helped on validation text: a smaller design of denoiser whose layer norms carry the
+# It departs from the thesis in five ways: a smaller design of denoiser whose layer norms carry the
 # timestep and label {cite:p}`peebles2023`, the Muon optimiser {cite:p}`jordan2024`, a decoder tuned on the
 # denoiser's own errors, sampled decoding, and guidance.
 
@@ -65,11 +65,11 @@ for search, trials in recipe.searches(records).items():
         f"Trials on {names.name(search)}. n = {first['n']}, with one training seed. Bars are MAUVE's s.d. "
         f"over draws of real text, and the detector's binomial s.e. Oracle: {names.name(first['oracle'])}.",
     )
-    page.say(*recipe.ablation_findings(trials))
+    recipe.show_best(trials)
 
 # %% [markdown]
-# Both scores reward the right kind of words more than they reward sense. Read the
-# [samples](gallery.ipynb) before trusting either.
+# Both scores reward the right kind of words more than they reward sense. Read the samples before
+# trusting either.
 #
 # ## Control that a left-to-right model lacks
 #

@@ -71,11 +71,15 @@ class Evidence:
 class Timings:
     """Inference times from one device. Those of two are never pooled."""
 
-    title: str
+    method: str  # the way of sampling, or the publication
     published: bool
     hardware: str
     n: int  # sentences in each timing
     cells: pd.DataFrame  # CELL_COLUMNS, and `mean` and `sd` of the seconds
+
+    @property
+    def title(self) -> str:
+        return f"{self.method}; {self.hardware}"
 
 
 def without(*varied: str) -> Sequence[str]:

@@ -100,7 +100,8 @@ def pair_differences(sources: Sequence[Evidence], pairing: Pairing) -> Figure | 
         panel.axvline(0, color=GREY, linewidth=1)
         panel.plot(pairs["difference"], range(len(pairs)), "o", color=BLUE)
         panel.errorbar(mean.mean, len(pairs), xerr=mean.high - mean.mean, fmt="D", color=ORANGE)
-        panel.set_yticks(range(len(pairs) + 1), [*labels, "Mean"])
+        repeats_the_first = panel is not axes[0] and pairs["after"].equals(parts[0][1]["after"])
+        panel.set_yticks(range(len(pairs) + 1), [] if repeats_the_first else [*labels, "Mean"])
         panel.set(xlabel="Change in MAUVE", ylim=(len(pairs) + 0.6, -0.6), title=source.title)
         panel.update_datalim([(-reach, 0), (reach, 0)])
         panel.autoscale_view()
@@ -183,13 +184,13 @@ def _size_panels(
             own = source.first_seeds().where(task=task, lora=False)
             draw(panel, source, own.values(metric, seeded=True))
         _real_text(panel, sources[0].where(task=task), metric)
-        if metric in RATIOS:
+        if metric not in RATIOS:
+            panel.set_ylim(0, 1.02)
+        elif panel.dataLim.ymax > 4 * panel.dataLim.ymin:
             panel.set_yscale("log")
             panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             panel.yaxis.set_major_formatter(ScalarFormatter())
             panel.minorticks_off()
-        else:
-            panel.set_ylim(0, 1.02)
     return one_legend(figure)
 
 

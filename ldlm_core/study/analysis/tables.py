@@ -102,7 +102,7 @@ def coefficients(fit: Fit | None, stated: Mapping[str, float] | None = None) -> 
             "Seconds": f"{estimate.mean:.3g}",
             "95% interval": f"{estimate.low:.3g} to {estimate.high:.3g}",
             "p": "< 0.001" if p < 0.001 else f"{p:.3f}",
-            **({"As the thesis states it": stated.get(term)} if stated else {}),
+            **({"As the thesis states it": str(stated.get(term, "–"))} if stated else {}),
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Term")
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ldlm_core.study.analysis import effects, names
-from ldlm_core.study.analysis.claims import bart_to_t5, describe
+from ldlm_core.study.analysis.claims import Claim, bart_to_t5, describe
 from ldlm_core.study.analysis.effects import Interval, Verdict
 from ldlm_core.study.analysis.evidence import Evidence
 from ldlm_core.study.analysis.measured import Measured
@@ -41,6 +41,17 @@ def best_cells(evidence: Evidence) -> list[str]:
         f"where real text has {real['mean'][cell]:.2f}."
         for task, cell in best_by_task(evidence).items()
     ]
+
+
+def by_task(claim: Claim[Evidence], evidence: Evidence) -> str:
+    """A claim's verdict on each task alone. Empty unless those differ."""
+    found = {task: claim.test(evidence.where(task=task)).verdict for task in evidence.tasks}
+    judged = {task: verdict for task, verdict in found.items() if verdict is not Verdict.MISSING}
+    if len(set(judged.values())) < 2:
+        return ""
+    whose = "In the thesis's tables" if evidence.published else f"Through our {title(evidence)}"
+    each = [f"{verdict.value.lower()} on {names.name(task)}" for task, verdict in judged.items()]
+    return f"{whose}, “{claim.statement}” {names.listing(each)}."
 
 
 def training_noise(evidence: Evidence) -> str:

@@ -1,6 +1,6 @@
 """The tuned recipe's runs against their baselines, and the trials that chose it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -100,18 +100,17 @@ def ablations(trials: Trials) -> Figure:
     return one_legend(figure)
 
 
-def ablation_findings(trials: Trials) -> Sequence[str]:
+def show_best(trials: Trials) -> None:
     models = {name: t for name, t in trials.items() if "score" not in t["changes"]}
     if not models:
-        return []
-    name = min(models, key=lambda name: models[name]["detector"])
-    changes = ", ".join(f"{k} = {value}" for k, value in models[name]["changes"].items())
-    return [
+        return
+    name, best = min(models.items(), key=lambda trial: trial[1]["detector"])
+    changes = ", ".join(f"{setting} = {value}" for setting, value in best["changes"].items())
+    page.say(
         f"The trial that is hardest to tell from real text is “{name}” ({changes or 'no change'}).",
-        "Its detector accuracy is {detector:.2f}, and its MAUVE {mauve:.2f}.".format(
-            **models[name]
-        ),
-    ]
+        f"Its detector accuracy is {best['detector']:.2f}, and its MAUVE {best['mauve']:.2f}.",
+    )
+    page.sentences(((name, text) for text in best["first_samples"][:4]), "Its first samples.")
 
 
 def _scored(records: Records, search: str) -> Trials:

@@ -1,7 +1,8 @@
 """The findings of Subramani et al. (2019), put to our records. The unit is a sentence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -13,6 +14,7 @@ from ldlm_core.study.analysis.records import Records
 from ldlm_core.study.recovery import figures, report
 from ldlm_core.study.recovery.sweep import Results
 
+Record = Mapping[str, Any]
 NEARLY_ALL = 0.9
 
 
@@ -75,6 +77,23 @@ def headline(records: Records) -> list[str]:
         f"From one vector of {size} numbers each, a frozen GPT-2 writes {cell['whole']:.0f} of "
         f"{cell['n']:.0f} held-out sentences back exactly."
     ]
+
+
+def probe_findings(sentiment: Record | None, noise: Record | None) -> list[str]:
+    found = []
+    if sentiment:
+        moves = [point for point in sentiment["points"] if point["direction"] == "sentiment"]
+        best = max(moves, key=lambda point: point["flipped"])
+        found.append(
+            f"The best move gives {best['flipped']} of {sentiment['n']} sentences the other label, "
+            f"and leaves a BLEU of {best['bleu']:.0f} to the original."
+        )
+    if noise:
+        points = pd.DataFrame(noise["points"])
+        borne = points[points["whole"] >= noise["n"] / 2].groupby("code", sort=False)["level"].max()
+        each = "; ".join(f"{level:g} for {code}" for code, level in borne.items())
+        found.append(f"The most noise at which half the sentences come back whole is {each}.")
+    return found
 
 
 def _sentences(results: Results) -> pd.DataFrame:
