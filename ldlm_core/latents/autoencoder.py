@@ -98,9 +98,9 @@ class Autoencoder:
         """The tokens that don't part from a word before them, as the "s" of "films" doesn't."""
         word = self.tokenizer("a", add_special_tokens=False)["input_ids"]
         pairs = [[*word, token] for token in range(len(self.tokenizer))]
-        alone, *texts = self.tokenizer.batch_decode([word, *pairs], skip_special_tokens=True)
-        added = (text[len(alone) :][:1] for text in texts)
-        return [token for token, first in enumerate(added) if not first or first.isalnum()]
+        alone, *texts = self.tokenizer.batch_decode([word, *pairs])
+        joined = [token for token, text in enumerate(texts) if text[len(alone) :][:1].isalnum()]
+        return joined + self.tokenizer.all_special_ids  # unwritten, so the next token could join
 
     def decoder_loss(
         self, latents: torch.Tensor, mask: torch.Tensor, sentences: Sequence[Sequence[int]]

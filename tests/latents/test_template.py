@@ -63,4 +63,4 @@ def test_word_endings_are_those_without_a_space(real_models, autoencoder_of, enc
     autoencoder = autoencoder_of(encoder)
     endings = set(autoencoder.tokenizer.convert_ids_to_tokens(autoencoder.word_endings))
     assert {"s", "ing", "2"} <= endings
-    assert not {",", ".", "Ġfilm", "▁film"} & endings
+    assert not {",", ".", "Ġfilm", "▁film", "▁"} & endings
