@@ -33,9 +33,14 @@ trials:
   few-steps: {<<: *sampled, sampling_steps: 6}
   own-errors: {<<: *sampled, decoder_corruption: denoiser}
   # Guidance.
-  guidance-1: &labelled {<<: *sampled, score: labelled, classifier: sentiment}
-  guidance-3: {<<: *labelled, guidance: 3}
-  guidance-6: {<<: *labelled, guidance: 6}
+  guidance-3: {<<: *sampled, score: labelled, classifier: sentiment, guidance: 3}
+  # At the preset's size. All share one training, which the preset's run then takes up.
+  full: &full {<<: *sampled, steps: 4000, decoder_steps: 400, decoder_corruption: denoiser}
+  full-greedy: {<<: *full, decoding: greedy}
+  full-32-steps: {<<: *full, sampling_steps: 32}
+  full-guidance-1: &labelled {<<: *full, score: labelled, classifier: sentiment}
+  full-guidance-2: {<<: *labelled, guidance: 2}
+  full-guidance-3: {<<: *labelled, guidance: 3}
   # The baseline's rate.
   rate-low: &rate {score: baseline_loss, baseline: gpt2, steps: 60, baseline_learning_rate: 5.0e-5}
   rate-middle: {<<: *rate, baseline_learning_rate: 2.0e-4}
