@@ -35,7 +35,7 @@ trials:
   # Guidance.
   guidance-3: {<<: *sampled, score: labelled, classifier: sentiment, guidance: 3}
   # At the preset's size. All share one training, which the preset's run then takes up.
-  full: &full {<<: *sampled, steps: 4000, decoder_steps: 400, decoder_corruption: denoiser}
+  full: &full {<<: *sampled, steps: 2400, decoder_steps: 350, decoder_corruption: denoiser}
   full-greedy: {<<: *full, decoding: greedy}
   full-32-steps: {<<: *full, sampling_steps: 32}
   full-guidance-1: &labelled {<<: *full, score: labelled, classifier: sentiment}
