@@ -49,6 +49,11 @@ class SampleSet:
     level: float | None = None
     guidance: float = 1.0
 
+    @property
+    def order(self) -> Order:
+        tags = self.seed, self.label, self.level, self.guidance
+        return Order(self.variant, len(self.texts), *tags)
+
 
 def plan_orders(config: Config, labels: Sequence[str]) -> list[Order]:
     def unconditional(variant: str) -> list[Order]:
@@ -56,7 +61,10 @@ def plan_orders(config: Config, labels: Sequence[str]) -> list[Order]:
 
     def labelled(variant: str, guidance: float = 1.0) -> list[Order]:
         own = class_config(config)
-        pairs = ((seed, label) for label in labels for seed in sampling_seeds(own))
+        # Seeds beyond the usual sharpen the model's class alignment. Its controls go without.
+        every_seed = variant == MODEL or config.pool_samples
+        seeds = sampling_seeds(own)[: None if every_seed else config.sampling_repeats]
+        pairs = ((seed, label) for label in labels for seed in seeds)
         return [Order(variant, own.samples, *pair, guidance=guidance) for pair in pairs]
 
     guided = config.guidance != 1
@@ -83,9 +91,10 @@ def draw_sample_sets(
     """`writer_for(order)` makes the model ready, untimed, and returns the call that is timed."""
     saved = folder / UNSCORED
     sets = [SampleSet(**line) for line in storage.read_lines(saved)] if saved.exists() else []
-    done = sum(len(s.texts) for s in sets)
+    written = {s.order for s in sets}
+    done = sum(order.n for order in orders if order in written)
     progress = Progress("Sampling", sum(order.n for order in orders), done)
-    for order in orders[len(sets) :]:
+    for order in (order for order in orders if order not in written):
         write = writer_for(order)
         start = compute.clock()
         generated = write(progress.advance)

@@ -32,9 +32,8 @@ class Plan:
         self._samples, self._corpus, self._config = samples, corpus, config
         plain = samples[samples["variant"] != LEVEL]
         self.variants = [*plain["variant"][plain["label"].isna()].unique(), REFERENCE]
-        self.conditional = [*plain["variant"][plain["label"].notna()].unique(), REFERENCE]
         self.draws = _draws(config, min(len(corpus.train), len(corpus.test)), "the corpus")
-        self.labels, self.class_draws = self._classes(sorted(plain["label"].dropna().unique()))
+        self.labels, self._class_draws = self._classes(sorted(plain["label"].dropna().unique()))
 
     def texts(self, variant: str, draw: Draw, split: str, label: str | None = None) -> list[str]:
         """A variant's sentences; the reference's come from `split`."""
@@ -42,8 +41,15 @@ class Plan:
             return draw.real(self._corpus, split, label)
         return draw.generated(self._samples[self._samples["variant"] == variant], label)
 
-    def full_class_draws(self) -> list[Draw]:
-        return [draw for draw in self.class_draws if draw.n == self.class_draws[-1].n]
+    def labelled(self, full_n_only: bool = False) -> Iterator[tuple[str, Draw]]:
+        """Each variant that takes labels, with each draw that it has sentences for."""
+        rows = self._samples[self._samples["label"].notna()]
+        for variant in [*rows["variant"].unique(), REFERENCE]:
+            seeds = set(rows["seed"][rows["variant"] == variant])
+            for draw in self._class_draws:
+                sampled = variant == REFERENCE or seeds.issuperset(draw.seeds)
+                if sampled and (not full_n_only or draw.n == self._class_draws[-1].n):
+                    yield variant, draw
 
     def comparisons(self) -> list[Comparison]:
         return [*self._fluency(), *self._by_class(), *self._all_classes(), *self._by_level()]
@@ -70,8 +76,7 @@ class Plan:
                     yield Comparison("mauve", variant, draw, texts, real, split)
 
     def _by_class(self) -> Iterator[Comparison]:
-        cells = product(self.conditional, self.class_draws, self.labels, self.labels)
-        for variant, draw, label, other in cells:
+        for (variant, draw), label, other in product(self.labelled(), self.labels, self.labels):
             texts = self.texts(variant, draw, "train", label)
             real = draw.real(self._corpus, "test", other)
             yield Comparison("class_mauve", variant, draw, texts, real, "test", label, other)
@@ -80,7 +85,7 @@ class Plan:
         """What guidance costs in quality: all labels' sentences together, against as many real."""
         if self._config.guidance == 1:
             return
-        for variant, draw in product(self.conditional, self.full_class_draws()):
+        for variant, draw in self.labelled(full_n_only=True):
             texts = [t for k in self.labels for t in self.texts(variant, draw, "train", k)]
             real = [t for k in self.labels for t in draw.real(self._corpus, "test", k)]
             yield Comparison("labelled_mauve", variant, Draw(draw.seeds, len(texts)), texts, real)

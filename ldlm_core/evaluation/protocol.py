@@ -83,7 +83,7 @@ class Evaluation:
 
     def _classifier_scores(self, classifier: Classifier) -> Iterator[Row]:
         plan = self._plan
-        for variant, draw in product(plan.conditional, plan.full_class_draws()):
+        for variant, draw in plan.labelled(full_n_only=True):
             texts = [t for label in plan.labels for t in plan.texts(variant, draw, "test", label)]
             share = classifier.agreement(texts, np.repeat(plan.labels, draw.n).tolist())
             together = Draw(draw.seeds, len(texts))
@@ -97,7 +97,8 @@ class Evaluation:
         for variant, draw in product(plan.variants[:-1], plan.draws):
             found = [demo_label(text) for text in plan.texts(variant, draw, "test")]
             yield score_row("in_grammar", 1 - found.count(None) / len(found), variant, draw)
-        for variant, draw, label in product(plan.conditional[:-1], plan.class_draws, plan.labels):
+        generated = (pair for pair in plan.labelled() if pair[0] != REFERENCE)
+        for (variant, draw), label in product(generated, plan.labels):
             found = [demo_label(text) for text in plan.texts(variant, draw, "test", label)]
             share = found.count(label) / len(found)
             yield score_row("in_grammar_with_label", share, variant, draw, label=label)

@@ -102,3 +102,12 @@ def test_a_tuned_run_scores_every_variant_at_its_own_size(tuned_run):
     expected = spearmanr(levels["label"].astype(float), levels["value"]).statistic
     assert value["level_spearman", "level"] == pytest.approx(expected)
     assert (scores["metric"] == "level_alignment").sum() == len(levels) == 11
+
+
+def test_extra_class_seeds_go_to_the_model_and_not_to_its_controls(config):
+    sizes = {"sampling_repeats": 1, "class_repeats": 2, "class_samples": 10, "pool_samples": False}
+    scores = run_experiment(config.replace(guidance=2, **sizes)).scores
+    alignments = scores[scores["metric"] == "class_alignment"]
+    seeds = alignments.groupby("variant")["seed"].apply(sorted).to_dict()
+    assert seeds == {"model": [0, 1], "reference": [0, 1], "unguided": [0]}
+    assert alignments["value"].notna().all()
