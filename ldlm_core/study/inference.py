@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
 
 from ldlm_core import runs, storage
 from ldlm_core.config import Config
@@ -74,6 +75,9 @@ def _trace(run: runs.Run, seed: int) -> dict[str, Any]:
 def _setting(config: Config, n: int, repeats: int) -> dict[str, Any]:
     compute = Compute.choose(config)
     machine = {"hardware": compute.hardware, "precision": compute.precision}
+    if compute.device.type == "cpu":
+        # A virtual machine gives one name to several generations of processor.
+        machine["processor"] = storage.key_of(dict(torch.cpu.get_capabilities()))
     sampling = config.model_dump(include={"sampling_steps", "decoding", "batch_tokens"})
     return {**machine, **sampling, "n": n, "repeats": repeats}
 

@@ -79,7 +79,7 @@ class Timings:
 
     @property
     def title(self) -> str:
-        return f"{self.method}; {self.hardware}"
+        return f"{self.method}; {self.n:,} sentences; {self.hardware}"
 
 
 def without(*varied: str) -> Sequence[str]:
