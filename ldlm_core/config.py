@@ -147,8 +147,10 @@ class Config(BaseModel):
     sampling_seed: int = _scoring(0, "The first sampling seed", ge=0)
     sampling_repeats: int = _scoring(5, "Number of sampling seeds", ge=1)
     pool_samples: bool = _scoring(False, "Take the full n from all seeds together")
-    class_samples: int = _scoring(0, "samples for each label; 0 is the same", added=True, ge=0)
-    class_repeats: int = _scoring(0, "Seeds for each label; 0 is the same", added=True, ge=0)
+    class_samples: int = _scoring(0, "Sentences for each label; 0 takes samples", added=True, ge=0)
+    class_repeats: int = _scoring(
+        0, "Seeds for each label; 0 takes sampling_repeats", added=True, ge=0
+    )
     level_samples: int = _scoring(
         0, "Sentences at each of 11 levels between two labels; 0 skips it", added=True, ge=0
     )

@@ -41,7 +41,7 @@ def trials(search: str, *names: str) -> str:
 
 
 def scores(*runs: str) -> str:
-    return _markdown(_stacked(tables.metrics_table, runs))
+    return _markdown(_stacked(tables.metrics_table, runs).drop(columns="Perplexity, pooled ↓"))
 
 
 def full_n_scores(*runs: str) -> str:

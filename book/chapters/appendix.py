@@ -33,19 +33,17 @@ scope.state(ours, every_name=True)
 # These are at the largest sample size, which the verdicts use.
 
 # %% tags=["remove-input"]
-more = [*metrics, "perplexity_median", "detector", "english"]
-for source in ours.sources:
-    page.table(
-        tables.scores(source, more, seeded=False),
-        f"Every cell, {source.title.lower()}. {captions.at_n(source, seeded=False)}",
-        source,
-    )
+subjects = [(source, f"Every cell, {source.title.lower()}") for source in ours.sources]
 if floor := ours.floor:
-    page.table(
-        tables.scores(floor, more, seeded=False),
-        f"Each cell's tuned decoder, given pure noise. {captions.at_n(floor, seeded=False)}",
-        floor,
-    )
+    subjects.append((floor, "Each cell's tuned decoder, given pure noise"))
+columns = {
+    "the thesis's metrics": metrics,
+    "further metrics": ["perplexity_median", "detector", "english"],
+}
+for source, subject in subjects:
+    for kind, chosen in columns.items():
+        caption = f"{subject}: {kind}. {captions.at_n(source, seeded=False)}"
+        page.table(tables.scores(source, chosen, seeded=False), caption, source)
 for source in ours.sources:
     page.table(
         tables.class_matrices(source, seeded=False),

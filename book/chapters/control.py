@@ -51,7 +51,8 @@ page.say(*map(findings.obedience, ours.sources))
 
 # %% [markdown]
 # The classifier's count is the sharper test, since it looks at sentiment alone. Class alignment also
-# moves with topic and style, and with how good the text is. The thesis samples without guidance, and so
+# moves with topic and style, and with how good the text is, and from one small draw a model can beat real
+# text by chance. The thesis samples without guidance, and so
 # do the project's grids; [the tuned recipe](tuned.ipynb) adds it.
 
 # %% tags=["remove-input"]

@@ -50,6 +50,8 @@ def test_a_page_is_whole(visit, name):
     assert not page.locator("mjx-merror").count()
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
+    tables = page.locator(".ldlm-scroll, .pst-scrollable-table-container")
+    assert tables.evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth + 1)")
     for address in map(urlsplit, page.evaluate("[...document.links].map(link => link.href)")):
         if address.scheme == "file":
             target = Path(unquote(address.path))

@@ -39,10 +39,18 @@ class Claim(Generic[Source]):
         return Finding(self.decide(interval), describe(interval, self.form, self.unit))
 
 
+def _factor(logarithm: float) -> str:
+    """Over two pairs an interval can span many powers of ten, whose digits say nothing."""
+    factor = np.exp(logarithm)
+    if factor < 0.01:
+        return "under ×0.01"
+    return "over ×100" if factor > 100 else f"×{factor:.2f}"
+
+
 _FORMS: Mapping[str, Callable[[float], str]] = {
     "change": lambda value: f"{value:+.3f}",
     "level": lambda value: f"{value:.2f}",
-    "factor": lambda value: f"×{np.exp(value):.2f}",
+    "factor": _factor,
     "share": lambda value: f"{value:+.0%}",
 }
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from ldlm_core.study.analysis import tables
 from ldlm_core.study.analysis.effects import Pairing
-from ldlm_core.study.analysis.evidence import Evidence
+from ldlm_core.study.analysis.evidence import Evidence, class_entries
 from ldlm_core.study.analysis.tables import sample_size
 from ldlm_core.study.book import page
 
@@ -28,7 +28,11 @@ def full_n(evidence: Evidence) -> str:
 
 def class_n(evidence: Evidence) -> str:
     n = sample_size(evidence, "class_alignment", seeded=False)
-    return f"For each label, {_stated(evidence, n)}." if n else ""
+    if n is None:
+        return ""
+    spreads = [evidence.values(metric, seeded=False)["sd"] for metric in class_entries(evidence)]
+    draws = "" if any(sd.notna().any() for sd in spreads) else " in one draw"
+    return f"For each label, {_stated(evidence, n)}{draws}."
 
 
 def title(evidence: Evidence) -> str:

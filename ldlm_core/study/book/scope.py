@@ -46,8 +46,8 @@ def limits(ours: Measured) -> list[str]:
     if round(largest) < least or seen < schedule.steps * schedule.batch_size:
         found.append(
             f"No cell was trained at the thesis's scale. Our largest denoiser has "
-            f"{names.millions(largest)} parameters, and its smallest {names.millions(least)}. Ours "
-            f"see at most {seen:,} sentences in training, and its see "
+            f"{names.millions(largest)} parameters, and the thesis's smallest has "
+            f"{names.millions(least)}. Ours see at most {seen:,} sentences in training, against "
             f"{schedule.steps * schedule.batch_size:,}. What holds here may not hold there."
         )
     if ours.frozen.oracle != thesis.oracle:

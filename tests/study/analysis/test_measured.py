@@ -129,3 +129,8 @@ def test_opposite_claims_never_both_hold(values, margin):
 
 def test_an_interval_around_zero_doesnt_show_that_nothing_happens():
     assert Interval(0, -0.3, 0.3, 4).within(0.05) is UNCLEAR
+
+
+def test_a_factor_too_far_from_one_is_given_as_a_bound():
+    interval = Interval(math.log(2), math.log(1e-5), math.log(4e5), 2)
+    assert claims.describe(interval, "factor") == "×2.00 (under ×0.01 to over ×100)"
