@@ -77,7 +77,9 @@ class Measured:
     def timings(self) -> list[Timings]:
         """One for each pass. A time taken of another model under the same name is ignored."""
         runs, passes = {run.name: run.result["run"] for run in self.runs}, []
-        for record in self.records.all_in("inference").values():
+        records = self.records.all_in("inference").values()
+        devices = _device_names([record["setting"] for record in records])
+        for record, device in zip(records, devices, strict=True):
             own = {k: c["seconds"] for k, c in record["cells"].items() if runs.get(k) == c["run"]}
             if own:
                 seconds = pd.DataFrame(own).T
@@ -85,7 +87,7 @@ class Measured:
                 setting = record["setting"]
                 title = "{sampling_steps} steps, {decoding} decoding, {precision}".format(**setting)
                 cells = self.cells.join(spread, how="inner")
-                passes.append(Timings(title, False, setting["hardware"], setting["n"], cells))
+                passes.append(Timings(title, False, device, setting["n"], cells))
         return passes
 
     @cached_property
@@ -164,3 +166,14 @@ def _settings(run: RunRecord) -> dict[str, Any]:
     settings = {k: v for k, v in config if k not in _NO_EFFECT and is_active(config, k)}
     switches = {"tune_decoder": config.tune_decoder, "unfreeze_layers": config.unfreeze_layers}
     return settings | switches | {"task": config.dataset, "precision": made_by["precision"]}
+
+
+def _device_names(settings: list[dict[str, Any]]) -> list[str]:
+    """Processors that share a name are numbered."""
+    devices = [(setting["hardware"], setting.get("processor", "")) for setting in settings]
+    found = []
+    for name, processor in devices:
+        namesakes = sorted({other for hardware, other in devices if hardware == name})
+        number = namesakes.index(processor) + 1
+        found.append(f"{name}, processor {number}" if len(namesakes) > 1 else name)
+    return found

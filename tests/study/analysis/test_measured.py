@@ -61,6 +61,15 @@ def test_times_from_two_devices_are_fitted_apart(tmp_path, measured):
     assert fits["A GPU"].nobs == fits["A CPU"].nobs - 1
 
 
+def test_passes_on_two_processors_of_one_name_are_told_apart(tmp_path, measured):
+    write_grid(tmp_path)
+    record = storage.read_record(tmp_path / "inference/A CPU.json")
+    record["setting"]["processor"] = "a later generation"
+    storage.write_record(tmp_path / "inference/later.json", record)
+    devices = sorted(timings.hardware for timings in measured().timings)
+    assert devices == ["A CPU, processor 1", "A CPU, processor 2"]
+
+
 def test_a_term_that_the_cells_dont_vary_gets_no_verdict(tmp_path, measured):
     cells = write_grid(tmp_path)
     write_times(tmp_path, "A CPU", {k: c for k, c in cells.items() if "lora" not in k})
