@@ -16,14 +16,14 @@ explore: $(READY)
 grid: $(READY)
 	"$(BIN)/python" -m ldlm_core.study.grid $(ARGS)
 
-# make book RESULTS=my-results. Without --all, a chapter whose records alone changed would go stale.
+# make book RESULTS=my-results
 # Each chapter starts a Python of its own, so bytecode must be kept.
 RESULTS ?= book/results
 export RESULTS
 book: $(READY)
 	@test -d "$$RESULTS" || { echo "RESULTS=$$RESULTS is not a folder. Name the one that a grid wrote."; exit 1; }
 	LDLM_RESULTS_DIR="$$(cd "$$RESULTS" && pwd)" PATH="$(BIN):$$PATH" OMP_NUM_THREADS=1 \
-		PYTHONDONTWRITEBYTECODE= "$(BIN)/jupyter-book" build . --all --warningiserror --nitpick --keep-going --quiet
+		PYTHONDONTWRITEBYTECODE= "$(BIN)/python" scripts/build_book.py
 
 # The tests' models are too small to fill two threads, so each core gets a process of its own.
 test: $(READY) lint

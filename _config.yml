@@ -14,16 +14,22 @@ execute:
 parse:
   myst_enable_extensions: [colon_fence, dollarmath]
 
+latex:
+  use_jupyterbook_latex: false  # its extension would keep chapters from running at once
+
 launch_buttons:
   binderhub_url: ""
   colab_url: ""
 
 sphinx:
+  local_extensions:
+    parallel_reading: book/_extensions
   config:
     # Listed in full to leave out Thebe, which points to the network and breaks every page's script.
     extensions:
       - jupyter_book
       - myst_nb
+      - parallel_reading
       - sphinx-mathjax-offline
       - sphinx_book_theme
       - sphinx_comments
