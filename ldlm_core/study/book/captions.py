@@ -16,7 +16,7 @@ def at_n(evidence: Evidence, metric: str = "mauve", seeded: bool = True) -> str:
     n = sample_size(evidence, metric, seeded)
     if n is None:
         return ""
-    spread = evidence.values(metric, seeded=seeded)["sd"].notna().any()
+    spread = _has_spread(evidence, metric, seeded)
     size = _stated(evidence, n)
     return f"Mean ± s.d. over sampling seeds, {size}." if spread else f"One draw, {size}."
 
@@ -30,8 +30,8 @@ def class_n(evidence: Evidence) -> str:
     n = sample_size(evidence, "class_alignment", seeded=False)
     if n is None:
         return ""
-    spreads = [evidence.values(metric, seeded=False)["sd"] for metric in class_entries(evidence)]
-    draws = "" if any(sd.notna().any() for sd in spreads) else " in one draw"
+    spread = any(_has_spread(evidence, entry, seeded=False) for entry in class_entries(evidence))
+    draws = "" if spread else " in one draw"
     return f"For each label, {_stated(evidence, n)}{draws}."
 
 
@@ -61,3 +61,7 @@ def paired_tables(
 
 def _stated(evidence: Evidence, n: int) -> str:
     return f"n = {n:,}" + (" as stated" if evidence.published else "")
+
+
+def _has_spread(evidence: Evidence, metric: str, seeded: bool) -> bool:
+    return bool(evidence.values(metric, seeded=seeded)["sd"].notna().any())
