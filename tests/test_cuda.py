@@ -5,10 +5,14 @@ import pytest
 import torch
 
 from ldlm_core import RunError, load_run, run_experiment
+from ldlm_core.diffusion.sampling import Condition
 from ldlm_core.diffusion.training import Trainer
+from ldlm_core.evaluation.control import keeps_words
+from ldlm_core.evaluation.oracle import Oracle
 from ldlm_core.examples import Examples
 from ldlm_core.hardware import Compute
 from ldlm_core.latents.cache import cached_latents
+from ldlm_core.pretrained import find_model
 from ldlm_core.study.benchmark.bench import untrained_denoiser
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -65,3 +69,35 @@ def test_a_training_step_never_waits_for_the_device(on_gpu, autoencoder, demo):
 def test_out_of_memory_names_the_setting_to_lower(on_gpu):
     with pytest.raises(RunError, match="batch_tokens"), Compute.choose(on_gpu).explaining_memory():
         torch.empty(2**50, device="cuda")
+
+
+def test_the_tuned_recipe_trains_and_obeys_its_label(tuned_run, classifier):
+    run = run_experiment(tuned_run.config.replace(device="cuda", precision="auto"))
+    positive, negative = (
+        classifier.probabilities(run.generate(40, label=label))[:, 1].mean()
+        for label in ("positive", "negative")
+    )
+    assert positive > negative + 0.3
+
+
+@pytest.mark.parametrize("decoding", ["greedy", "beam", "sample"])
+def test_a_cpu_run_edits_text_on_a_gpu(tuned_run, demo, decoding):
+    run, template = load_run(tuned_run.path, device="cuda"), "The ___ is ___."
+    start, end = demo.test["text"][:2]
+    assert all(keeps_words(template, text) for text in run.infill(template, 4, decoding=decoding))
+    assert run.rewrite(start, strength=0) == [start]
+    assert run.interpolate(start, end, 3)[::2] == [start, end]
+
+
+def test_padding_and_batch_size_dont_change_a_latent(finished_run):
+    model, lengths = load_run(finished_run.path, device="cuda")._model, np.array([4, 13, 9])
+    together, _ = model.sample_latents([5, 6, 7], lengths, Condition(0), steps=20)
+    for row, seed in enumerate([5, 6, 7]):
+        alone, _ = model.sample_latents([seed], lengths[row : row + 1], Condition(0), steps=20)
+        torch.testing.assert_close(alone[0], together[row, : lengths[row]], atol=1e-4, rtol=0)
+
+
+def test_the_oracle_agrees_with_the_cpu(config, on_gpu, demo):
+    model, texts = find_model("oracle", config.oracle), demo.test["text"][:20].tolist()
+    expected, actual = (Oracle(model, Compute.choose(own)) for own in (config, on_gpu))
+    np.testing.assert_allclose(actual.features(texts), expected.features(texts), atol=1e-4)
