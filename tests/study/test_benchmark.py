@@ -19,9 +19,10 @@ def test_the_sides_take_turns(config):
     assert "".join(calls) == "ababab"
 
 
-def test_timed_batches_have_the_corpus_mean_length():
+@pytest.mark.parametrize("batch_size", [10, 750])
+def test_timed_batches_have_the_corpus_mean_length(batch_size):
     lengths = np.sort(np.random.default_rng(0).gamma(4, 6, 3000).astype(int) + 1)
-    chosen = typical_batches(np.arange(3000).reshape(-1, 10), lengths)
+    chosen = typical_batches(np.arange(3000).reshape(-1, batch_size), lengths)
     assert lengths[np.concatenate(chosen)].mean() == pytest.approx(lengths.mean(), rel=0.03)
 
 

@@ -114,8 +114,10 @@ def baseline_latents(bench: Bench, lengths: Rows) -> Tensor:
 
 def typical_batches(batches: Sequence[Rows], lengths: Rows) -> list[Rows]:
     """From each third of the batches by length, the one nearest that third's mean length."""
+    if len(batches) < 2 * STRATA:  # as on a GPU: thirds of so few would be lopsided
+        return list(batches)
     means = np.array([lengths[rows].mean() for rows in batches])
-    strata = np.array_split(np.argsort(means), min(STRATA, len(batches)))
+    strata = np.array_split(np.argsort(means), STRATA)
     return [batches[s[np.abs(means[s] - means[s].mean()).argmin()]] for s in strata]
 
 
