@@ -89,7 +89,8 @@ def seconds(timings: Timings) -> pd.DataFrame:
         row["Parameters"] = " + ".join(map(names.millions, cell[["encoder_m", "denoiser_m"]]))
         column = "Seconds, LoRA" if cell["lora"] else "Seconds"
         row[column] = f"{cell['mean']:.1f} ± {cell['sd']:.1f}"
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["Task", "Model"])
+    table = pd.DataFrame.from_dict(rows, orient="index").sort_index(axis="columns")
+    return table.rename_axis(["Task", "Model"])
 
 
 def coefficients(fit: Fit | None, stated: Mapping[str, float] | None = None) -> pd.DataFrame:
