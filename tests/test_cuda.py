@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from ldlm_core import RunError, load_run, run_experiment
-from ldlm_core.diffusion.sampling import Condition
 from ldlm_core.diffusion.training import Trainer
 from ldlm_core.evaluation.control import keeps_words
 from ldlm_core.evaluation.oracle import Oracle
@@ -87,14 +86,6 @@ def test_a_cpu_run_edits_text_on_a_gpu(tuned_run, demo, decoding):
     assert all(keeps_words(template, text) for text in run.infill(template, 4, decoding=decoding))
     assert run.rewrite(start, strength=0) == [start]
     assert run.interpolate(start, end, 3)[::2] == [start, end]
-
-
-def test_padding_and_batch_size_dont_change_a_latent(finished_run):
-    model, lengths = load_run(finished_run.path, device="cuda")._model, np.array([4, 13, 9])
-    together, _ = model.sample_latents([5, 6, 7], lengths, Condition(0), steps=20)
-    for row, seed in enumerate([5, 6, 7]):
-        alone, _ = model.sample_latents([seed], lengths[row : row + 1], Condition(0), steps=20)
-        torch.testing.assert_close(alone[0], together[row, : lengths[row]], atol=1e-4, rtol=0)
 
 
 def test_the_oracle_agrees_with_the_cpu(config, on_gpu, demo):

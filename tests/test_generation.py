@@ -15,8 +15,11 @@ def model(finished_run):
     return load_run(finished_run.path, device="cpu")._model
 
 
-def test_padding_and_batch_size_dont_change_a_latent(model):
-    lengths = np.array([4, 13, 9])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_padding_and_batch_size_dont_change_a_latent(finished_run, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    model, lengths = load_run(finished_run.path, device=device)._model, np.array([4, 13, 9])
     together, _ = model.sample_latents([5, 6, 7], lengths, Condition(0), steps=20)
     for row, seed in enumerate([5, 6, 7]):
         alone, _ = model.sample_latents([seed], lengths[row : row + 1], Condition(0), steps=20)
