@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList
+from transformers import GenerationConfig, LogitsProcessorList
 
 from ldlm_core import storage
 from ldlm_core.batching import TrainingOrder, batches_by_length, pad_tokens
@@ -44,7 +44,7 @@ class Baseline:
     ) -> None:
         self.labels, self.compute = tuple(labels), compute
         self._corpus, self._config, self._revision = corpus, config, pretrained.revision
-        model, self._tokenizer = pretrained.load(AutoModelForCausalLM)
+        model, self._tokenizer = pretrained.load_causal()
         self._model, self._end = compute.place(model), self._tokenizer.eos_token_id
         model.generation_config = GenerationConfig(eos_token_id=self._end, pad_token_id=self._end)
         self._training_labels = self._labels_of(corpus.train)
@@ -116,7 +116,7 @@ class Baseline:
     def _continue(self, prefix: list[int], seeds: Sequence[int]) -> list[str]:
         ids = send(torch.tensor([prefix] * len(seeds)), self.compute.device)
         longest = len(prefix) + self._config.max_length
-        draw = DrawFromNucleus(TOP_P, [derive_seed(seed) for seed in seeds], longest)
+        draw = DrawFromNucleus(TOP_P, [derive_seed(seed) for seed in seeds], longest, self._end)
         written = self._model.generate(
             ids,
             attention_mask=torch.ones_like(ids),

@@ -57,6 +57,17 @@ class Pretrained:
                 raise ValueError("it has no tokenizer files")
         return model.eval().requires_grad_(False), tokenizer
 
+    def load_causal(self) -> tuple[Any, Any]:
+        """As `load`, with GPT-2's GELU as one kernel instead of eight. It is the same function."""
+        from transformers.activations import NewGELUActivation  # slow to import
+
+        model, tokenizer = self.load(transformers.AutoModelForCausalLM)
+        for parent in list(model.modules()):
+            for name, child in parent.named_children():
+                if isinstance(child, NewGELUActivation):
+                    setattr(parent, name, torch.nn.GELU("tanh"))
+        return model, tokenizer
+
     def architecture(self) -> Any:
         with self._reading():
             return transformers.AutoConfig.from_pretrained(self.folder)

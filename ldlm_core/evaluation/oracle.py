@@ -7,7 +7,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
-from transformers import AutoModelForCausalLM
 
 from ldlm_core.batching import batches_by_length, pad_tokens
 from ldlm_core.hardware import Compute, send
@@ -23,7 +22,7 @@ class Oracle:
     def __init__(self, pretrained: Pretrained, compute: Compute) -> None:
         architecture = pretrained.causal_architecture()
         self.name, self.revision, self._compute = pretrained.name, pretrained.revision, compute
-        self._model, self._tokenizer = pretrained.load(AutoModelForCausalLM)
+        self._model, self._tokenizer = pretrained.load_causal()
         self._positions = getattr(architecture, "max_position_embeddings", 1024)
         bos = self._tokenizer.bos_token_id
         self._start = self._tokenizer.eos_token_id if bos is None else bos

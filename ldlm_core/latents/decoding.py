@@ -64,7 +64,7 @@ def decode_tokens(
     if keep:
         processors.append(keep)
     if strategy.top_p is not None:
-        processors.append(DrawFromNucleus(strategy.top_p, seeds, max_length + 1))
+        processors.append(DrawFromNucleus(strategy.top_p, seeds, max_length + 1, eos))
     if strategy.slack is not None and not keep:
         processors.append(_EndAt(mask.sum(1) + strategy.slack, eos))
     return model.generate(
@@ -85,15 +85,18 @@ def decode_tokens(
 class DrawFromNucleus:
     """Leaves one token standing, drawn with the sentence's own random numbers."""
 
-    def __init__(self, top_p: float, seeds: Sequence[int], positions: int) -> None:
+    def __init__(self, top_p: float, seeds: Sequence[int], positions: int, eos: int) -> None:
         draws = [np.random.default_rng(seed).random(positions) for seed in seeds]
         self._uniform = torch.tensor(np.stack(draws), dtype=torch.float32)  # [batch, positions]
-        self._top_p = top_p
+        self._top_p, self._eos = top_p, eos
 
     def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        cumulative = nucleus(scores.softmax(-1), self._top_p).cumsum(-1)
-        uniform = self._uniform[:, ids.shape[1], None].to(scores.device)
-        token = torch.searchsorted(cumulative, (1 - uniform) * cumulative[:, -1:])
+        # A finished sentence waits for its batch, and needs no draw. An end mark may also open one.
+        writing = (ids[:, 1:] != self._eos).all(1)
+        cumulative = nucleus(scores[writing].softmax(-1), self._top_p).cumsum(-1)
+        uniform = self._uniform[:, ids.shape[1], None].to(scores.device)[writing]
+        token = torch.full((len(ids), 1), self._eos, device=scores.device)
+        token[writing] = torch.searchsorted(cumulative, (1 - uniform) * cumulative[:, -1:])
         return torch.full_like(scores, -torch.inf).scatter_(1, token, 0.0)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM
 
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.hardware import Compute
@@ -29,8 +28,7 @@ class TransformerDecoder:
             getattr(architecture, "max_position_embeddings", 1024),
         )
         self.spare_padding = 48 if compute.device.type == "cpu" else compute.batch_tokens
-        self.model, self._tokenizer = pretrained.load(AutoModelForCausalLM)
-        _fuse_activations(self.model)
+        self.model, self._tokenizer = pretrained.load_causal()
         compute.place(self.model)
         self.head = self.model.get_output_embeddings()
         self.end, start = self._tokenizer.eos_token_id, self._tokenizer.bos_token_id
@@ -154,13 +152,3 @@ def _blocks(model: nn.Module, depth: int) -> list[nn.Module]:
         if isinstance(module, nn.ModuleList) and len(module) == depth:
             return list(module)
     raise ValueError(f"it has no list of {depth} blocks")
-
-
-def _fuse_activations(model: nn.Module) -> None:
-    """GPT-2's GELU as one kernel instead of eight. It is the same function."""
-    from transformers.activations import NewGELUActivation  # slow to import
-
-    for parent in list(model.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, NewGELUActivation):
-                setattr(parent, name, nn.GELU("tanh"))
