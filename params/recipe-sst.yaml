@@ -38,6 +38,7 @@ trials:
   full: &full {<<: *sampled, steps: 2400, decoder_steps: 350, decoder_corruption: denoiser}
   full-greedy: {<<: *full, decoding: greedy}
   full-32-steps: {<<: *full, sampling_steps: 32}
+  full-nucleus: {<<: *full, decoding: nucleus}
   full-guidance-1: &labelled {<<: *full, score: labelled, classifier: sentiment}
   full-guidance-2: {<<: *labelled, guidance: 2}
   full-guidance-3: {<<: *labelled, guidance: 3}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from transformers import GenerationConfig, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -102,12 +103,22 @@ class DrawFromNucleus:
 
 def nucleus(probabilities: torch.Tensor, top_p: float) -> torch.Tensor:
     """[batch, vocabulary], zeroed outside the likeliest tokens that together reach `top_p`."""
-    if probabilities.is_cpu:  # PyTorch's sort would take longer than the model does
-        ascending = torch.from_numpy(np.sort(probabilities.numpy()))
-    else:
-        ascending = probabilities.sort().values
+    if probabilities.is_cpu:  # where sorting the vocabulary takes as long as the model does
+        least = torch.tensor([_least_in_nucleus(row, top_p) for row in probabilities.numpy()])
+        return probabilities * (probabilities >= least[:, None])
+    ascending = probabilities.sort().values
     outside = (ascending.cumsum(-1) <= 1 - top_p).sum(-1, keepdim=True)
     return probabilities * (probabilities >= ascending.gather(1, outside))
+
+
+def _least_in_nucleus(row: NDArray[np.float32], top_p: float) -> float:
+    """Most tokens need no sorting: a vocabulary of their like would still not fill the tail."""
+    ascending = np.sort(row[row > (1 - top_p) / len(row)])
+    if not len(ascending):  # the scores weren't numbers
+        return 0.0
+    unsorted = row.sum(dtype=np.float64) - ascending.sum(dtype=np.float64)
+    tail = unsorted + ascending[:-1].cumsum(dtype=np.float64)
+    return float(ascending[(tail <= 1 - top_p).sum()])
 
 
 class _EndAt:
