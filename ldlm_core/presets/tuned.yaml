@@ -24,3 +24,4 @@ infill_samples: 200
 oracle: gpt2
 classifier: auto
 baseline: gpt2
+baseline_learning_rate: 5.0e-5
