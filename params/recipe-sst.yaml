@@ -34,14 +34,16 @@ trials:
   own-errors: {<<: *sampled, decoder_corruption: denoiser}
   # Guidance.
   guidance-3: {<<: *sampled, score: labelled, classifier: sentiment, guidance: 3}
-  # At the preset's size. All share one training, which the preset's run then takes up.
-  full: &full {<<: *sampled, steps: 2400, decoder_steps: 350, decoder_corruption: denoiser}
-  full-greedy: {<<: *full, decoding: greedy}
-  full-32-steps: {<<: *full, sampling_steps: 32}
-  full-nucleus: {<<: *full, decoding: nucleus}
-  full-guidance-1: &labelled {<<: *full, score: labelled, classifier: sentiment}
-  full-guidance-2: {<<: *labelled, guidance: 2}
-  full-guidance-3: {<<: *labelled, guidance: 3}
+  # Four times the training. These share one model.
+  medium: &medium {<<: *sampled, steps: 2400, decoder_steps: 350, decoder_corruption: denoiser}
+  medium-32-steps: {<<: *medium, sampling_steps: 32}
+  medium-nucleus: {<<: *medium, decoding: nucleus}
+  medium-guidance-2: {<<: *medium, score: labelled, classifier: sentiment, guidance: 2}
+  medium-guidance-3: {<<: *medium, score: labelled, classifier: sentiment, guidance: 3}
+  # At the preset's size. These share one model too, which the preset's run then takes up.
+  full: &full {<<: *medium, steps: 4000, decoder_steps: 600}
+  full-32-steps: &slow {<<: *full, sampling_steps: 32}
+  full-guidance-3: {<<: *slow, score: labelled, classifier: sentiment, guidance: 3}
   # The baseline's rate.
   rate-low: &rate {score: baseline_loss, baseline: gpt2, steps: 60, baseline_learning_rate: 5.0e-5}
   rate-middle: {<<: *rate, baseline_learning_rate: 2.0e-4}

@@ -3,7 +3,7 @@ denoiser: compact
 dim: 256
 layers: 4
 dropout: 0.0
-steps: 2400
+steps: 4000
 batch_size: 32
 optimiser: muon
 learning_rate: 3.0e-3
@@ -11,7 +11,7 @@ warmup_steps: 50
 encoder_learning_rate: 2.0e-4
 adapt_share: 0.025
 tune_decoder: true
-decoder_steps: 350
+decoder_steps: 600
 decoder_corruption: denoiser
 sampling_steps: 16
 decoding: sample
