@@ -13,13 +13,13 @@ adapt_share: 0.025
 tune_decoder: true
 decoder_steps: 600
 decoder_corruption: denoiser
-sampling_steps: 16
+sampling_steps: 32
 decoding: sample
 guidance: 3.0
 sampling_repeats: 3
 class_samples: 500
 class_repeats: 5
-level_samples: 200
+level_samples: 100
 infill_samples: 200
 oracle: gpt2
 classifier: auto
