@@ -1,17 +1,15 @@
-# For recipe_search.ipynb. The recipe found on SST, at its full size; the trials share one model.
+# For recipe_search.ipynb. The recipe comes from SST; this checks it on E2E, as tuned-e2e.yaml has it.
 records: ../book/results/recipe/e2e
 n: 500
 base:
   preset: tuned
   dataset: e2e
-  sampling_steps: 16
-  baseline: none
+  steps: 1600
+  decoder_steps: 240
 trials:
   real: {score: real}
-  full: {}
-  full-32-steps: {sampling_steps: 32}
-  full-nucleus: {decoding: nucleus}
+  base: {}
   # The baseline's rate.
-  rate-low: &rate {score: baseline_loss, baseline: gpt2, steps: 60, baseline_learning_rate: 5.0e-5}
+  rate-low: &rate {score: baseline_loss, steps: 60, baseline_learning_rate: 5.0e-5}
   rate-middle: {<<: *rate, baseline_learning_rate: 2.0e-4}
   rate-high: {<<: *rate, baseline_learning_rate: 6.0e-4}
