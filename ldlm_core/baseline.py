@@ -47,6 +47,9 @@ class Baseline:
         model, self._tokenizer = pretrained.load_causal()
         self._model, self._end = compute.place(model), self._tokenizer.eos_token_id
         model.generation_config = GenerationConfig(eos_token_id=self._end, pad_token_id=self._end)
+        # `generate` hands the head a slice of the prefix's states. For that, torch would copy the
+        # head's whole weight once for each sentence.
+        model.get_output_embeddings().register_forward_pre_hook(lambda _, x: x[0].contiguous())
         self._training_labels = self._labels_of(corpus.train)
 
     def train_for(self, seconds: float) -> Mapping[str, Any]:
