@@ -13,6 +13,7 @@ from ldlm_core import storage
 from ldlm_core.config import Config, Preset
 from ldlm_core.evaluation.scores import read_scores
 from ldlm_core.study import recipe, tables
+from ldlm_core.study.analysis import names
 from ldlm_core.study.benchmark import report
 from ldlm_core.study.request import Request
 
@@ -36,8 +37,14 @@ def requests() -> str:
     return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Parameter"))
 
 
-def trials(search: str, *names: str) -> str:
-    return _markdown(recipe.trial_table(RESULTS / "recipe" / search, names))
+def trials(search: str, *chosen: str) -> str:
+    """Changes that all the trials share are said once, above the table."""
+    table = recipe.trial_table(RESULTS / "recipe" / search, chosen)
+    each = [changes.split(", ") for changes in table["Changes"]]
+    shared = [change for change in each[0] if all(change in own for own in each)]
+    table["Changes"] = [", ".join(c for c in own if c not in shared) or "none" for own in each]
+    opening = f"All with {', '.join(shared)}.\n\n" if shared else ""
+    return opening + _markdown(table)
 
 
 def scores(*runs: str) -> str:
@@ -47,6 +54,21 @@ def scores(*runs: str) -> str:
 def full_n_scores(*runs: str) -> str:
     table = _stacked(tables.metrics_table, runs, full_n_only=True)
     return _markdown(table.drop(columns=["Perplexity, mean ↓", "Perplexity, pooled ↓"]))
+
+
+def match(run: str) -> str:
+    """A run beside its baseline, its floor and real text."""
+    result = _record(f"runs/{run}/result")
+    table = tables.match_table(_scores(run), result["metrics"]["n"])
+    corpus = names.name(result["config"]["dataset"])
+    return _markdown(_called(table).rename_axis(corpus))
+
+
+def guidance(run: str) -> str:
+    """At the largest n, which for alignment counts one label's sentences."""
+    parts = tables.guidance_table(_scores(run)), tables.alignment_table(_scores(run))
+    obeyed, aligned = (part.loc[part.index.get_level_values("n").max()] for part in parts)
+    return _markdown(_called(obeyed.join(aligned["Alignment ratio ↑"])).rename_axis("Text"))
 
 
 def alignment(*runs: str) -> str:
@@ -92,9 +114,9 @@ def samples(run: str, count: str, *variants: str) -> str:
     return "````text\n" + "\n".join(lines) + "\n````"
 
 
-def diagnostics(*names: str) -> str:
+def diagnostics(*files: str) -> str:
     parts = []
-    for name in names:
+    for name in files:
         record = _record(f"diagnostics/{name}")
         parts.append(tables.diagnostics_table(record).add_prefix(f"`{record['encoder']}`: "))
     return _markdown(pd.concat(parts, axis=1))
@@ -137,11 +159,27 @@ def _record(name: str) -> dict[str, Any]:
     return storage.read_record(RESULTS / f"{name}.json")
 
 
+def _scores(run: str) -> pd.DataFrame:
+    return read_scores(RESULTS / "runs" / run / "scores.csv")
+
+
+def _called(table: pd.DataFrame) -> pd.DataFrame:
+    """With its variants in words, and in this order."""
+    called = {
+        "model": "`tuned`",
+        "unguided": "`tuned`, without guidance",
+        "baseline": "Fine-tuned GPT-2",
+        "pure_noise": "Tuned decoder, given pure noise",
+        "reference": "Real text",
+    }
+    return table.loc[[variant for variant in called if variant in table.index]].rename(index=called)
+
+
 def _stacked(table_of: Any, runs: tuple[str, ...], full_n_only: bool = False) -> pd.DataFrame:
     """One table for several runs. A control that repeats an earlier row is left out."""
     parts = {}
     for run in runs:
-        rows = read_scores(RESULTS / "runs" / run / "scores.csv")
+        rows = _scores(run)
         parts[run] = table_of(rows[rows["n"] == rows["n"].max()] if full_n_only else rows)
     table = pd.concat(parts, names=["Run"])
     repeats = table.duplicated() & (table.index.get_level_values("variant") != "model")

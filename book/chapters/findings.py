@@ -27,7 +27,7 @@ results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/resul
 from ldlm_core.study.analysis import claims, figures, published
 from ldlm_core.study.analysis.measured import Measured
 from ldlm_core.study.analysis.records import Records
-from ldlm_core.study.book import captions, findings, page, recovery, scope
+from ldlm_core.study.book import captions, findings, page, recipe, recovery, scope
 
 ours, thesis = Measured(Records(results)), published.thesis()
 
@@ -56,6 +56,7 @@ page.sentences(
 # %% tags=["remove-input"]
 page.say(*findings.decoder_findings(ours))
 page.say(*findings.best_cells(ours.best))
+page.say(*recipe.summary(ours.records))
 page.say(*recovery.headline(ours.records))
 
 # %% [markdown]
@@ -74,5 +75,6 @@ page.verdicts(claims.INFERENCE, [published.thesis_timings(), *ours.timings], bri
 # |---|---|
 # | Learn how diffusion works | [Background](background.ipynb), then [the model](model.ipynb) |
 # | Weigh the evidence | [How we compare](comparing.ipynb), the five chapters after it, and the [limits](limits.ipynb) |
+# | See it against a fine-tuned GPT-2 | [A recipe of our own](tuned.ipynb) |
 # | Train a model | [Install](../manual/install.md) |
 # | Run the study yourself | [Grids and clusters](../manual/grids.md) |

@@ -52,7 +52,8 @@ for run in recipe.matches(records):
 # ## Ablations
 #
 # Each trial changes a small base model, and is scored on validation text. A `floor` trial gives the
-# decoder pure noise, and a `guidance` trial asks for labels. The reference lists
+# decoder pure noise, and a `guidance` trial asks for labels. The `medium` and `full` trials train for
+# longer, and `full-32-steps` is the preset. The reference lists
 # [each trial's settings and scores](../manual/tuned.md#the-search).
 
 # %% tags=["remove-input"]

@@ -132,6 +132,21 @@ def metrics_table(scores: pd.DataFrame) -> pd.DataFrame:
     return table[headings].rename_axis(columns=None)
 
 
+def match_table(scores: pd.DataFrame, n: int) -> pd.DataFrame:
+    """A row for each variant: its n sentences without a label, against test text."""
+    headings = {
+        "mauve": "MAUVE ↑",
+        "detector": "Detector ↓",
+        "perplexity_median": "Perplexity, median",
+        "diversity": "Diversity ↑",
+        "memorisation": "Memorisation ↓",
+        "inference_seconds": "Seconds ↓",
+    }
+    against_test = scores["reference"].fillna("test") == "test"
+    own = scores[against_test & scores["label"].isna() & (scores["n"] == n)]
+    return _by_metric(own, headings, ["variant"]).reindex(columns=list(headings.values()))
+
+
 def alignment_table(scores: pd.DataFrame) -> pd.DataFrame:
     """MAUVE of each requested label against each real class. Empty for an unconditional model."""
     summary = _summary(scores, ["class_mauve", "class_alignment"])

@@ -15,3 +15,13 @@ def test_the_metrics_table_shows_the_recorded_score_beside_the_reference(finishe
     table = tables.metrics_table(finished_run.scores)
     assert table.loc[(20, "model"), "MAUVE (test) ↑"] == f"{finished_run.metrics['mauve']:.3f}"
     assert "±" in table.loc[(10, "reference"), "Diversity ↑"]
+
+
+def test_the_match_table_holds_unlabelled_text_against_test_text(tuned_run):
+    n, scores = tuned_run.metrics["n"], tuned_run.scores
+    table = tables.match_table(scores, n)
+    own = scores.query("variant == 'baseline' and n == @n and label.isna()")
+    detector = own.query("metric == 'detector' and reference == 'test'")["value"].item()
+    assert table.loc["model", "MAUVE ↑"] == f"{tuned_run.metrics['mauve']:.3f}"
+    assert table.loc["baseline", "Detector ↓"] == f"{detector:.3f}"
+    assert pd.isna(table.loc["reference", "Seconds ↓"])

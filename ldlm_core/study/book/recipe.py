@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ldlm_core.evaluation.scores import BASELINE, MODEL, PURE_NOISE
+from ldlm_core.evaluation.scores import BASELINE, MODEL, PURE_NOISE, headline
 from ldlm_core.study import tables
 from ldlm_core.study.analysis import names
 from ldlm_core.study.analysis.claims import Finding, describe
@@ -37,6 +37,19 @@ def matches(records: Records) -> list[RunRecord]:
     return [run for run in records.runs.values() if run.config.has_baseline]
 
 
+def summary(records: Records) -> list[str]:
+    """A sentence for each run that has a baseline."""
+    sentences = []
+    for run in matches(records):
+        ours, theirs = (headline(run.scores, variant) for variant in (MODEL, BASELINE))
+        sentences.append(
+            f"On {names.name(run.config.dataset)}, our own recipe has a MAUVE of "
+            f"{ours['mauve']:.2f} at n = {ours['n']:,}, and {names.name(run.config.baseline)}, "
+            f"fine-tuned for as long, has {theirs['mauve']:.2f}."
+        )
+    return sentences
+
+
 def show_match(records: Records, run: RunRecord) -> None:
     task, made_by = names.name(run.config.dataset), run.result["provenance"]
     baseline, n = run.result["baseline"], run.result["metrics"]["n"]
@@ -46,17 +59,10 @@ def show_match(records: Records, run: RunRecord) -> None:
         f"{baseline['steps']:,} steps."
     )
     page.findings(_findings(run))
-    full = run.scores[run.scores["n"] == n]
-    unwanted = [
-        "MAUVE (validation) ↑",
-        "Detector (validation) ↓",
-        "Perplexity, mean ↓",
-        "Perplexity, pooled ↓",
-    ]
-    scores = tables.metrics_table(full).drop(columns=unwanted, errors="ignore")
     oracle = names.name(run.config.oracle)
     page.table(
-        scores, f"{task} against test text. Mean ± s.d. over sampling seeds. Oracle: {oracle}."
+        tables.match_table(run.scores, n),
+        f"{task} against test text, n = {n:,}. Mean ± s.d. over sampling seeds. Oracle: {oracle}.",
     )
     controls = {
         "Guidance": tables.guidance_table,
