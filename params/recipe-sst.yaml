@@ -19,6 +19,7 @@ trials:
   real: {score: real}
   # The denoiser. Greedy decoding leaves the decoder the least room to make up for it.
   base: {}
+  base-bf16: {precision: bf16}
   floor: {score: pure_noise}
   muon: &muon {optimiser: muon, learning_rate: 3.0e-3}
   tan: {schedule: tan}
@@ -32,6 +33,7 @@ trials:
   muon-sample: &sampled {<<: *muon, decoding: sample}
   few-steps: {<<: *sampled, sampling_steps: 6}
   own-errors: {<<: *sampled, decoder_corruption: denoiser}
+  own-errors-cosine: {<<: *sampled, decoder_corruption: denoiser, schedule: cosine}
   # Guidance.
   guidance-3: {<<: *sampled, score: labelled, classifier: sentiment, guidance: 3}
   # Four times the training. These share one model.
