@@ -55,8 +55,8 @@ def show_match(records: Records, run: RunRecord) -> None:
     baseline, n = run.result["baseline"], run.result["metrics"]["n"]
     page.say(
         f"On {task}, each side trained for {baseline['seconds'] / 60:.0f} minutes on "
-        f"{made_by['hardware']}, in {made_by['precision']}. That gave the baseline "
-        f"{baseline['steps']:,} steps."
+        f"{made_by['hardware']}, in {made_by['precision']}. That gave the denoiser "
+        f"{run.config.steps:,} steps, and the baseline {baseline['steps']:,}."
     )
     page.findings(_findings(run))
     oracle = names.name(run.config.oracle)
