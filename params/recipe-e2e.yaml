@@ -8,6 +8,8 @@ trials:
   # At the preset's size. These share one model, which the preset's run then takes up.
   full: &full {steps: 4000}
   full-16-steps: {<<: *full, sampling_steps: 16}
+  full-64-steps: {<<: *full, sampling_steps: 64}
+  full-128-steps: {<<: *full, sampling_steps: 128}
   full-nucleus: {<<: *full, decoding: nucleus}
   full-greedy: {<<: *full, decoding: greedy}
   full-greedy-16-steps: {<<: *full, decoding: greedy, sampling_steps: 16}
