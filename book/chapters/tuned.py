@@ -51,9 +51,10 @@ for run in recipe.matches(records):
 # %% [markdown]
 # ## Ablations
 #
-# Each trial changes a small base model, and is scored on validation text. A `floor` trial gives the
-# decoder pure noise, and a `guidance` trial asks for labels. The `medium` and `full` trials train for
-# longer, and `full-32-steps` is the preset. The reference lists
+# Every trial is scored on validation text. On E2E, `full` is the preset, and the others sample its
+# model in other ways. On SST, each changes a small base model. A `floor` trial gives the decoder pure
+# noise, and a `guidance` trial asks for labels. The `medium` and `full` trials train for longer, and
+# `full-32-steps` is the preset. The reference lists
 # [each trial's settings and scores](../manual/tuned.md#the-search).
 
 # %% tags=["remove-input"]
