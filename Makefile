@@ -3,10 +3,11 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 
-.PHONY: check-gpu run explore grid book test test-browser lint generate install
+.PHONY: quick check-gpu run explore grid book test test-browser lint generate install
 
-run: $(READY)
-	cd notebooks && "$(BIN)/papermill" ../ldlm_core/study/notebooks/run_experiment.ipynb out.ipynb --no-progress-bar $(ARGS)
+quick: PRESET = -p preset quick
+quick run: $(READY)
+	cd notebooks && "$(BIN)/papermill" ../ldlm_core/study/notebooks/run_experiment.ipynb out.ipynb --no-progress-bar $(PRESET) $(ARGS)
 	@echo "Notebook: notebooks/out.ipynb"
 
 explore: $(READY)

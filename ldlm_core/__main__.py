@@ -47,6 +47,10 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("-n", type=int, default=5, help="sentences (default: 5)")
     generate.add_argument("--label")
     generate.add_argument("--guidance", type=float, help="default: the run's")
+    generate.add_argument("--prompt", help="text to go on from")
+    generate.add_argument("--keywords", help="words that must appear, between commas")
+    for option in ("--temperature", "--top-p"):
+        generate.add_argument(option, type=float, help="default: the run's")
     generate.add_argument("--seed", type=int, help="default: 0")
     generate.add_argument("--trust-code", action="store_true", help="import the run's own parts")
 

@@ -15,10 +15,12 @@ from ldlm_core.settings import Settings, listed, setting
 _HEAD_WIDTH = 64
 _SEED = 2**64 - 1  # the largest that torch takes
 _MOST_SAMPLES = 10**7  # in one variant of a scoring, all of which are held in memory
-MODELS = ("encoder", "labeller", "oracle", "judge", "classifier", "baseline")  # each names one
+# Each of these settings names a pretrained model.
+SPACE_MODELS = ("encoder", "writer")
+MODELS = (*SPACE_MODELS, "labeller", "oracle", "judge", "classifier", "baseline")
 # These settings also take `my_module:name`, for a part of the user's own.
 BUILT_IN_PARTS = {
-    "denoiser": ("thesis", "compact"),
+    "denoiser": ("thesis", "compact", "vector"),
     "schedule": ("linear", "cosine", "tan"),
     "sampler": ("ddim",),
     "extra_metrics": (
@@ -28,18 +30,21 @@ BUILT_IN_PARTS = {
     ),
 }
 
+_FOR_TOKENS = ("lora", "unfreeze_layers", "tune_decoder", "infill_samples")
+
 # Where each group of settings begins, in the order that Config declares them.
 _GROUPS = {
     "preset": "The preset",
     "dataset": "Text and encoder",
+    "latent": "Sentence vectors",
     "denoiser": "The denoiser",
     "init_from": "Training",
     "lora": "Adapting the encoder and decoder",
-    "sampling_steps": "Sampling and scoring",
+    "sampler": "Sampling and scoring",
     "device": "This machine",
 }
 
-Preset = Literal["laptop", "tuned", "thesis", "smoke"]
+Preset = Literal["quick", "laptop", "tuned", "thesis", "smoke"]
 Decoding = Literal["beam", "nucleus", "greedy", "sample"]
 Stage = Literal["training", "scoring"]
 
@@ -48,6 +53,8 @@ _SWITCHES = {
     "adapts_encoder": "lora or unfreeze_layers",
     "on_tan": "schedule='tan'",
     "has_baseline": "baseline",
+    "has_writer": "latent='sentence'",
+    "samples_words": "decoding='sample' or 'nucleus'",
 }
 
 
@@ -89,7 +96,7 @@ class Config(Settings):
     """
 
     preset: Preset = _setting(
-        "laptop", "Where unset values come from: laptop, tuned, thesis or smoke"
+        "laptop", "Where unset values come from: quick, laptop, tuned, thesis or smoke"
     )
 
     # Data and models enter the keys by fingerprint and revision, not by name.
@@ -101,7 +108,8 @@ class Config(Settings):
     line_format: str = _name("auto", "The parts of your text file's lines, such as {text};{label}")
     split_seed: int = _setting(0, "Seed that divides your file into splits", ge=0)
     encoder: str = _setting(
-        "bart_base", "bart_base, bart_small, t5_small, t5_base, or a Hub id or folder"
+        "bart_base",
+        "bart_base, bart_small, t5_small, t5_base, minilm, e5_small, Hub id or folder",
     )
     train_limit: int = _setting(0, "Train on a random subset of this size; 0 takes all", ge=0)
     hold_out: bool = _setting(False, "Keep a tenth of E2E's training text unseen, to score against")
@@ -110,8 +118,26 @@ class Config(Settings):
     )
     max_length: int = _training(64, "Tokens in a latent; longer text is cut", ge=8, le=1024)
 
+    latent: Literal["tokens", "sentence"] = _training(
+        "tokens", "A vector for each token (tokens), or one for the sentence (sentence)", added=True
+    )
+    vector_size: int = _training(
+        128, "Dimensions of a sentence's vector", when="has_writer", ge=2, le=16_384
+    )
+    writer: str = _setting("none", "Causal language model that writes a vector out, such as gpt2")
+    writer_steps: int = _training(
+        500, "Its steps, of 16 sentences", when="has_writer", ge=1, le=10**7
+    )
+    writer_learning_rate: float = _training(1e-3, "Its peak rate", when="has_writer", gt=0)
+    writer_noise: float = _scoring(
+        0.05, "Share of noise in the vector that it writes from", when="has_writer", ge=0, le=1
+    )
+    plain_writer: bool = _scoring(
+        False, "Also train and score that writer with no vector", when="has_writer"
+    )
+
     denoiser: str = _training(
-        "thesis", "The denoiser's design: thesis, compact, or your module:name", added=True
+        "thesis", "The denoiser's design: thesis, compact, vector, or your module:name", added=True
     )
     dim: int = _training(512, "Width of the denoiser, a multiple of 64", ge=_HEAD_WIDTH, le=16_384)
     layers: int = _training(10, "Blocks in the denoiser", ge=1, le=1000)
@@ -174,6 +200,17 @@ class Config(Settings):
     sampler: str = _scoring("ddim", "From noise to latent: ddim, or your module:name", added=True)
     sampling_steps: int = _scoring(250, "The sampler's steps, 1 to 1000", ge=1, le=1000)
     decoding: Decoding = _scoring("beam", "From latent to text: beam, nucleus, greedy or sample")
+    temperature: float = _scoring(
+        1.0, "Of sampled words; lower is safer", when="samples_words", added=True, ge=0.01, le=10
+    )
+    top_p: float = _scoring(
+        0.0,
+        "Probability that words are sampled from; 0 takes the decoding's",
+        when="samples_words",
+        added=True,
+        ge=0,
+        le=1,
+    )
     guidance: float = _scoring(
         1.0, "Weight of classifier-free guidance; 1 is none", added=True, ge=0, le=100
     )
@@ -247,6 +284,18 @@ class Config(Settings):
     def has_baseline(self) -> bool:
         return self.baseline != "none"
 
+    @property
+    def has_writer(self) -> bool:
+        return self.latent == "sentence"
+
+    @property
+    def samples_words(self) -> bool:
+        return self.decoding in ("nucleus", "sample")
+
+    def as_preset(self) -> "Config":
+        """What these settings are changes from."""
+        return Config(preset=self.preset, latent=self.latent if self.has_writer else None)
+
     @classmethod
     def _defaults_for(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         preset, presets = given.get("preset", "laptop"), get_args(Preset)
@@ -255,8 +304,12 @@ class Config(Settings):
                 f"preset={preset!r} is not one of {', '.join(presets)}."
                 + did_you_mean(str(preset), presets)
             )
-        file = resources.files("ldlm_core") / "presets" / f"{preset}.yaml"
-        return yaml.safe_load(file.read_text(encoding="utf-8")) or {}
+        own = _preset_file(preset)
+        if given.get("latent", own.get("latent")) != "sentence":
+            return own
+        # The other presets' recipes are for token latents, so they give only their scoring.
+        recipe = _preset_file("sentence")
+        return recipe | own if preset in ("quick", "smoke") else own | recipe
 
     @field_validator("extra_metrics", mode="before")
     @classmethod
@@ -328,10 +381,28 @@ class Config(Settings):
         return self
 
     @model_validator(mode="after")
+    def _suits_its_latent(self) -> Self:
+        if not self.has_writer:
+            if self.writer != "none" or self.denoiser == "vector":
+                raise ValueError("writer and denoiser='vector' need latent='sentence': set it")
+        elif self.writer == "none":
+            raise ValueError("latent='sentence' needs a writer: set writer='distilgpt2'")
+        elif misfits := [name for name in _FOR_TOKENS if getattr(self, name)]:
+            raise ValueError(
+                f"{misfits[0]} needs a vector for each token: leave it out, or set latent='tokens'"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _adapts_in_one_way(self) -> Self:
         if self.lora and self.unfreeze_layers:
             raise ValueError("lora and unfreeze_layers are alternatives: set only one of them")
         return self
+
+
+def _preset_file(name: str) -> dict[str, Any]:
+    file = resources.files("ldlm_core") / "presets" / f"{name}.yaml"
+    return yaml.safe_load(file.read_text(encoding="utf-8")) or {}
 
 
 def keyed_settings(config: Config, stage: Stage) -> dict[str, Any]:
@@ -347,7 +418,7 @@ def keyed_settings(config: Config, stage: Stage) -> dict[str, Any]:
 
 def idle_settings(config: Config) -> dict[str, str]:
     """Settings that differ from the preset's but do nothing, each with the switch that it needs."""
-    preset = Config(preset=config.preset)
+    preset = config.as_preset()
     return {
         name: _SWITCHES.get(_keying(name)["when"], _keying(name)["when"])
         for name in Config.model_fields

@@ -13,7 +13,8 @@
 #
 # A pretrained encoder turns each sentence into vectors, its *latent*. A denoising transformer learns to
 # refine pure noise into such a latent, and the pretrained decoder reads that out as text (Dolman, 2023,
-# chapter 3, after Lovelace et al., 2022). Choose **Run ▸ Run All Cells**, or from a terminal:
+# chapter 3, after Lovelace et al., 2022). With the `quick` preset, the latent is one vector for the whole
+# sentence, and a language model writes it out. Choose **Run ▸ Run All Cells**, or from a terminal:
 # `papermill run_experiment.ipynb out.ipynb -p encoder bart_base -p dataset sst`.
 #
 # **Click the folded cell `# Parameters` to change a setting.** One left at `None` takes the preset's
@@ -23,7 +24,7 @@
 # Parameters
 #
 # The preset
-preset = "laptop"  # Where unset values come from: laptop, tuned, thesis or smoke
+preset = "laptop"  # Where unset values come from: quick, laptop, tuned, thesis or smoke
 #
 # Text and encoder
 dataset = None  # e2e, sst, demo, your file or folder, or auto (E2E if it can be had, else demo)
@@ -31,14 +32,23 @@ text_column = None  # Your file's column of sentences; auto finds it
 label_column = None  # Your file's column of labels; auto finds it, none has none
 line_format = None  # The parts of your text file's lines, such as {text};{label}
 split_seed = None  # Seed that divides your file into splits
-encoder = None  # bart_base, bart_small, t5_small, t5_base, or a Hub id or folder
+encoder = None  # bart_base, bart_small, t5_small, t5_base, minilm, e5_small, Hub id or folder
 train_limit = None  # Train on a random subset of this size; 0 takes all
 hold_out = None  # Keep a tenth of E2E's training text unseen, to score against
 labeller = None  # Classifier that labels the corpus: sentiment, a Hub id or folder, or none
 max_length = None  # Tokens in a latent; longer text is cut
 #
+# Sentence vectors
+latent = None  # A vector for each token (tokens), or one for the sentence (sentence)
+vector_size = None  # Dimensions of a sentence's vector
+writer = None  # Causal language model that writes a vector out, such as gpt2
+writer_steps = None  # Its steps, of 16 sentences
+writer_learning_rate = None  # Its peak rate
+writer_noise = None  # Share of noise in the vector that it writes from
+plain_writer = None  # Also train and score that writer with no vector
+#
 # The denoiser
-denoiser = None  # The denoiser's design: thesis, compact, or your module:name
+denoiser = None  # The denoiser's design: thesis, compact, vector, or your module:name
 dim = None  # Width of the denoiser, a multiple of 64
 layers = None  # Blocks in the denoiser
 dropout = None  # On attention weights and in the feed-forward
@@ -71,11 +81,13 @@ adapt_share = None  # Share of the steps in which the encoder trains
 tune_decoder = None  # Teach the decoder to read damaged latents
 decoder_steps = None  # Steps of decoder tuning
 decoder_corruption = None  # What damages those latents: noise or denoiser
-sampler = None  # From noise to latent: ddim, or your module:name
 #
 # Sampling and scoring
+sampler = None  # From noise to latent: ddim, or your module:name
 sampling_steps = None  # The sampler's steps, 1 to 1000
 decoding = None  # From latent to text: beam, nucleus, greedy or sample
+temperature = None  # Of sampled words; lower is safer
+top_p = None  # Probability that words are sampled from; 0 takes the decoding's
 guidance = None  # Weight of classifier-free guidance; 1 is none
 samples = None  # Sentences for each sampling seed and label
 sampling_seed = None  # The first sampling seed
@@ -107,6 +119,10 @@ sentences = None  # Sentences to show for each request below
 label = None  # Write, fill in or rewrite with this label
 level = None  # Or between two labels: 0 the first, 1 the second
 length = None  # Exact latent length, in tokens
+prompt = None  # Text for the sentences to go on from
+keywords = None  # Words that they must have, between commas
+toward = None  # Labels, or words of the corpus, to guide toward; commas
+like = None  # A sentence whose meaning to guide toward
 template = None  # A sentence to fill in, with ___ for each gap
 rewrite = None  # A sentence to rewrite
 interpolate_from = None  # A sentence to interpolate from
@@ -148,7 +164,7 @@ print(tables.closing_summary(run))
 # %% jupyter={"source_hidden": true}
 # The run in detail. A section that has nothing to show is left out.
 answers, corpus, section = request.answers(run), experiment.corpus, tables.section
-section("Your requests", "They don't change the run, so asking again trains nothing.", answers)
+section("Requests", "They don't change the run, so asking again trains nothing.", answers)
 section(
     "Samples", "The first of the first seed, not a selection.", tables.samples_table(run.samples)
 )
@@ -156,7 +172,8 @@ section(
     "Controls",
     """A tuned decoder is partly a language model, and two controls say how much of the text is its own
 work: `frozen_decoder` reads the same latents without the tuning, and `pure_noise` has no denoiser at
-all. `baseline` is a language model that was fine-tuned on the same text.""",
+all. `baseline` is a language model that was fine-tuned on the same text. `fitted_gaussian` has a Gaussian
+in the denoiser's place, and `plain_writer` is the writer trained with no vector.""",
     tables.controls_table(run.samples),
 )
 section(
@@ -201,7 +218,7 @@ section(
     "Training",
     r"""Latents $x$ are centred and scaled to unit variance. Each step draws a timestep $t$ and noise
 $\epsilon$, and asks the denoiser for $x$ given $z_t = \sqrt{\alpha_t}\,x + \sqrt{1 - \alpha_t}\,\epsilon$.
-On half of the steps it also sees its own first guess (self-conditioning). It sees the sentence's label,
+With `self_conditioning`, it also sees its own first guess on half of the steps. It sees the sentence's label,
 if there is one, nine times in ten.
 
 The loss stays well above zero: at most timesteps the noise has erased the sentence, and no model could
@@ -225,16 +242,18 @@ sentences. An empty output is counted and drawn again.""",
 )
 section(
     "The corpus",
-    """A latent has one vector for each token, so these lengths are also those that the model writes: each
-is drawn from the training set's.""",
-    tables.corpus_table(corpus, experiment.space),
+    """With a vector for each token, a latent's length is drawn from the training set's. A writer chooses its
+own.""",
+    tables.corpus_table(corpus, experiment.space, run.config.max_length),
     tables.dropped_table(corpus),
 )
 section(
     "From text to latent and back",
     """Diffusion can only be as good as this round trip. BART was trained to restore its input, and copies
-it. T5 was not, and may paraphrase or translate.""",
-    tables.round_trip_table(corpus, experiment.space),
+it. T5 was not, and may paraphrase or translate. A single vector holds the gist, not the words.""",
+    tables.round_trip_table(
+        corpus, experiment.text_model().space if run.config.has_writer else experiment.space
+    ),
 )
 tables.show_folded(tables.settings_table(run.config))
 

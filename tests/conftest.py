@@ -137,6 +137,18 @@ def tuned_run(config, tiny, shared_run):
 
 
 @pytest.fixture(scope="session")
+def sentence_run(config, tiny, shared_run):
+    """Sentence vectors, trained just long enough to write the demo grammar. Shared too."""
+    models = {"encoder": tiny["classifier"], "writer": tiny["gpt2"], "oracle": tiny["gpt2"]}
+    recipe = {"train_limit": 0, "vector_size": 16, "steps": 60, "batch_size": 64}
+    recipe |= {"writer_steps": 300, "writer_learning_rate": 4e-3, "decoding": "sample"}
+    scoring = {"sampling_steps": 10, "gaussian_floor": True, "sampling_repeats": 1}
+    here = {name: getattr(config, name) for name in ("dataset", "device", "precision")}
+    settings = Config(preset="smoke", latent="sentence", **models, **recipe, **scoring, **here)
+    return shared_run("sentence", settings)
+
+
+@pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("LDLM_DATA_DIR"):
         pytest.skip("Set LDLM_DATA_DIR to a folder with E2E and SST")

@@ -140,6 +140,15 @@ def test_every_control_and_judge_runs(tuned_run):
     assert len(run.trajectory()) == 2 and latents[0].is_cpu
 
 
+def test_sentence_vectors_train_and_are_steered(sentence_run, demo):
+    brief = {"steps": 4, "writer_steps": 2, "train_limit": 128, "sampling_steps": 2}
+    run = run_experiment(sentence_run.config.replace(device="cuda", plain_writer=True, **brief))
+    tone, example = run.fit_guide(demo.test["text"], demo.test["label"]), demo.test["text"][0]
+    guides = [tone.toward("positive"), run.guide_like(example), lambda x: x[:, 0]]
+    assert all("film" in text for text in run.generate(2, guides=guides, keywords=["film"]))
+    assert len(run.rewrite([example, example], guides=guides)) == 2
+
+
 def test_recovery_runs(tiny, demo):
     assert (
         recover(["We loved"], tiny["gpt2"], device="cuda", steps=3, beams=2)["text"][0]

@@ -35,3 +35,8 @@ class Diffusion:
         """In fp32, whatever the denoiser computes in."""
         denoiser: Denoiser = self.denoiser
         return denoiser(z, t, mask, labels, previous).float()
+
+
+def posterior_variance(variances: Tensor, alpha: Tensor | float) -> Tensor:
+    """What z leaves unknown of each dimension of x, were x Gaussian with these variances."""
+    return variances * (1 - alpha) / (alpha * variances + 1 - alpha)

@@ -13,11 +13,11 @@ from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.spacing import normalise
 from ldlm_core.data.spelling import label_name
 from ldlm_core.errors import InputError
-from ldlm_core.evaluation.readings import cached_readings
 from ldlm_core.evaluation.scores import Floats
 from ldlm_core.runtime.batching import read_in_batches
 from ldlm_core.runtime.hardware import Compute
 from ldlm_core.runtime.pretrained import Pretrained
+from ldlm_core.runtime.tensor_files import cached_readings
 
 SENTIMENT_LABELS = ("negative", "positive")
 _LONGEST = 512  # tokens that are read of a text

@@ -4,11 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from ldlm_core.evaluation.scores import Floats
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.tensor_files import read_tensors, write_tensors
+from ldlm_core.runtime.tensor_files import cached_readings
 
 
 class Readings:
@@ -33,17 +31,3 @@ class Readings:
 
     def _keep(self, texts: Sequence[str], readings: Floats) -> None:
         self._by_text.update(zip(texts, readings, strict=True))
-
-
-def cached_readings(reader: Any, reading: str, texts: list[str]) -> Floats:
-    """`reader.<reading>(texts)`, for an oracle or a classifier."""
-    # Keyed on the whole set, since batching moves the last digits: a score must not depend on
-    # what happened to be cached.
-    key = storage.key_of([reader.revision, reading, texts])
-    path = storage.cache_dir() / "oracle" / key / "readings.safetensors"
-
-    def read() -> None:
-        write_tensors(path, {"readings": torch.from_numpy(getattr(reader, reading)(texts))})
-
-    tensors, _ = storage.from_cache(path, read, lambda: read_tensors(path, "Delete it"))
-    return tensors["readings"].numpy()

@@ -17,6 +17,7 @@ REFERENCE = "reference"
 FROZEN_DECODER = "frozen_decoder"  # the model's latents, read by the pretrained decoder
 PURE_NOISE = "pure_noise"  # the decoder without the denoiser
 FITTED_GAUSSIAN = "fitted_gaussian"  # a Gaussian in the denoiser's place
+PLAIN_WRITER = "plain_writer"  # the same writer, trained with no vector
 UNGUIDED = "unguided"  # labelled sentences at a guidance of 1
 LEVEL = "level"  # sentences between two labels; a score's `label` is the level
 BASELINE = "baseline"  # the fine-tuned language model
@@ -58,6 +59,7 @@ HEADINGS = {
     "round_trip_exact": "Exact round trips ↑",
     "round_trip_bleu": "Round-trip BLEU ↑",
     "latent_spread": "Latent spread",
+    "denoiser_loss": "Denoiser's held-out loss ↓",
     "inference_seconds": "Seconds ↓",
     "empty_outputs": "Empty outputs (redrawn)",
     "validation_loss": "Validation loss ↓",

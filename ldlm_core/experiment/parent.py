@@ -13,7 +13,7 @@ from ldlm_core.experiment.weights import denoiser_weights, read_weights
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.progress import log
 
-_SHAPING = ("denoiser", "dim", "layers", "max_length", "self_conditioning")
+_SHAPING = ("latent", "denoiser", "dim", "layers", "max_length", "self_conditioning")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,11 @@ class Parent:
             raise InputError(
                 f"init_from doesn't fit: {run.path.name} has {'; '.join(misfits)}. Give this run "
                 "the same."
+            )
+        if theirs.has_writer:
+            raise InputError(
+                "init_from can't be used with latent='sentence': each corpus has its own "
+                "projection, so a denoiser doesn't carry over. Leave it out."
             )
         if theirs.adapts_encoder:
             raise InputError(

@@ -1,5 +1,7 @@
 """From settings to the parts that they name, built in or the user's own."""
 
+from collections.abc import Mapping, Sequence
+
 import torch
 from torch import nn
 
@@ -7,18 +9,57 @@ from ldlm_core.config import Config, Stage, own_parts
 from ldlm_core.denoisers import DENOISERS
 from ldlm_core.denoisers.shape import Shape
 from ldlm_core.denoisers.size import count_parameters
+from ldlm_core.denoisers.vector import VectorDenoiser
 from ldlm_core.diffusion.process import Diffusion
 from ldlm_core.diffusion.samplers import SAMPLERS, Sampler
 from ldlm_core.diffusion.schedules import alphas, built_in_schedules
 from ldlm_core.errors import InputError
+from ldlm_core.latents.sentence import SentenceSpace, check_models
 from ldlm_core.latents.space import LatentSpace
+from ldlm_core.latents.tokens import TokenSpace, check_architecture
+from ldlm_core.latents.updates import Updates
 from ldlm_core.runtime import own_code
 from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.pooled import PooledEncoder
+from ldlm_core.runtime.pretrained import Pretrained, find_model
 from ldlm_core.runtime.seeds import seeded
+
+Space = TokenSpace | SentenceSpace
 
 
 def choose_compute(config: Config) -> Compute:
     return Compute.choose(config.device, config.precision, config.batch_tokens)
+
+
+def new_space(
+    config: Config,
+    models: Mapping[str, Pretrained],
+    spaced_marks: Sequence[str],
+    updates: Updates | None = None,
+) -> Space:
+    """`models` has the encoder, and any writer."""
+    compute = choose_compute(config)
+    if not config.has_writer:
+        return TokenSpace(models["encoder"], config.max_length, compute, updates, spaced_marks)
+    check_architectures(config, models)
+    sizes = config.vector_size, config.max_length, config.writer_noise
+    encoder = PooledEncoder(models["encoder"], compute)
+    return SentenceSpace(encoder, models["writer"], *sizes, compute, spaced_marks, updates or {})
+
+
+def check_architectures(config: Config, models: Mapping[str, Pretrained]) -> None:
+    """It reads no weights."""
+    if config.has_writer:
+        check_models(models["encoder"], models["writer"], config.vector_size, config.max_length)
+    else:
+        check_architecture(models["encoder"], config.max_length)
+
+
+def find_models(config: Config, *settings: str) -> dict[str, Pretrained]:
+    """The model that each setting names. Those that are optional may say `none`."""
+    names = {setting: getattr(config, setting) for setting in settings}
+    wanted = {k: name for k, name in names.items() if name != "none" or k in ("encoder", "oracle")}
+    return {setting: find_model(setting, name) for setting, name in wanted.items()}
 
 
 def new_diffusion(config: Config, space: LatentSpace, classes: int) -> Diffusion:
@@ -32,6 +73,8 @@ def new_diffusion(config: Config, space: LatentSpace, classes: int) -> Diffusion
     schedule = own_code.find_part("schedule", config.schedule, built_in_schedules(config.tan_d))
     with own_code.blaming("schedule", config.schedule):
         alpha = torch.as_tensor(alphas(schedule), dtype=torch.float64)
+    if isinstance(denoiser, VectorDenoiser) and isinstance(space, SentenceSpace):
+        denoiser.start_from(space.projection.variances, alpha)
     return Diffusion(denoiser, alpha, classes)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ldlm_core.config import Config, idle_settings, keyed_settings
+from ldlm_core.config import SPACE_MODELS, Config, idle_settings, keyed_settings
 from ldlm_core.data import Corpus
 from ldlm_core.data.corpus import BUILT_IN
 from ldlm_core.denoisers.size import count_parameters
@@ -23,7 +23,7 @@ from ldlm_core.experiment.estimate import estimate_seconds, require_memory
 from ldlm_core.experiment.folders import UNSCORED
 from ldlm_core.experiment.parent import Parent
 from ldlm_core.experiment.part_checks import check_own_parts
-from ldlm_core.experiment.parts import choose_compute, source_digests
+from ldlm_core.experiment.parts import Space, choose_compute, find_models, new_space, source_digests
 from ldlm_core.experiment.run import Run
 from ldlm_core.experiment.sample_sets import plan_orders
 from ldlm_core.experiment.scoring_stage import Scoring
@@ -34,7 +34,6 @@ from ldlm_core.generation.baseline import Baseline
 from ldlm_core.generation.model import TextModel
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.pretrained import Pretrained, find_model
 from ldlm_core.runtime.progress import duration, log
 from ldlm_core.runtime.provenance import peak_memory, provenance
 from ldlm_core.training.encoder import Adaptation
@@ -68,7 +67,7 @@ class Experiment:
                 f"batch_size={config.batch_size} is more than the {len(self._source.train)} "
                 "training sentences. Lower it, or raise train_limit."
             )
-        self._models = _find(config, "encoder", "labeller")
+        self._models = find_models(config, *SPACE_MODELS, "labeller")
         self._encoder, self._labeller = self._models["encoder"], self._classifier("labeller")
         known = (self._labeller or self._source).labels
         self.labels = known if config.class_conditioning else ()
@@ -91,7 +90,8 @@ class Experiment:
             if self.path.exists():
                 storage.ensure_writable(self.path, "LDLM_RUNS_DIR")
             _ = self.space, self.oracle, self.judge  # only loading checks a model in full
-            config.pick(Adaptation).check(self.space)
+            if isinstance(self.space, TokenSpace):
+                config.pick(Adaptation).check(self.space)
             check_space(self.space, self._source, config.decoding)
             check_own_parts(config, self.space, len(self.labels), lambda: self.scorer)
 
@@ -100,13 +100,8 @@ class Experiment:
         return self._labeller.labelled(self._source) if self._labeller else self._source
 
     @cached_property
-    def space(self) -> TokenSpace:
-        return TokenSpace(
-            self._encoder,
-            self.config.max_length,
-            self.compute,
-            spaced_marks=self._source.spaced_marks,
-        )
+    def space(self) -> Space:
+        return new_space(self.config, self._models, self._source.spaced_marks)
 
     @cached_property
     def oracle(self) -> Oracle:
@@ -121,7 +116,7 @@ class Experiment:
         return Scorer(self.corpus, self.oracle, self.judge, self.config.mauve_repeats)
 
     @property
-    def autoencoder(self) -> TokenSpace:
+    def autoencoder(self) -> Space:
         """The released notebook's name for the latent space."""
         return self.space
 
@@ -151,9 +146,9 @@ class Experiment:
     def estimate(self) -> dict[str, float]:
         return estimate_seconds(self.config, self.space, self._source, len(self.labels))
 
-    def text_model(self) -> TextModel:
+    def text_model(self, variant: str = MODEL) -> TextModel:
         with storage.locked(self.scoring_path):  # it may tune the decoder
-            return self._scoring().models[MODEL]
+            return self._scoring().model_of(variant)
 
     def _classifier(self, setting: str) -> Classifier | None:
         return Classifier(self._models[setting], self.compute) if setting in self._models else None
@@ -161,7 +156,7 @@ class Experiment:
     def _find_judges(self) -> None:
         """The models that scoring needs, whose revisions complete its key."""
         config = with_classifier(self.config, self.labels)
-        judges = _find(config, "oracle", "judge", "classifier", "baseline")
+        judges = find_models(config, "oracle", "judge", "classifier", "baseline")
         self._models |= judges
         self.config = config.replace(**{name: model.source for name, model in self._models.items()})
         self.classifier = self._classifier("classifier")
@@ -214,7 +209,7 @@ class Experiment:
         record = {
             "config": self.config.model_dump(),
             "labels": self.labels,
-            "encoder_revision": self._encoder.revision,
+            **{f"{k}_revision": m.revision for k, m in self._models.items() if k in SPACE_MODELS},
             "data_fingerprint": self._source.fingerprint,
             "scoring_key": self.scoring_path.name,
             "attempts": attempts,
@@ -257,6 +252,7 @@ class Experiment:
         result = self._result(scoring.models[MODEL], scores, timings, made_by)
         if self.config.has_baseline:
             result["baseline"] = scoring.baseline[1]
+        result |= scoring.writer_notes()
         samples = sum(order.n for order in plan_orders(self.config, self.labels))
         result["rows"] = {"samples": samples, "scores": len(scores)}
         if own_folders := {k: m.source for k, m in self._models.items() if m.source != m.name}:
@@ -272,6 +268,7 @@ class Experiment:
         made_by: dict[str, Any],
     ) -> dict[str, Any]:
         tensors, training = read_weights(self.path)
+        adapted = sum(tensor.numel() for tensor in encoder_updates(tensors).values())
         names = {name: model.name for name, model in self._models.items()}  # not their paths
         names |= {"dataset": self.corpus.name, "init_from": Path(self.config.init_from).name}
         return {
@@ -289,8 +286,8 @@ class Experiment:
             },
             "parameters": {
                 "denoiser": count_parameters(model.diffusion.denoiser),
-                "encoder_decoder": count_parameters(self.space.model),
-                "encoder_trained": sum(t.numel() for t in encoder_updates(tensors).values()),
+                "encoder_decoder": sum(map(count_parameters, self.space.pretrained_models)),
+                "encoder_trained": 0 if self.config.has_writer else adapted,
             },
             "provenance": {
                 **made_by,
@@ -306,13 +303,6 @@ def with_classifier(config: Config, labels: tuple[str, ...]) -> Config:
     if config.classifier != "auto":
         return config
     return config.replace(classifier="sentiment" if labels == SENTIMENT_LABELS else "none")
-
-
-def _find(config: Config, *settings: str) -> dict[str, Pretrained]:
-    """The model that each setting names. Those that are optional may say `none`."""
-    names = {setting: getattr(config, setting) for setting in settings}
-    wanted = {k: name for k, name in names.items() if name != "none" or k in ("encoder", "oracle")}
-    return {setting: find_model(setting, name) for setting, name in wanted.items()}
 
 
 def _lasting_name(dataset: str, corpus: Corpus) -> str:

@@ -1,7 +1,8 @@
 """The object through which users read a run folder and generate from it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -9,7 +10,7 @@ from typing import Any, TypedDict, Unpack
 import pandas as pd
 from torch import Tensor
 
-from ldlm_core.config import MODELS, Config, own_parts
+from ldlm_core.config import MODELS, SPACE_MODELS, Config, own_parts
 from ldlm_core.data import Corpus
 from ldlm_core.data.corpus import checked_texts
 from ldlm_core.diffusion.guidance import Condition
@@ -27,16 +28,17 @@ from ldlm_core.experiment.folders import (
     is_scored,
     latest_scoring,
 )
-from ldlm_core.experiment.parts import choose_compute, source_digests
+from ldlm_core.experiment.parts import new_space, source_digests
 from ldlm_core.experiment.stored import stored_history, stored_result, stored_samples, stored_scores
 from ldlm_core.experiment.weights import encoder_updates, read_decoder, read_weights, text_model
-from ldlm_core.generation import editing
+from ldlm_core.generation import editing, guides
 from ldlm_core.generation.conditions import checked_latents, condition_for
+from ldlm_core.generation.guides import AnyGuide, Guide, Probe
 from ldlm_core.generation.infilling import infill
 from ldlm_core.generation.model import MOST_SENTENCES, Sampling, Step, TextModel, sentence_seeds
-from ldlm_core.latents.tokens import TokenSpace
+from ldlm_core.generation.wording import Wording
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.pretrained import find_model
+from ldlm_core.runtime.pretrained import Pretrained, find_model
 from ldlm_core.runtime.progress import log
 
 
@@ -48,6 +50,9 @@ class Options(TypedDict, total=False):
     guidance: float | None
     sampling_steps: int | None
     decoding: str | None
+    temperature: float | None  # these two make a greedy or beam run sample its words
+    top_p: float | None
+    guides: Iterable[AnyGuide] | None
 
 
 class Run:
@@ -98,32 +103,48 @@ class Run:
         self,
         n: int = 1,
         *,
+        prompt: str | None = None,
+        keywords: Iterable[str] | None = None,
         length: int | None = None,
         seed: int = 0,
         callback: Callable[[Step], object] | None = None,
         **options: Unpack[Options],
     ) -> list[str]:
-        """n sentences. `length` is the latent's, in tokens, with its start and end marks.
+        """n sentences, which go on from `prompt` and have all of the `keywords`.
 
-        `callback` sees each of the sampler's steps, one batch of sentences after another.
+        `length` is the latent's, in tokens, with its start and end marks. `callback` sees each of
+        the sampler's steps, one batch of sentences after another.
         """
-        _, sampling = self._read_options(options)
+        (condition, sampling), wording = (
+            self._read_options(options),
+            Wording.checked(prompt, keywords),
+        )
         if not (callback is None or callable(callback)):
             raise InputError(f"callback={callback!r} can't be used. Give a function of one step.")
-        asked: dict[str, Any] = {
-            "level": options.get("level"),
-            "length": length,
-            "callback": callback,
-        }
-        return self._model.generate(n, options.get("label"), seed, sampling, **asked).texts
+        asked: dict[str, Any] = {"length": length, "callback": callback, "guides": condition.guides}
+        if wording and not self.config.has_writer:
+            if callback:
+                raise InputError("callback can't watch a prompt or keywords on token latents.")
+            return self.infill(wording.as_template(), n, length=length, seed=seed, **options)
+        if wording:
+            asked["decode"] = partial(self._model.space.decode, **vars(wording))
+        label, level = options.get("label"), options.get("level")
+        return self._model.generate(n, label, seed, sampling, level=level, **asked).texts
+
+    def fit_guide(self, texts: Iterable[str], labels: Iterable[Any]) -> Probe:
+        """A classifier of these sentences' vectors, whose `toward(label)` is a guide."""
+        probe = guides.fit_guide(self._model.space, checked_texts(texts), labels)
+        log.info("The guide is right on %.0f%% of held-out examples.", 100 * probe.accuracy)
+        return probe
+
+    def guide_like(self, text: str, weight: float = guides.EXAMPLE_WEIGHT) -> Guide:
+        """A guide toward the meaning of one sentence."""
+        space = guides.sentence_space(self._model.space, "guide_like")
+        return guides.like(space, editing.whole_sentence(space, "text", text), weight)
 
     def encode(self, texts: Iterable[str]) -> list[Tensor]:
         """Each sentence's normalised latent: [length, width], on the CPU."""
-        numbered = enumerate(checked_texts(texts))
-        model = self._model
-        return model.encode(
-            [editing.whole_sentence(model.space, f"texts[{i}]", t) for i, t in numbered]
-        )
+        return self._model.encode(editing.whole_sentences(self._model.space, texts))
 
     def decode(
         self, latents: Iterable[Tensor], *, decoding: str | None = None, seed: int = 0
@@ -149,15 +170,15 @@ class Run:
 
     def rewrite(
         self,
-        text: str,
+        text: str | Iterable[str],
         n: int = 1,
         *,
         strength: float = editing.STRENGTH,
         seed: int = 0,
         **options: Unpack[Options],
     ) -> list[str]:
-        """n variations. At strength 0 the sentence is only encoded and decoded; at 1 only its
-        length is left."""
+        """n variations of a sentence, or of each in a list. At strength 0 it is only encoded and
+        decoded; at 1 only its latent's length is left."""
         condition, sampling = self._read_options(options)
         return editing.rewrite(self._model, text, n, strength, condition, seed, sampling)
 
@@ -192,26 +213,42 @@ class Run:
             )
         given = {k: v for k, v in options.items() if k in Config.model_fields and v is not None}
         config = self.config.replace(**given)
+        if given.keys() & {"temperature", "top_p"} and not config.samples_words:
+            if "decoding" in given:
+                raise InputError(
+                    f"decoding={config.decoding!r} draws no words, so temperature and top_p can't "
+                    "be used. Leave them out, or set decoding='sample'."
+                )
+            config = config.replace(decoding="sample")
         label, level = options.get("label"), options.get("level")
-        return condition_for(self.labels, label, level, config.guidance), config.pick(Sampling)
+        condition = condition_for(self.labels, label, level, config.guidance)
+        if (steering := options.get("guides")) is not None:
+            condition = replace(
+                condition, guides=guides.checked_guides(self._model.space, steering)
+            )
+        return condition, config.pick(Sampling)
 
     @cached_property
     def _model(self) -> TextModel:
-        config, revision = self.config, self._record["encoder_revision"]
+        config = self.config
         self._check_own_code()
         tensors, _ = read_weights(self.path)
-        encoder = find_model("encoder", config.encoder, revision)
-        if encoder.revision != revision:
-            raise InputError(
-                f"{config.encoder} is not the model that this run was trained with: its files "
-                "differ. Give the original's folder, as load_run(path, encoder=folder)."
-            )
+        models = {k: self._as_trained(k) for k in SPACE_MODELS if getattr(config, k) != "none"}
         updates = dict(encoder_updates(tensors))
         if config.tune_decoder:
             updates |= read_decoder(self._scored(DECODER).parent)[0]
-        spaced = self._latest_record.get("spaced_marks", ())
-        space = TokenSpace(encoder, config.max_length, choose_compute(config), updates, spaced)
+        space = new_space(config, models, self._latest_record.get("spaced_marks", ()), updates)
         return text_model(config, self.labels, tensors, space)
+
+    def _as_trained(self, setting: str) -> Pretrained:
+        name, revision = getattr(self.config, setting), self._record[f"{setting}_revision"]
+        model = find_model(setting, name, revision)
+        if model.revision != revision:
+            raise InputError(
+                f"{name} is not the model that this run was trained with: its files differ. Give "
+                f"the original's folder, as load_run(path, {setting}=folder)."
+            )
+        return model
 
     def _check_own_code(self) -> None:
         """Nothing that the folder names is looked for, let alone imported, before this."""
@@ -260,13 +297,14 @@ def load_run(
     *,
     device: str = "auto",
     encoder: str | PathLike[str] | None = None,
+    writer: str | PathLike[str] | None = None,
     trust_code: bool = False,
 ) -> Run:
     """Open a run folder, or one of the scoring folders in it.
 
-    A run folder opens the scoring that was last run in it. `encoder` is for a run whose encoder
-    was a folder that has since moved. A run with parts of its maker's own generates only with
-    `trust_code`, which lets it import the modules that it names.
+    A run folder opens the scoring that was last run in it. `encoder` and `writer` are for a
+    model that was a folder and has since moved. A run with parts of its maker's own generates only
+    with `trust_code`, which lets it import the modules that it names.
     """
     folder = Path(path).expanduser().absolute()
     is_scoring = is_scored(folder) and (folder.parent / CONFIG).is_file()
@@ -280,6 +318,7 @@ def load_run(
     settings = _scored_with(scoring, record["config"]) if is_scored(scoring) else record["config"]
     trained_with = record["config"]  # unlike a result, it keeps the paths of a user's files
     here = {"device": device, "encoder": encoder or trained_with["encoder"]}
+    here["writer"] = writer or trained_with.get("writer")
     here |= {name: trained_with.get(name) for name in ("dataset", "init_from")}
     return Run(home, scoring, Config(**{**settings, **here}), trust_code is True)
 

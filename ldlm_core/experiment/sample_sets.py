@@ -14,6 +14,7 @@ from ldlm_core.evaluation.scores import (
     FROZEN_DECODER,
     LEVEL,
     MODEL,
+    PLAIN_WRITER,
     PURE_NOISE,
     UNGUIDED,
     Row,
@@ -73,10 +74,13 @@ def plan_orders(config: Config, labels: Sequence[str]) -> list[Order]:
     orders = unconditional(MODEL) + labelled(MODEL, config.guidance)
     if config.tune_decoder:  # labelled sets are dear, so they get one control: this, or the next
         orders += unconditional(FROZEN_DECODER) + ([] if guided else labelled(FROZEN_DECODER))
-    if config.tune_decoder or config.gaussian_floor:
+    # Sentence vectors are half whitened, so noise would be their Gaussian over again.
+    if config.tune_decoder or (config.gaussian_floor and not config.has_writer):
         orders += unconditional(PURE_NOISE)
     if config.gaussian_floor:
         orders += unconditional(FITTED_GAUSSIAN)
+    if config.has_writer and config.plain_writer:
+        orders += unconditional(PLAIN_WRITER)
     if guided:
         orders += labelled(UNGUIDED)
     if config.level_samples and len(labels) == 2:

@@ -12,11 +12,12 @@ import pandas as pd
 
 from ldlm_core.config import Config, own_parts
 from ldlm_core.data import Corpus
-from ldlm_core.data.corpus import random_subset
+from ldlm_core.data.corpus import HELD_OUT, random_subset
 from ldlm_core.data.spacing import normalise
 from ldlm_core.evaluation.adaptation import adaptation_scores
 from ldlm_core.evaluation.classifier import Classifier
 from ldlm_core.evaluation.control import infill_scores
+from ldlm_core.evaluation.denoising import denoising_scores
 from ldlm_core.evaluation.draws import Sizes
 from ldlm_core.evaluation.perplexity import sentence_perplexities
 from ldlm_core.evaluation.protocol import evaluate
@@ -26,11 +27,13 @@ from ldlm_core.evaluation.scores import (
     FITTED_GAUSSIAN,
     FROZEN_DECODER,
     MODEL,
+    PLAIN_WRITER,
     PURE_NOISE,
     score_table,
     write_scores,
 )
 from ldlm_core.experiment import folders
+from ldlm_core.experiment.parts import Space, new_diffusion
 from ldlm_core.experiment.sample_sets import (
     Order,
     draw_sample_sets,
@@ -39,10 +42,13 @@ from ldlm_core.experiment.sample_sets import (
     sampling_scores,
 )
 from ldlm_core.experiment.weights import encoder_updates, read_decoder, read_weights, text_model
+from ldlm_core.experiment.writer_stage import with_writer
 from ldlm_core.generation.baseline import Baseline
 from ldlm_core.generation.gaussian import fitted_gaussian
+from ldlm_core.generation.guides import sentence_space
+from ldlm_core.generation.infilling import token_space
 from ldlm_core.generation.model import Generated, OnBatch, Sampling, TextModel
-from ldlm_core.latents.tokens import TokenSpace
+from ldlm_core.latents.updates import prefixed
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.tensor_files import Stored, tensors_digest, write_tensors
 from ldlm_core.training import corruption
@@ -56,7 +62,7 @@ class Scoring:
     config: Config
     corpus: Corpus
     labels: Sequence[str]
-    pretrained: TokenSpace
+    pretrained: Space
     folder: Path  # the scoring folder, inside the run folder
     new_baseline: Callable[[], Baseline]
 
@@ -72,6 +78,21 @@ class Scoring:
         tuned = replace(frozen, space=self._adapted.with_updates(read_decoder(self.folder)[0]))
         return {MODEL: tuned, FROZEN_DECODER: frozen}
 
+    def model_of(self, variant: str) -> TextModel:
+        if variant == FITTED_GAUSSIAN:
+            return self._gaussian
+        if variant == PLAIN_WRITER:
+            return self._plain[0]
+        model = self.models.get(variant, self.models[MODEL])
+        return model.noise_floor() if variant == PURE_NOISE else model
+
+    def writer_notes(self) -> dict[str, Any]:
+        """On the training of each writer that there is."""
+        if not self.config.has_writer:
+            return {}
+        plain = {PLAIN_WRITER: self._plain[1]} if self.config.plain_writer else {}
+        return {"writer": self._weights[1]["writer"], **plain}
+
     def finish(
         self, scorer: Scorer, classifier: Classifier | None
     ) -> tuple[pd.DataFrame, dict[str, float]]:
@@ -86,7 +107,12 @@ class Scoring:
         rows = evaluate(samples, scorer, sizes, classifier, config.extra_metrics)
         rows += sampling_scores(sets)
         if config.adapts_encoder:
-            rows += adaptation_scores(self._adapted, self.pretrained, self.corpus, sizes)
+            spaces = token_space(self._adapted), token_space(self.pretrained)
+            rows += adaptation_scores(*spaces, self.corpus, sizes)
+        if config.denoiser == "vector":  # which is the fitted Gaussian until it is trained
+            untrained = new_diffusion(config, model.space, len(self.labels))
+            split = HELD_OUT if config.hold_out and self.corpus.held_out is not None else "test"
+            rows += denoising_scores(model, untrained, self.corpus, split, sizes)
         if n := config.infill_samples:
             rows += infill_scores(model, scorer, n, config.sampling_seed, config.pick(Sampling))
         scores = score_table(rows)
@@ -100,7 +126,8 @@ class Scoring:
     @cached_property
     def baseline(self) -> tuple[Baseline, Mapping[str, Any]]:
         """With its notes. Without steps, it trains for as long as the denoiser and decoder did."""
-        seconds = self._weights[1]["timings"]["training"]
+        timings = self._weights[1]["timings"]
+        seconds = timings["training"] + timings.get("writer_training", 0)
         seconds += sum(self._decoder_timing().values())
         model, config = self.new_baseline(), self.config
         return model, model.train(
@@ -113,11 +140,19 @@ class Scoring:
         return fitted_gaussian(self.models[MODEL], texts)
 
     @cached_property
+    def _plain(self) -> tuple[TextModel, Mapping[str, Any]]:
+        model = self.models[MODEL]
+        space = sentence_space(model.space, "plain_writer")
+        fresh = replace(space, updates=prefixed("projection.", vars(space.projection)))
+        plain, notes = with_writer(self.config, self.corpus, fresh, is_plain=True)
+        return replace(model.noise_floor(), space=replace(plain, writer_noise=1.0)), notes
+
+    @cached_property
     def _weights(self) -> Stored:
         return read_weights(self.folder.parent)
 
     @cached_property
-    def _adapted(self) -> TokenSpace:
+    def _adapted(self) -> Space:
         """With the run's encoder, and the pretrained decoder."""
         return self.pretrained.with_updates(encoder_updates(self._weights[0]))
 
@@ -135,11 +170,7 @@ class Scoring:
         request = order.n, order.label, order.seed
         if order.variant == BASELINE:
             return partial(self.baseline[0].generate, *request)
-        model = self.models.get(order.variant, self.models[MODEL])
-        if order.variant == PURE_NOISE:
-            model = model.noise_floor()
-        if order.variant == FITTED_GAUSSIAN:
-            model = self._gaussian
+        model = self.model_of(order.variant)
         sampling = replace(self.config.pick(Sampling), guidance=order.guidance)
         return partial(model.generate, *request, sampling, level=order.level)
 
@@ -150,5 +181,7 @@ class Scoring:
             "denoiser": (corruption.by_denoiser(model.diffusion), model_key),
         }[self.config.decoder_corruption]
         texts, steps = self.corpus.train["text"].tolist(), self.config.decoder_steps
-        tuned = tuned_decoder(self._adapted, texts, model.normaliser, corrupt, key, steps)
+        tuned = tuned_decoder(
+            token_space(self._adapted), texts, model.normaliser, corrupt, key, steps
+        )
         write_tensors(self.folder / folders.DECODER, *tuned)

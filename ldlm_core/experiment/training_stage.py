@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from ldlm_core.config import Config
 from ldlm_core.data.corpus import BUILT_IN, Corpus, random_subset
 from ldlm_core.experiment import folders
 from ldlm_core.experiment.parent import Parent
-from ldlm_core.experiment.parts import new_diffusion
+from ldlm_core.experiment.parts import Space, new_diffusion
 from ldlm_core.experiment.weights import model_tensors, text_model
+from ldlm_core.experiment.writer_stage import with_writer
 from ldlm_core.generation.model import Sampling
-from ldlm_core.latents.tokens import TokenSpace
+from ldlm_core.latents.sentence import SentenceSpace
+from ldlm_core.latents.updates import Updates
 from ldlm_core.runtime.progress import log
 from ldlm_core.runtime.provenance import peak_memory
 from ldlm_core.runtime.seeds import derive_seed
@@ -39,7 +42,7 @@ def train(
     config: Config,
     corpus: Corpus,
     labels: Sequence[str],
-    space: TokenSpace,
+    space: Space,
     folder: Path,
     attempts: Sequence[Mapping[str, Any]],
     parent: Parent | None,
@@ -47,31 +50,34 @@ def train(
 ) -> None:
     """`attempts` has the provenance of each start of this training, and this one's last."""
     compute, recipe = space.compute, config.pick(Recipe)
+    start = time.monotonic()
+    if corpus.name not in BUILT_IN:
+        _report_cut_sentences(corpus, space, config.max_length)
+    if isinstance(space, SentenceSpace):
+        space = space.fitted_to(corpus.train["text"].tolist())
     diffusion = new_diffusion(config, space, len(labels))
     if parent:
         parent.start(diffusion.denoiser, tuple(labels))
         # Or it would meet its parent's batches and noise again.
         recipe = replace(recipe, seed=derive_seed(recipe.seed, int(parent.key, 16)))
-    start = time.monotonic()
-    if corpus.name not in BUILT_IN:
-        _report_cut_sentences(corpus, space)
     feed = _feed(config, corpus, labels, space)
     encoding = time.monotonic() - start
     trainer = DenoiserTrainer(diffusion, feed, recipe, compute)
+    updates: Updates = feed.weights
 
     def tensors() -> dict[str, Tensor]:
         denoiser, _ = trainer.outcome()
-        return model_tensors(denoiser, feed.train.normaliser, feed.lengths, feed.weights)
+        return model_tensors(denoiser, feed.train.normaliser, feed.lengths, updates)
 
-    def write(n: int) -> list[str]:
+    def write(n: int, through: Space = space) -> list[str]:
         sampling = Sampling(min(config.sampling_steps, _WATCHED_STEPS), "greedy")
-        return text_model(config, labels, tensors(), space).generate(n, None, 0, sampling).texts
+        return text_model(config, labels, tensors(), through).generate(n, None, 0, sampling).texts
 
     def on_reading(reading: Reading) -> None:
         if config.tensorboard:
             events.add(reading)
         if watcher and "validation_loss" in reading:
-            watcher(trainer.history, write)
+            watcher(trainer.history, (lambda n: []) if config.has_writer else write)
 
     first_loss = trainer.validation_loss()
     with closing(Events(folder / "tensorboard")) as events:
@@ -82,8 +88,12 @@ def train(
             f"began. {trainer.remedy}."
         )
     _, training = trainer.outcome()
-    notes = {
-        "timings": {"encoding": encoding, "training": training["seconds"]},
+    notes: dict[str, Any] = {"timings": {"encoding": encoding, "training": training["seconds"]}}
+    if isinstance(space, SentenceSpace):
+        write_tensors(folder / CHECKPOINT, trainer.state(), trainer.history)  # should this stop
+        space, notes["writer"] = with_writer(config, corpus, space, partial(write, 3))
+        notes["timings"]["writer_training"], updates = notes["writer"]["seconds"], space.updates
+    notes |= {
         "peak_memory": peak_memory(compute),
         "provenance": {**attempts[-1], "resumed_from": attempts[:-1]},
     }
@@ -91,8 +101,8 @@ def train(
     (folder / CHECKPOINT).unlink(missing_ok=True)
 
 
-def _report_cut_sentences(corpus: Corpus, space: TokenSpace) -> None:
-    limit, lengths = space.max_length, space.whole_lengths(corpus.train["text"].tolist())
+def _report_cut_sentences(corpus: Corpus, space: Space, limit: int) -> None:
+    lengths = space.token_counts(corpus.train["text"].tolist())
     if cut := int((lengths > limit).sum()):
         log.warning(
             f"{cut:,} of {len(lengths):,} training sentences are cut at max_length={limit} "
@@ -100,11 +110,11 @@ def _report_cut_sentences(corpus: Corpus, space: TokenSpace) -> None:
         )
 
 
-def _feed(config: Config, corpus: Corpus, labels: Sequence[str], space: TokenSpace) -> Feed:
+def _feed(config: Config, corpus: Corpus, labels: Sequence[str], space: Space) -> Feed:
     size = min(VALIDATION_SENTENCES, math.ceil(len(corpus.train) / 4))
     held_out = random_subset(corpus.validation, size)
     frozen = cached_feed(space, corpus.train, held_out, labels)
-    if not config.adapts_encoder:
+    if isinstance(space, SentenceSpace) or not config.adapts_encoder:
         return frozen
     texts = corpus.train["text"].tolist(), held_out["text"].tolist()
     return AdaptingFeed(frozen, texts, space, config.pick(Adaptation))

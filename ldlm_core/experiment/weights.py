@@ -12,7 +12,7 @@ from ldlm_core.experiment.folders import DECODER, WEIGHTS
 from ldlm_core.experiment.parts import find_sampler, new_diffusion
 from ldlm_core.generation.model import TextModel
 from ldlm_core.latents.space import LatentSpace, Normaliser
-from ldlm_core.latents.updates import Updates
+from ldlm_core.latents.updates import Updates, prefixed, under
 from ldlm_core.runtime import own_code
 from ldlm_core.runtime.batching import Rows
 from ldlm_core.runtime.tensor_files import Stored, read_tensors
@@ -27,8 +27,8 @@ def model_tensors(
     encoder: Updates | None = None,
 ) -> dict[str, Tensor]:
     return {
-        **{_DENOISER + name: weight for name, weight in denoiser.items()},
-        **{_ENCODER + name: weight for name, weight in (encoder or {}).items()},
+        **prefixed(_DENOISER, denoiser),
+        **prefixed(_ENCODER, encoder or {}),
         "latent_mean": normaliser.mean,
         "latent_std": normaliser.std,
         "length_counts": torch.from_numpy(np.bincount(lengths)),
@@ -36,12 +36,12 @@ def model_tensors(
 
 
 def denoiser_weights(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return _under(_DENOISER, tensors)
+    return under(_DENOISER, tensors)
 
 
 def encoder_updates(tensors: Mapping[str, Tensor]) -> Updates:
-    """What adaptation changed."""
-    return _under(_ENCODER, tensors)
+    """What training changed in the latent space: an adapted encoder, or a projection and writer."""
+    return under(_ENCODER, tensors)
 
 
 def text_model(
@@ -67,7 +67,3 @@ def read_decoder(scoring: Path) -> Stored:
 def read_weights(folder: Path) -> Stored:
     """The model's tensors, and the record of its training."""
     return read_tensors(folder / WEIGHTS, "Restore it, or delete it to train again")
-
-
-def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}

@@ -96,7 +96,7 @@ class Baseline(CausalModel):
         texts = self.token_ids(split["text"].tolist(), self._max_length - 1)
         prefixes = {label: self._prefix(label) for label in (None, *self.labels)}
         rows = zip(self._labels_of(split), texts, strict=True)
-        return [(prefixes[label], [*ids, self.end]) for label, ids in rows]
+        return [Sentence(prefixes[label], [*ids, self.end]) for label, ids in rows]
 
     def _labels_of(self, split: pd.DataFrame) -> list[str | None]:
         return [label if self.labels else None for label in split["label"]]

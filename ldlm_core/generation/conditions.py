@@ -36,9 +36,14 @@ def condition_for(
     return Condition(labels.index(label_name(label)), guidance)
 
 
-def require_length(length: int, least: int, most: int) -> None:
-    require_count("length", length, least)
-    if length > most:
+def require_length(length: int, space: LatentSpace, least: int = 1) -> None:
+    if space.max_length == 1:
+        raise InputError(
+            f"length={length!r} can't be used: this model's latent is one vector, and its writer "
+            "chooses where to stop. Leave it out."
+        )
+    require_count("length", length, max(least, space.min_length))
+    if length > (most := space.max_length):
         raise InputError(
             f"length={length} is past this model's limit of {most} tokens. Lower it, or train "
             "with a larger max_length."

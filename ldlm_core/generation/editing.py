@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ldlm_core.data.corpus import checked_texts
 from ldlm_core.data.spacing import normalise
 from ldlm_core.diffusion.guidance import Condition, estimator
 from ldlm_core.diffusion.noise import SentenceNoise
@@ -19,7 +20,7 @@ from ldlm_core.generation.model import MOST_SENTENCES, Sampling, TextModel, sent
 from ldlm_core.latents.decoding import UNCONSTRAINED, Strategy
 from ldlm_core.latents.round_trips import share_lost
 from ldlm_core.latents.space import LatentSpace
-from ldlm_core.runtime.batching import Rows
+from ldlm_core.runtime.batching import Rows, padded
 from ldlm_core.runtime.progress import log
 
 STRENGTH = 0.5
@@ -27,18 +28,26 @@ STRENGTH = 0.5
 
 def rewrite(
     model: TextModel,
-    text: str,
+    text: str | Iterable[str],
     n: int,
     strength: float,
     condition: Condition,
     seed: int,
     sampling: Sampling,
 ) -> list[str]:
-    """Noise the sentence's latent part of the way, and denoise it (Meng et al., 2022)."""
+    """Noise the sentence's latent part of the way, and denoise it (Meng et al., 2022).
+
+    Of several sentences, it gives the first one's n rewritings, then the second's, and so on.
+    """
     require_share("strength", strength)
-    given = whole_sentence(model.space, "text", text)
-    (x,) = model.encode([given])
-    return _vary(model, x, [given], sentence_seeds(seed, n), strength, condition, sampling)
+    require_count("n", n, most=MOST_SENTENCES)
+    if isinstance(text, str | bytes) or not isinstance(text, Iterable):
+        given = [whole_sentence(model.space, "text", text)]
+    else:
+        given = whole_sentences(model.space, text)
+    latents = [x for x in model.encode(given) for _ in range(n)]
+    seeds = sentence_seeds(seed, len(latents))
+    return _vary(model, latents, given, seeds, strength, condition, sampling)
 
 
 def interpolate(
@@ -63,7 +72,7 @@ def interpolate(
         blend = _stretched(start, length).lerp(_stretched(end, length), share)
         own_strength = strength * math.sqrt(4 * share * (1 - share))
         texts += _vary(
-            model, blend, given, sentence_seeds(seed, 1), own_strength, condition, sampling
+            model, [blend], given, sentence_seeds(seed, 1), own_strength, condition, sampling
         )
     return texts
 
@@ -77,27 +86,33 @@ def whole_sentence(space: LatentSpace, name: str, text: object) -> str:
     return sentence
 
 
+def whole_sentences(space: LatentSpace, texts: Iterable[str]) -> list[str]:
+    return [whole_sentence(space, f"texts[{i}]", t) for i, t in enumerate(checked_texts(texts))]
+
+
 def _vary(
     model: TextModel,
-    x: Tensor,
+    latents: Sequence[Tensor],
     given: Sequence[str],
     seeds: Sequence[int],
     strength: float,
     condition: Condition,
     sampling: Sampling,
 ) -> list[str]:
-    """A rewriting of x [length, width] for each seed. x comes from the `given` sentences."""
+    """A rewriting of each latent [length, width]. They come from the `given` sentences."""
     top, steps = round(strength * DIFFUSION_STEPS), math.ceil(strength * sampling.sampling_steps)
 
     def source(rows: Rows, noise: SentenceNoise, mask: Tensor) -> Tensor:
-        copies = x.to(mask.device).expand(len(rows), -1, -1)
+        copies = padded(latents, rows).to(mask.device)
         if not top:
             return copies
         estimate_x = estimator(model.diffusion, mask, condition)
         return model.sample(estimate_x, noise, times_below(top - 1, steps), copies)
 
-    strategy = _allowing(given, len(x), sampling.strategy) if top else UNCONSTRAINED
-    texts = model.write(seeds, np.full(len(seeds), len(x)), source, strategy)
+    lengths = np.array([len(x) for x in latents], int)
+    shortest = int(lengths.min(initial=model.space.max_length))
+    strategy = _allowing(given, shortest, sampling.strategy) if top else UNCONSTRAINED
+    texts = model.write(seeds, lengths, source, strategy)
     own_spacing = {normalise(text): text for text in given}
     return [own_spacing.get(normalise(text), text) for text in texts]
 

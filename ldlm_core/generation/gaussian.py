@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from ldlm_core.diffusion.samplers import Estimator
 from ldlm_core.generation.model import TextModel
+from ldlm_core.latents.sentence import SentenceSpace
 from ldlm_core.runtime.batching import length_mask
 
 _EDGE = 4  # places at each end of a latent that have a mean of their own
@@ -20,6 +21,9 @@ def fitted_gaussian(model: TextModel, texts: Sequence[str]) -> TextModel:
     Each vector is drawn apart. Its mean follows from its place, so that the marks that open and
     close a sentence are where the decoder expects them; all places share one full covariance.
     """
+    if isinstance(model.space, SentenceSpace):  # its projection has fitted all the training text
+        spreads = model.space.projection.variances.sqrt().to(model.space.compute.device)
+        return replace(model, sampler=lambda estimate_x, z, *_: z * spreads)
     latents = model.encode(texts)
     mask = length_mask([len(x) for x in latents])
     x, places = torch.cat(latents).double(), _places(mask)[mask].double()

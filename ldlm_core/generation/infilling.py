@@ -12,6 +12,7 @@ from ldlm_core.diffusion.schedules import sampling_times
 from ldlm_core.errors import InputError
 from ldlm_core.generation.conditions import one_sentence, require_fit
 from ldlm_core.generation.model import Sampling, TextModel, sentence_seeds
+from ldlm_core.latents.space import LatentSpace
 from ldlm_core.latents.template import GAP, Template
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.batching import Rows, pad_tokens
@@ -31,9 +32,7 @@ def infill(
 ) -> list[str]:
     """One sentence for each template. The given tokens' latents are held while the rest is
     denoised. Without `constrained`, nothing else makes the decoder write them."""
-    space, seeds = model.space, sentence_seeds(seed, len(templates))
-    if not isinstance(space, TokenSpace):
-        raise InputError("Infilling needs a latent with a vector for each token. Use rewrite.")
+    space, seeds = token_space(model.space), sentence_seeds(seed, len(templates))
     laid_out = [
         _lay_out(model, space, *pair, length) for pair in zip(templates, seeds, strict=True)
     ]
@@ -50,6 +49,15 @@ def infill(
 
     lengths = np.array([len(ids) for ids, _ in filled])
     return model.write(seeds, lengths, source, sampling.strategy, keeping if constrained else None)
+
+
+def token_space(space: LatentSpace) -> TokenSpace:
+    if not isinstance(space, TokenSpace):
+        raise InputError(
+            "Infilling needs a latent with a vector for each token, and this model has one for "
+            "the sentence. Use generate with prompt or keywords."
+        )
+    return space
 
 
 def template_pieces(space: TokenSpace, template: object) -> list[list[int]]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
-from ldlm_core.diffusion.guidance import Condition, estimator
+from ldlm_core.diffusion.guidance import Condition, Guides, estimator
 from ldlm_core.diffusion.noise import SentenceNoise
 from ldlm_core.diffusion.process import Diffusion
 from ldlm_core.diffusion.samplers import Estimator, Noise, Sampler, sample
@@ -15,7 +15,7 @@ from ldlm_core.errors import require_count
 from ldlm_core.generation.conditions import condition_for, require_length
 from ldlm_core.latents.decoding import STRATEGIES, Strategy
 from ldlm_core.latents.space import LatentSpace, Normaliser, encoded_batches
-from ldlm_core.runtime.batching import Rows, batches_by_length, length_mask, unpad
+from ldlm_core.runtime.batching import Rows, batches_by_length, length_mask, padded, unpad
 from ldlm_core.runtime.hardware import send
 from ldlm_core.runtime.seeds import derive_seed
 
@@ -34,10 +34,15 @@ class Sampling:
     sampling_steps: int
     decoding: str
     guidance: float = 1.0
+    temperature: float = 1.0
+    top_p: float = 0.0
 
     @property
     def strategy(self) -> Strategy:
-        return STRATEGIES[self.decoding]
+        usual = STRATEGIES[self.decoding]
+        if usual.top_p is None:
+            return usual
+        return replace(usual, temperature=self.temperature, top_p=self.top_p or usual.top_p)
 
 
 @dataclass(frozen=True)
@@ -78,8 +83,12 @@ class TextModel:
         level: float | None = None,
         length: int | None = None,
         callback: Callable[[Step], object] | None = None,
+        guides: Guides | None = None,
+        decode: Callable[..., list[str]] | None = None,
     ) -> Generated:
+        """`decode` stands in for the space's own."""
         condition = condition_for(self.labels, label, level, sampling.guidance)
+        condition, decoder = replace(condition, guides=guides), decode or self.space.decode
 
         def write(places: Rows, seeds: Sequence[int], report: OnBatch | None) -> list[str]:
             lengths = self.draw_lengths(seeds, length)
@@ -90,7 +99,7 @@ class TextModel:
                     estimate_x = _watched(estimate_x, callback, places[rows], lengths[rows])
                 return self.sample(estimate_x, noise, sampling_times(sampling.sampling_steps))
 
-            return self.write(seeds, lengths, source, sampling.strategy, on_batch=report)
+            return self.write(seeds, lengths, source, sampling.strategy, lambda _: decoder, report)
 
         return redrawing_empty(write, n, seed, on_batch)
 
@@ -120,15 +129,14 @@ class TextModel:
         self, latents: Sequence[Tensor], seeds: Sequence[int], strategy: Strategy
     ) -> list[str]:
         def source(rows: Rows, noise: SentenceNoise, mask: Tensor) -> Tensor:
-            padded = nn.utils.rnn.pad_sequence([latents[row] for row in rows], batch_first=True)
-            return padded.to(mask.device)
+            return padded(latents, rows).to(mask.device)
 
         return self.write(seeds, np.array([len(x) for x in latents], int), source, strategy)
 
     def draw_lengths(self, seeds: Sequence[int], exact: int | None = None, least: int = 1) -> Rows:
         """Latent lengths: `exact`, or distributed as those in the training set from `least` up."""
         if exact is not None:
-            require_length(exact, max(least, self.space.min_length), self.space.max_length)
+            require_length(exact, self.space, least)
             return np.full(len(seeds), exact)
         cumulative = self.length_counts.cumsum()
         if least >= len(cumulative):

@@ -4,7 +4,7 @@ soon as it ends, and no choice depends on the rest of the batch.
 It writes the tokens that `transformers.generate` would, which the tests check.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,6 @@ from torch import Tensor
 from ldlm_core.data.spacing import collapse_spaces, join_punctuation
 from ldlm_core.latents.next_tokens import NextTokens
 from ldlm_core.latents.nucleus import draw_from_nucleus
-from ldlm_core.latents.template import KeepTemplates
 from ldlm_core.runtime.batching import Rows
 from ldlm_core.runtime.hardware import send
 
@@ -25,6 +24,7 @@ from ldlm_core.runtime.hardware import send
 class Strategy:
     beams: int = 1
     top_p: float | None = None  # sample from the nucleus instead of searching
+    temperature: float = 1.0  # of that sampling
     slack: int | None = None  # stop this many tokens past the latent's own length
     min_length: int = 5
     no_repeated_ngram: int = 3
@@ -52,7 +52,8 @@ class Bounds:
     first: int | None = None  # a token that every sentence opens with
     must_end: bool = False  # whether the last place is kept for the end mark
     limits: Rows | None = None  # each sentence's own length, at which it is ended
-    keep: KeepTemplates | None = None
+    # Changes the scores in place, given (each row's tokens, the scores, each row's sentence).
+    keep: Callable[[Tensor, Tensor, Rows], None] | None = None
 
 
 @torch.no_grad()
@@ -105,12 +106,12 @@ class _OneEach:
         self, strategy: Strategy, bounds: Bounds, seeds: Sequence[int], count: int
     ) -> None:
         self.found: dict[int, list[int]] = {}
-        self._top_p, self._bounds = strategy.top_p, bounds
+        self._top_p, self._temperature, self._bounds = strategy.top_p, strategy.temperature, bounds
         draws = [np.random.default_rng(seed).random(bounds.longest) for seed in seeds]
         self._uniform = np.array(draws, np.float32)  # [sentences, places]
 
     def scale(self, logits: Tensor) -> Tensor:
-        return logits
+        return logits if self._temperature == 1 else logits / self._temperature
 
     def extend(self, scores: Tensor, ids: Tensor, sentences: Rows) -> tuple[Rows, Rows]:
         """The rows that go on, and the token of each."""

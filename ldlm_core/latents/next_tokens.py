@@ -28,6 +28,13 @@ class NextTokens:
         self._rows = np.arange(len(ids))
         if self._cache is None:
             self._sentences = self._rows
+        return self._logits(ids, new).float()
+
+    def _logits(self, ids: Tensor, new: Tensor) -> Tensor:
+        return self._read(ids, new).logits[:, -1]
+
+    def _read(self, ids: Tensor, new: Tensor) -> Any:
+        """The model's output for the `new` tokens, with which `ids` end."""
         if self._source:
             states, mask = self._source
             inputs = {"encoder_outputs": BaseModelOutput(states), "attention_mask": mask}
@@ -36,7 +43,7 @@ class NextTokens:
             inputs = {"input_ids": new, "attention_mask": torch.ones_like(ids)}
         output = self._model(**inputs, cache=self._cache, use_cache=True)
         self._cache = output.cache
-        return output.logits[:, -1].float()
+        return output
 
     def follow(self, parents: Rows) -> None:
         """Row i goes on from row `parents[i]`. Only what differs is copied: the beams of one

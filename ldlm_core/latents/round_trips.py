@@ -36,7 +36,7 @@ class RoundTrips:
 
 
 def round_trips(
-    autoencoder: TokenSpace, texts: Sequence[str], damage: Damage | None = None
+    autoencoder: LatentSpace, texts: Sequence[str], damage: Damage | None = None
 ) -> RoundTrips:
     """Encode, damage, and decode greedily."""
     decoded = [""] * len(texts)
@@ -44,7 +44,9 @@ def round_trips(
         latents = damage(latents, mask, rows) if damage else latents
         for row, text in zip(rows, autoencoder.decode(latents, mask, UNCONSTRAINED), strict=True):
             decoded[row] = text
-    return RoundTrips(autoencoder.detokenize(autoencoder.tokenize(texts)), decoded)
+    if isinstance(autoencoder, TokenSpace):
+        texts = autoencoder.detokenize(autoencoder.tokenize(texts))
+    return RoundTrips(list(texts), decoded)
 
 
 def share_lost(space: LatentSpace, texts: Sequence[str]) -> float:

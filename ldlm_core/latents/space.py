@@ -15,11 +15,18 @@ from ldlm_core.runtime.hardware import Compute
 class LatentSpace(Protocol):
     """A text's latent is [length, width]. Its length need not be the text's, and may be 1."""
 
-    compute: Compute
-    revision: str  # stands for the encoder's weights in a cache's key
-    width: int
     min_length: int
     max_length: int
+
+    @property
+    def compute(self) -> Compute: ...
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def revision(self) -> str:
+        """Stands for the encoder's weights in a cache's key."""
 
     def whole_lengths(self, texts: Sequence[str]) -> Rows:
         """Each text's latent length, were none cut to `max_length`."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -74,3 +75,12 @@ class KeepTemplates:
                 scores[row, token] = torch.logaddexp(scores[row, token], ending)
             else:
                 scores[row, token] = -torch.inf
+
+
+def word_endings(tokenizer: Any, tokens: Sequence[int]) -> list[int]:
+    """The places in `tokens` of those that don't part from a word before them, as the "s" of
+    "films" doesn't. Special tokens count: they are unwritten, so the next token could join."""
+    word, special = tokenizer("a", add_special_tokens=False)["input_ids"], tokenizer.all_special_ids
+    alone, *texts = tokenizer.batch_decode([word, *([*word, token] for token in tokens)])
+    joins = (text[len(alone) :][:1].isalnum() for text in texts)
+    return [at for at, is_joined in enumerate(joins) if is_joined or tokens[at] in special]

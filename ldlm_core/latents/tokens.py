@@ -14,7 +14,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from ldlm_core.errors import InputError
 from ldlm_core.latents.decoding import Bounds, Strategy, as_written, write_tokens
 from ldlm_core.latents.next_tokens import NextTokens
-from ldlm_core.latents.template import KeepTemplates, Template
+from ldlm_core.latents.template import KeepTemplates, Template, word_endings
 from ldlm_core.latents.updates import Updates, merge
 from ldlm_core.runtime.batching import Rows, pad_tokens
 from ldlm_core.runtime.hardware import Compute, send
@@ -52,6 +52,10 @@ class TokenSpace:
         self.width: int = self.encode(["a"])[0].shape[-1]
 
     @property
+    def pretrained_models(self) -> list[Any]:
+        return [self.model]
+
+    @property
     def filler(self) -> int:
         """The token that stands in for a word that is not known yet."""
         mask = self.tokenizer.mask_token_id
@@ -86,6 +90,8 @@ class TokenSpace:
         chunks = (list(texts[start : start + _CHUNK]) for start in range(0, len(texts), _CHUNK))
         encoded = (self.tokenizer(chunk, verbose=False)["input_ids"] for chunk in chunks)
         return np.array([len(ids) for chunk in encoded for ids in chunk])
+
+    token_counts = whole_lengths  # of each text, were none cut
 
     def as_held(self, texts: Sequence[str]) -> list[str]:
         return self.detokenize(self.tokenizer(list(texts), verbose=False)["input_ids"])
@@ -124,12 +130,7 @@ class TokenSpace:
 
     @cached_property
     def word_endings(self) -> list[int]:
-        """The tokens that don't part from a word before them, as the "s" of "films" doesn't."""
-        word = self.tokenizer("a", add_special_tokens=False)["input_ids"]
-        pairs = [[*word, token] for token in range(len(self.tokenizer))]
-        alone, *texts = self.tokenizer.batch_decode([word, *pairs])
-        joined = [token for token, text in enumerate(texts) if text[len(alone) :][:1].isalnum()]
-        return joined + self.tokenizer.all_special_ids  # unwritten, so the next token could join
+        return word_endings(self.tokenizer, range(len(self.tokenizer)))
 
     def decoder_loss(
         self, latents: torch.Tensor, mask: torch.Tensor, sentences: Sequence[Sequence[int]]
@@ -162,7 +163,7 @@ def check_architecture(pretrained: Pretrained, max_length: int) -> None:
     if not architecture.is_encoder_decoder:
         raise InputError(
             f"encoder={pretrained.name!r} is a {architecture.model_type} model, not an "
-            "encoder-decoder. Use one such as bart_base or t5_small."
+            "encoder-decoder. Use one such as bart_base or t5_small, or set latent='sentence'."
         )
     positions = getattr(architecture, "max_position_embeddings", None)
     if positions and max_length > positions:

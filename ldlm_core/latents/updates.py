@@ -23,3 +23,11 @@ def merge(model: nn.Module, updates: Updates) -> None:
             model.get_parameter(weight).addmm_(updates[weight + LORA_B], tensor)
         elif not name.endswith(LORA_B):
             model.get_parameter(name).copy_(tensor)
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {prefix + name: tensor for name, tensor in tensors.items()}

@@ -10,6 +10,7 @@ warmup_steps: 5
 encoder_learning_rate: 2.0e-4
 adapt_share: 0.1
 decoder_steps: 4
+writer_steps: 4
 sampling_steps: 5
 decoding: greedy
 samples: 10

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.recovery.sentence_space import biased
 from ldlm_core.recovery.steerable import UNKNOWN, Tokens
-from ldlm_core.runtime.causal import CausalModel
+from ldlm_core.runtime.causal import CausalModel, blocks_of
 from ldlm_core.runtime.hardware import Compute
 from ldlm_core.runtime.pretrained import Pretrained
 
@@ -27,7 +27,7 @@ class TransformerDecoder(CausalModel):
         compute.place(self.model)
         self.head = self.model.get_output_embeddings()
         try:
-            self._blocks = _blocks(
+            self._blocks = blocks_of(
                 self.model, self.model.config.get_text_config().num_hidden_layers
             )
             self._calibrate()
@@ -140,10 +140,3 @@ def checked_layer(pretrained: Pretrained, layer: int | None) -> int:
         )
     # On GPT-2, block 8 needs fewer steps than block 6, and has fewer blocks to run in each.
     return 2 * depth // 3 if layer is None else layer
-
-
-def _blocks(model: nn.Module, depth: int) -> list[nn.Module]:
-    for module in model.modules():
-        if isinstance(module, nn.ModuleList) and len(module) == depth:
-            return list(module)
-    raise ValueError(f"it has no list of {depth} blocks")

@@ -67,6 +67,11 @@ def pad_tokens(sentences: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.
     return ids, mask
 
 
+def padded(latents: Sequence[torch.Tensor], rows: Rows) -> torch.Tensor:
+    """[rows, longest, width], from latents of [length, width] each."""
+    return torch.nn.utils.rnn.pad_sequence([latents[row] for row in rows], batch_first=True)
+
+
 def unpad(latents: torch.Tensor, lengths: Rows) -> list[torch.Tensor]:
     """Copies on the host, [length, width] each."""
     return [row[:length].to("cpu", copy=True) for row, length in zip(latents, lengths, strict=True)]

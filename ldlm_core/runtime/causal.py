@@ -40,6 +40,13 @@ class CausalModel:
         )
 
 
+def blocks_of(model: nn.Module, depth: int) -> list[nn.Module]:
+    for module in model.modules():
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
+            return list(module)
+    raise ValueError(f"it has no list of {depth} blocks")
+
+
 def _fuse_gelu(model: nn.Module) -> None:
     """GPT-2's GELU as one kernel instead of eight. It is the same function."""
     for parent in list(model.modules()):

@@ -28,12 +28,14 @@ SHORT_NAMES = {
         "bart_small": "lucadiliello/bart-small",
         "t5_small": "google-t5/t5-small",
         "t5_base": "google-t5/t5-base",
+        "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+        "e5_small": "intfloat/e5-small-v2",
     },
     "judge": {
         "distilbert": "distilbert/distilbert-base-cased",
         "bert": "google-bert/bert-base-cased",
     },
-    **dict.fromkeys(("oracle", "baseline", "model"), _LANGUAGE_MODELS),
+    **dict.fromkeys(("oracle", "baseline", "writer", "model"), _LANGUAGE_MODELS),
     **dict.fromkeys(("classifier", "labeller"), _CLASSIFIERS),
 }
 _SUPPORT_FILES = ["*.json", "*.txt", "*.model", "*.spm"]

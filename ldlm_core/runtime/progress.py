@@ -42,7 +42,8 @@ class Progress:
 
     def _report(self, note: str, continues: bool = True) -> None:
         message = f"{self.stage}: {self.done:,} of {self.total:,} {self.unit}, {note}"
-        log.info(message, extra={"stage": self.stage, "continues": continues})
+        if self.stage:  # work without a name is part of another's
+            log.info(message, extra={"stage": self.stage, "continues": continues})
 
 
 def _rate(pace: float) -> str:

@@ -9,12 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from ldlm_core.errors import first_line
-from ldlm_core.runtime.storage import atomic, damaged, key_of, reading
+from ldlm_core.runtime.storage import atomic, cache_dir, damaged, from_cache, key_of, reading
 
 Stored = tuple[dict[str, torch.Tensor], Any]  # tensors, and notes that JSON can hold
 
@@ -54,6 +56,20 @@ def read_tensors(path: Path, remedy: str) -> Stored:
     if metadata.get("checksum") != _checksum(tensors, metadata.get("notes", "")):
         raise damaged(path, "its checksum differs", remedy)
     return tensors, json.loads(metadata["notes"])
+
+
+def cached_readings(reader: Any, reading: str, texts: list[str]) -> NDArray[np.float32]:
+    """`reader.<reading>(texts)`, for a pretrained model that reads text."""
+    # Keyed on the whole set, since batching moves the last digits: a score must not depend on
+    # what happened to be cached.
+    key = key_of([reader.revision, reading, texts])
+    path = cache_dir() / "oracle" / key / "readings.safetensors"
+
+    def read() -> None:
+        write_tensors(path, {"readings": torch.from_numpy(getattr(reader, reading)(texts))})
+
+    tensors, _ = from_cache(path, read, lambda: read_tensors(path, "Delete it"))
+    return tensors["readings"].numpy()
 
 
 def tensors_digest(tensors: Mapping[str, torch.Tensor]) -> str:

@@ -18,8 +18,8 @@ from ldlm_core.runtime import own_code
 if TYPE_CHECKING:  # the book shows tables too, and needs no torch for it
     from matplotlib.figure import Figure
 
+    from ldlm_core.experiment.parts import Space
     from ldlm_core.experiment.run import Run
-    from ldlm_core.latents.tokens import TokenSpace
     from ldlm_core.runtime.hardware import Compute
 
 
@@ -75,32 +75,33 @@ def settings_table(config: Config) -> pd.DataFrame:
 
 def changes_table(config: Config) -> pd.DataFrame:
     """The settings that differ from the preset's."""
-    own, usual = settings_table(config), settings_table(Config(preset=config.preset))["Value"]
+    own, usual = settings_table(config), settings_table(config.as_preset())["Value"]
     own.insert(1, "The preset's", usual)
     return own[own["Value"] != usual]
 
 
 def description(config: Config, corpus: Corpus, compute: "Compute") -> str:
     kind = "SYNTHETIC text" if corpus.synthetic else "real text"
+    writer = f"; a writer, {config.writer_steps:,} steps" * config.has_writer
     kind += ", model-labelled" * (config.labeller != "none")
     return (
         f"The {config.preset} preset on {corpus.name} ({kind}): a {config.dim}×{config.layers} "
-        f"denoiser, {config.steps:,} steps.\n"
+        f"denoiser, {config.steps:,} steps{writer}.\n"
         f"Computing on {compute.hardware}, in {compute.precision}."
     )
 
 
-def corpus_table(corpus: Corpus, space: "TokenSpace") -> pd.DataFrame:
-    rows = {}
+def corpus_table(corpus: Corpus, space: "Space", limit: int = 0) -> pd.DataFrame:
+    rows, limit = {}, limit or space.max_length
     for name, split in corpus.splits.items():
-        lengths = space.whole_lengths(split["text"].tolist())
+        lengths = space.token_counts(split["text"].tolist())
         rows[name] = {
             "Sentences": len(split),
             "Distinct": split["text"].nunique(),
             **{f"Label: {label}": int((split["label"] == label).sum()) for label in corpus.labels},
             "Mean tokens": round(lengths.mean(), 1),
             "Longest": lengths.max(),
-            f"Cut at {space.max_length}": int((lengths > space.max_length).sum()),
+            f"Cut at {limit}": int((lengths > limit).sum()),
         }
     return pd.DataFrame.from_dict(rows, orient="index")
 
@@ -110,7 +111,7 @@ def dropped_table(corpus: Corpus) -> pd.DataFrame:
     return pd.DataFrame({"Rows dropped": dict(corpus.dropped)})
 
 
-def round_trip_table(corpus: Corpus, space: "TokenSpace", n: int = 6) -> pd.DataFrame:
+def round_trip_table(corpus: Corpus, space: "Space", n: int = 6) -> pd.DataFrame:
     from ldlm_core.latents.round_trips import round_trips  # loads torch
 
     texts = random_subset(corpus.validation, n)["text"].tolist()
@@ -146,7 +147,7 @@ def adaptation_table(scores: pd.DataFrame) -> pd.DataFrame:
 def metrics_table(scores: pd.DataFrame) -> pd.DataFrame:
     """A row for each n and variant, a column for each metric. A user's own come last."""
     own = [name for name in scores["metric"].unique() if own_code.is_path(name)]
-    metrics = [*BUILT_IN_PARTS["extra_metrics"], "in_grammar", *own]
+    metrics = [*BUILT_IN_PARTS["extra_metrics"], "in_grammar", "denoiser_loss", *own]
     summary = _summary(scores[scores["label"].isna()], metrics)
     splits = summary["reference"].fillna("")
     summary["heading"] = list(map(heading, summary["metric"], splits))

@@ -1,7 +1,7 @@
 """Making part of a frozen model trainable. Each function returns the weights to train, named as
 `latents.updates` stores them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from torch import nn
@@ -27,6 +27,10 @@ def query_and_value_layers(model: Any) -> list[str]:
 
 def decoder_layers(model: Any) -> list[str]:
     return _linear_layers(model, model.get_decoder())
+
+
+def block_layers(model: Any, blocks: Iterable[nn.Module]) -> list[str]:
+    return _linear_layers(model, nn.ModuleList(blocks))
 
 
 def attach_lora(model: Any, layers: Collection[str], rank: int) -> dict[str, nn.Parameter]:

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor, nn
 
 from ldlm_core.diffusion.objective import Batch, Window
 from ldlm_core.latents.cache import LatentCache, cached_latents
+from ldlm_core.latents.sentence import SentenceSpace
 from ldlm_core.latents.space import LatentSpace, Normaliser
-from ldlm_core.runtime.batching import Rows, batches_by_length
+from ldlm_core.runtime.batching import Rows, batches_by_length, length_mask
 from ldlm_core.runtime.hardware import DEFAULT_BATCH_TOKENS, Compute, send
 from ldlm_core.runtime.seeds import derive_seed
 
@@ -23,11 +25,22 @@ def label_ids(split: pd.DataFrame, labels: Sequence[str]) -> Rows:
     return np.array([labels.index(label) for label in split["label"]])
 
 
+class Vectors:
+    """Sentence vectors [sentences, width], read as a cache is. They are small enough to hold."""
+
+    def __init__(self, vectors: Tensor) -> None:
+        self._vectors, self.lengths = vectors, np.ones(len(vectors), np.int64)
+        self.normaliser = Normaliser(torch.zeros(vectors.shape[1]), torch.ones(()))
+
+    def read(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        return self._vectors[rows, None], length_mask(self.lengths[rows])
+
+
 @dataclass(frozen=True)
 class Examples:
     """A split's cached latents and labels."""
 
-    cache: LatentCache
+    cache: LatentCache | Vectors
     labels: Rows
     normaliser: Normaliser  # the training set's, on the device
     compute: Compute
@@ -85,10 +98,16 @@ def cached_feed(
     space: LatentSpace, train: pd.DataFrame, held_out: pd.DataFrame, labels: Sequence[str]
 ) -> Feed:
     """Both are splits of a corpus. The training text's statistics normalise both."""
-    cache = cached_latents(space, train["text"].tolist(), "Encoding")
-    held_cache = cached_latents(space, held_out["text"].tolist(), "Encoding held-out")
+    cache = _latents(space, train["text"].tolist(), "Encoding")
+    held_cache = _latents(space, held_out["text"].tolist(), "Encoding held-out")
     normaliser = cache.normaliser.to(space.compute.device)
     return Feed(
         Examples(cache, label_ids(train, labels), normaliser, space.compute),
         Examples(held_cache, label_ids(held_out, labels), normaliser, space.compute),
     )
+
+
+def _latents(space: LatentSpace, texts: list[str], stage: str) -> LatentCache | Vectors:
+    if isinstance(space, SentenceSpace):
+        return Vectors(space.corpus_vectors(texts))
+    return cached_latents(space, texts, stage)

@@ -154,12 +154,16 @@ def fit(
         storage.write_lines(history, trainer.history)
 
 
-def trained_once(path: Path, new_trainer: Callable[[], Trainer]) -> Stored:
+def trained_once(
+    path: Path,
+    new_trainer: Callable[[], Trainer],
+    on_reading: Callable[[Any], None] = lambda trainer: None,
+) -> Stored:
     """The outcome that the cache holds at `path`, trained first if it has none."""
 
     def train() -> None:
         trainer, checkpoint = new_trainer(), path.with_name(CHECKPOINT)
-        fit(trainer, checkpoint)
+        fit(trainer, checkpoint, on_reading=lambda _: on_reading(trainer))
         write_tensors(path, *trainer.outcome())
         checkpoint.unlink(missing_ok=True)
 

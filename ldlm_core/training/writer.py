@@ -1,8 +1,8 @@
-"""What a causal language model gives the loop, to be fine-tuned in full on a corpus."""
+"""What a causal language model gives the loop, to be fine-tuned on a corpus."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,15 +11,20 @@ from torch import Tensor, nn
 from ldlm_core.runtime.batching import Rows, TrainingOrder, batches_by_length, pad_tokens
 from ldlm_core.runtime.causal import CausalModel
 from ldlm_core.runtime.hardware import DEFAULT_BATCH_TOKENS, send
+from ldlm_core.runtime.seeds import seeded
 from ldlm_core.training.loop import Trainer
 
 BATCH_SIZE, WARM_UP_SHARE = 16, 0.05
 
-Sentence = tuple[list[int], list[int]]  # the prefix that it is given, and the tokens that it writes
+
+class Sentence(NamedTuple):
+    prefix: list[int]  # that the model is given
+    ids: list[int]  # that it writes
+    vector: Tensor | None = None  # that it is shown, if it is steered
 
 
 class WriterTrainer(Trainer):
-    """For `steps` steps or, without them, for `seconds`."""
+    """For `steps` steps or, without them, for `seconds`. It trains all of the model's weights."""
 
     stage, remedy = "Fine-tuning the baseline, %", "Lower baseline_learning_rate"
 
@@ -34,8 +39,9 @@ class WriterTrainer(Trainer):
         seconds: float = 0.0,
     ) -> None:
         self._writer, self._train, self._held_out, self._budget = writer, train, held_out, seconds
-        weights = nn.ParameterList(writer.model.train().requires_grad_().parameters())
-        optimiser = torch.optim.AdamW(weights, learning_rate, fused=True)
+        self._weights = self._trainable()
+        weights = nn.ParameterList(self._weights.values())
+        optimiser = self._optimiser(learning_rate)
         order = TrainingOrder(_lengths(train), BATCH_SIZE, seed)
         super().__init__(weights, {"optimiser": optimiser}, order, steps, writer.compute)
 
@@ -56,10 +62,20 @@ class WriterTrainer(Trainer):
         return self.steps_done % 25 == 0 or self.is_finished()
 
     def outcome(self) -> tuple[Mapping[str, Tensor], Any]:
-        model = self._writer.model.eval().requires_grad_(False)
+        self._writer.model.eval().requires_grad_(False)
         notes = {"steps": self.steps_done, "seconds": round(self.seconds, 2)}
-        notes["validation_loss"] = self._loss(self._held_out).item()
-        return dict(model.named_parameters()), notes
+        with torch.no_grad(), seeded(0, self.compute.device):
+            notes["validation_loss"] = self._loss(self._held_out).item()
+        return self._weights, notes
+
+    def _trainable(self) -> dict[str, nn.Parameter]:
+        return dict(self._writer.model.train().requires_grad_().named_parameters())
+
+    def _optimiser(self, rate: float) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self._weights.values(), rate, fused=True)
+
+    def _token_losses(self, ids: Tensor, sentences: Sequence[Sentence]) -> Tensor:
+        return self._writer.token_losses(ids)
 
     def _share_done(self) -> float:
         return (
@@ -68,22 +84,23 @@ class WriterTrainer(Trainer):
 
     def _loss(self, sentences: Sequence[Sentence]) -> Tensor:
         """Cross-entropy for each token after the prefix. In training, adds its gradients."""
-        compute, count = self.compute, sum(len(ids) for _, ids in sentences)
+        compute, count = self.compute, sum(len(own.ids) for own in sentences)
         total = torch.zeros((), device=compute.device)
         # In training, not by `batch_tokens`, which would change the dropout.
-        usual = DEFAULT_BATCH_TOKENS[compute.device.type] if self._writer.model.training else 0
+        usual = DEFAULT_BATCH_TOKENS[compute.device.type] if torch.is_grad_enabled() else 0
         for rows in batches_by_length(_lengths(sentences), usual or compute.batch_tokens):
-            ids, mask = pad_tokens([sentences[row][0] + sentences[row][1] for row in rows])
-            prefixes = torch.tensor([len(sentences[row][0]) for row in rows])
+            part = [sentences[row] for row in rows]
+            ids, mask = pad_tokens([own.prefix + own.ids for own in part])
+            prefixes = torch.tensor([len(own.prefix) for own in part])
             scored = (mask & (torch.arange(ids.shape[1]) >= prefixes[:, None]))[:, 1:]
             with compute.autocast():
-                losses = self._writer.token_losses(send(ids, compute.device))
+                losses = self._token_losses(send(ids, compute.device), part)
             loss = (losses * send(scored, compute.device)).sum() / count
-            if self._writer.model.training:
+            if torch.is_grad_enabled():
                 loss.backward()
             total += loss.detach()
         return total
 
 
 def _lengths(sentences: Sequence[Sentence]) -> Rows:
-    return np.array([len(prefix) + len(ids) for prefix, ids in sentences])
+    return np.array([len(own.prefix) + len(own.ids) for own in sentences])

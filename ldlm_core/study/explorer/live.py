@@ -6,12 +6,17 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import pandas as pd
+import torch
 
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scores import MODEL
 from ldlm_core.experiment.run import Run
+from ldlm_core.generation.guides import CLASS_WEIGHT, EXAMPLE_WEIGHT, Guide
+from ldlm_core.generation.model import Step
 from ldlm_core.study.explorer import marks
 from ldlm_core.study.explorer.sheet import Sheet
+from ldlm_core.study.explorer.vector_map import vector_map
+from ldlm_core.study.steering import toward
 from ldlm_core.study.tables import python_to_open
 
 Method = Literal["generate", "infill", "rewrite", "interpolate", "trajectory"]
@@ -19,6 +24,30 @@ GAP = "___"
 # An error opens with the argument at fault, which the user knows by its control.
 _CONTROLS = {"n": "Sentences", "length": "Tokens", "text": "Sentence"}
 _CONTROLS |= {name: name.capitalize() for name in ("template", "start", "end", "label", "level")}
+_CONTROLS |= {name: name.capitalize() for name in ("prompt", "keywords", "toward")}
+_MAPPED = 200  # of a run's samples
+
+
+@dataclass(frozen=True, repr=False)
+class Steer:
+    """A guide, as the Python that makes it. `strength` multiplies its usual weight."""
+
+    kind: Literal["toward", "like"]
+    text: str
+    strength: float
+
+    @property
+    def weight(self) -> float:
+        return self.strength * (EXAMPLE_WEIGHT if self.kind == "like" else CLASS_WEIGHT)
+
+    def __repr__(self) -> str:
+        maker = "run.guide_like(" if self.kind == "like" else "toward(run, "
+        return f"{maker}{self.text!r}, {self.weight:g})"
+
+    def guide(self, run: Run) -> Guide:
+        if self.kind == "like":
+            return run.guide_like(self.text, self.weight)
+        return toward(run, self.text, self.weight)
 
 
 @dataclass(frozen=True)
@@ -39,8 +68,12 @@ class Call:
 
 
 def answer(run: Run, name: str, call: Call) -> Sheet:
+    options, opening = dict(call.options), python_to_open(run)
     try:
-        texts: list[str] = getattr(run, call.method)(*call.texts, **dict(call.options))
+        if steers := options.get("guides"):
+            options["guides"] = [steer.guide(run) for steer in steers]
+            opening += "; from ldlm_core.study.steering import toward"
+        texts: list[str] = getattr(run, call.method)(*call.texts, **options)
     except InputError as error:
         raise InputError(re.sub(r"^\w+", lambda w: _CONTROLS.get(w[0], w[0]), str(error))) from None
     rows = pd.DataFrame({"text": texts, "run": name, "call": str(call)})
@@ -48,9 +81,18 @@ def answer(run: Run, name: str, call: Call) -> Sheet:
         rows["step"] = range(1, len(texts) + 1)
     pairs = zip(texts, _origins(call, texts), strict=True)
     changes = [marks.changed(text, before) for text, before in pairs]
-    return Sheet(
-        name, [f"{python_to_open(run)}; {call}"], rows, changes, ["step"] if "step" in rows else []
-    )
+    details = ["step"] if "step" in rows else []
+    picture = _map(run, options) if details and run.config.has_writer else ""
+    return Sheet(name, [f"{opening}; {call}"], rows, changes, details, picture=picture)
+
+
+def _map(run: Run, options: dict[str, Any]) -> str:
+    steps = list[Step]()
+    run.generate(callback=steps.append, **options)
+    samples = run.samples
+    own = [text for text in samples["text"][samples["variant"] == MODEL][:_MAPPED] if text]
+    places, path = run.encode(own), [step.estimates[0] for step in steps]
+    return vector_map(own, torch.cat(places)[:, :2].numpy(), torch.cat(path)[:, :2].numpy())
 
 
 def _origins(call: Call, texts: Sequence[str]) -> Sequence[str]:

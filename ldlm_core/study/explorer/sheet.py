@@ -19,6 +19,7 @@ class Sheet:
     marks: Sequence[Sequence[Mark]]  # of each row's text
     details: Sequence[str] = ()  # the columns to show under each text
     matches: pd.DataFrame | None = None  # if `rows` is only a page of them
+    picture: str = ""  # markup of our own, to show beside a trajectory
 
     @property
     def exported(self) -> pd.DataFrame:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ldlm_core.config import MODELS, Config
+from ldlm_core.config import MODELS, SPACE_MODELS, Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.published import is_on_disk
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.classifier import SENTIMENT_LABELS
 from ldlm_core.experiment.at_hand import corpus_of
-from ldlm_core.latents.tokens import check_architecture
+from ldlm_core.experiment.parts import check_architectures, find_models
 from ldlm_core.runtime.pretrained import find_model, is_downloaded
 from ldlm_core.study.grid.identity import is_path
 from ldlm_core.study.grid.plan import by_problem, scoring_folder, twins
@@ -66,7 +66,7 @@ def locate(cells: Mapping[str, Config], failures: Mapping[Input, str]) -> dict[s
 def _checked_folder(config: Config) -> Path:
     """With the checks that need a model's description but not its weights."""
     folder = scoring_folder(config)
-    check_architecture(find_model("encoder", config.encoder), config.max_length)
+    check_architectures(config, find_models(config, *SPACE_MODELS))
     find_model("oracle", config.oracle).causal_architecture()
     return folder
 

@@ -16,6 +16,7 @@ from ldlm_core.runtime import storage
 from ldlm_core.study.explorer.sources import find_sources
 from ldlm_core.study.explorer.widgets import Explorer
 from ldlm_core.study.explorer.widgets.sampling_controls import SamplingControls
+from ldlm_core.study.steering import toward
 
 
 def opened(results, tab=0):
@@ -182,3 +183,22 @@ def test_the_notebook_shows_a_widget(local_run, tmp_path):
     notebook = papermill.execute_notebook(source, tmp_path / "out.ipynb", {"run": str(local_run)})
     (output,) = notebook.cells[-1].outputs
     assert "application/vnd.jupyter.widget-view+json" in output.data
+
+
+def test_sentence_vectors_get_guides_and_a_map(sentence_run, results):
+    shutil.copytree(sentence_run.path, storage.runs_dir() / sentence_run.path.name)
+    explorer = opened(results, tab=1)
+    live, controls = explorer.live, explorer.live.sampling
+    assert controls.length.layout.display == "none"
+    controls.toward.value, controls.like.value = "positive, because", "We loved this witty film."
+    live.wording["keywords"].value, controls.temperature.value = "music", 0.5
+    rows = exported(explorer)
+    assert rows["text"].str.contains("music").all()
+    names = {"run": sentence_run, "toward": toward}
+    assert eval(rows["call"][0], names) == rows["text"].tolist()
+    live.mode.value = "trajectory"
+    shown(explorer)
+    assert live.player.map.value.count("<title>") == 10
+    assert len(re.search(r'points="(.*?)"', live.player.map.value)[1].split()) == 10
+    controls.toward.value = "<b>zebra"
+    assert "Toward=&#x27;&lt;b&gt;zebra&#x27; is no label" in shown(explorer).body.value

@@ -28,7 +28,7 @@ from ldlm_core.study.explorer.widgets.sampling_controls import SamplingControls
 
 # Each of Run's methods: its button, what it does, and the controls that only some methods have.
 _MODES = {
-    "generate": ("Sample", "New sentences, from noise.", {"n", "length"}),
+    "generate": ("Sample", "New sentences, from noise.", {"n", "length", "prompt", "keywords"}),
     "infill": ("Infill", f"The model fills each {live.GAP} gap.", {"template", "n", "length"}),
     "rewrite": (
         "Rewrite",
@@ -46,6 +46,7 @@ _MODES = {
         {"length"},
     ),
 }
+_WORDING = {"prompt": "Text to go on from", "keywords": "Words that must appear, between commas"}
 
 
 class LiveTab:
@@ -56,6 +57,10 @@ class LiveTab:
             name: w.Text(description=name.capitalize(), continuous_update=False)
             for name in ("template", "sentence", "start", "end")
         }
+        self.wording = {
+            name: w.Text(description=name.capitalize(), placeholder=hint, continuous_update=False)
+            for name, hint in _WORDING.items()
+        }
         self.strength = w.FloatSlider(
             STRENGTH, max=1, step=0.05, description="Strength", continuous_update=False
         )
@@ -65,7 +70,8 @@ class LiveTab:
         self.pane = Pane(on_shown=self.player.load)
         self.pane.add_above_body(self.player.widget)
         self._purpose = w.HTML()
-        prompt = [self.mode, self._purpose, *self.texts.values(), styled(self.strength, "strength")]
+        boxes = [*self.texts.values(), *self.wording.values()]
+        prompt = [self.mode, self._purpose, *boxes, styled(self.strength, "strength")]
         self.widget = with_sidebar(
             [section("Run", self.run), *self.sampling.sections, self.corpus.widget],
             styled(w.VBox(prompt), "prompt"),
@@ -75,7 +81,7 @@ class LiveTab:
         self._answer = lru_cache(maxsize=64)(self._ask)
         self._fitted_to: Source | None = None
         self._fitting = False
-        watch([self.run, self.mode, self.strength, *self.texts.values()], self.refresh)
+        watch([self.run, self.mode, self.strength, *boxes], self.refresh)
 
     def refresh(self) -> None:
         if self._fitting:
@@ -102,6 +108,7 @@ class LiveTab:
             "n": self.sampling.n.value,
             "strength": round(self.strength.value, 2),
             "length": self.sampling.length.value or None,
+            **{name: box.value.strip() or None for name, box in self.wording.items()},
         }
         options = {name: value for name, value in some.items() if name in own}
         return live.Call.of(self.mode.value, *texts, **options, **self.sampling.options())
@@ -110,8 +117,8 @@ class LiveTab:
         _, purpose, own = _MODES[self.mode.value]
         self._purpose.value = markup.block("note", purpose)
         some = {"strength": self.strength, "n": self.sampling.n, "length": self.sampling.length}
-        for name, control in {**self.texts, **some}.items():
-            reveal(control, name in own)
+        for name, control in {**self.texts, **self.wording, **some}.items():
+            reveal(control, name in own and (name != "length" or len(control.options) > 1))
         reveal(self.corpus.widget, self.mode.value != "trajectory")
 
     def _fit_controls(self, source: Source) -> None:
@@ -142,8 +149,10 @@ class _Player:
         self._sheet: Sheet | None = None
         self.play = w.Play(1, min=1, max=1, show_repeat=False)
         self.step = styled(w.IntSlider(1, min=1, max=1, readout=False), "step")
-        self.frame = w.HTML()
-        self.widget = styled(w.VBox([self.frame, w.HBox([self.play, self.step])]), "player")
+        self.frame, self.map = w.HTML(), w.HTML()
+        self.widget = styled(
+            w.VBox([self.frame, w.HBox([self.play, self.step]), self.map]), "player"
+        )
         w.jslink((self.play, "value"), (self.step, "value"))
         watch([self.step], self._draw)
         reveal(self.widget, False)
@@ -154,7 +163,7 @@ class _Player:
             return
         self._sheet, self.play.playing = sheet, False
         if sheet:
-            steps = len(sheet.rows)
+            steps, self.map.value = len(sheet.rows), sheet.picture
             self.play.value = self.step.value = 1
             self.play.max = self.step.max = steps
             self.play.interval = min(600, max(50, 10_000 // steps))  # about ten seconds in all

@@ -8,9 +8,13 @@ import ipywidgets as w
 from ldlm_core.config import Decoding
 from ldlm_core.evaluation.scores import NO_LABEL
 from ldlm_core.experiment.run import Run
+from ldlm_core.generation.model import Sampling
+from ldlm_core.latents.decoding import STRATEGIES
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.study.explorer import markup
+from ldlm_core.study.explorer.live import Steer
 from ldlm_core.study.explorer.widgets.parts import offer, reveal, section, styled, watch
+from ldlm_core.study.steering import topics_in
 
 _STEPS = (1, 2, 3, 5, 10, 15, 25, 50, 100, 250)
 _NO_LABEL, _BETWEEN = -1, -2  # beside the labels' own numbers
@@ -28,14 +32,24 @@ class SamplingControls:
         self.length = _slider(w.SelectionSlider, "Tokens", options=[("any", _DRAWN)])
         self.steps = _slider(w.SelectionSlider, "Steps", options=_STEPS)
         self.decoding = w.Dropdown(description="Decoding", options=get_args(Decoding))
+        self.temperature = _slider(w.FloatSlider, "Temperature", value=1, min=0.1, max=2, step=0.05)
+        self.top_p = _slider(w.FloatSlider, "Top p", value=0.9, min=0.05, max=1, step=0.05)
+        self.toward = _box("Toward", "Labels or words, with commas")
+        self.like = _box("Like", "A sentence")
+        self.weight = _slider(w.FloatSlider, "Weight", value=1, max=4, step=0.25)
+        self._guides = section("Guides", self.toward, self.like, self.weight)
+        self._takes_guides = False
         self.seed = w.BoundedIntText(description="Seed", max=2**31 - 1)
         self._ends = w.HTML()
         self._steering = section("Steering", self.label, self.level, self._ends, self.guidance)
-        sampling = [self.n, self.length, self.steps, self.decoding, self.seed]
-        self.sections = [self._steering, section("Sampling", *sampling)]
+        sampling = [self.n, self.length, self.steps, self.decoding]
+        sampling += [self.temperature, self.top_p, self.seed]
+        self.sections = [self._steering, self._guides, section("Sampling", *sampling)]
         self._own: dict[w.Widget, Any] = {}  # the values that the run gave
         self._linking = False
         self._dim_idle_sliders()
+        watch([self.decoding], self._dim_idle_sliders)
+        watch([self.toward, self.like, self.weight], on_change)
         watch([self.label], lambda: self._link(self._move_level))
         watch([self.level], lambda: self._link(self._choose_label))
         watch([self.guidance, *sampling], on_change)
@@ -61,15 +75,20 @@ class SamplingControls:
         self._ends.value = markup.scale_ends(*run.labels) if has_level else ""
         self.guidance.max, self.guidance.value = max(8, config.guidance), config.guidance
         lengths = [(str(n), n) for n in range(TokenSpace.min_length, config.max_length + 1)]
-        offer(self.length, [("any", _DRAWN), *lengths], _DRAWN)
+        offer(self.length, [("any", _DRAWN), *([] if config.has_writer else lengths)], _DRAWN)
         steps = sorted({*_STEPS, config.sampling_steps, moved.get(self.steps, 1)})
         offer(self.steps, [(str(n), n) for n in steps], config.sampling_steps)
         self.decoding.value = config.decoding
-        self._own = {c: c.value for c in (self.guidance, self.length, self.steps, self.decoding)}
+        self.temperature.value = config.temperature
+        self.top_p.value = config.pick(Sampling).strategy.top_p or 0.9
+        fitted = self.guidance, self.length, self.steps, self.decoding, self.temperature, self.top_p
+        self._own = {control: control.value for control in fitted}
         for control, value in moved.items():
-            if control is not self.length or value <= config.max_length:
+            if control is not self.length or value in dict(self.length.options).values():
                 control.value = value
         reveal(self._steering, bool(run.labels))
+        self._takes_guides = config.has_writer
+        reveal(self._guides, config.has_writer)
         for control in (self.level, self._ends):
             reveal(control, has_level)
 
@@ -81,8 +100,20 @@ class SamplingControls:
             "guidance": None if choice == _NO_LABEL else self.guidance.value,
             "sampling_steps": self.steps.value,
             "decoding": self.decoding.value,
+            "temperature": self._if_moved(self.temperature),
+            "top_p": self._if_moved(self.top_p),
+            "guides": self._steers() if self._takes_guides else None,
             "seed": self.seed.value,
         }
+
+    def _if_moved(self, slider: w.FloatSlider) -> float | None:
+        is_idle = slider.disabled or slider.value == self._own.get(slider)
+        return None if is_idle else round(slider.value, 2)
+
+    def _steers(self) -> tuple[Steer, ...] | None:
+        weight, like = self.weight.value, self.like.value.strip()
+        steers = [Steer("toward", topic, weight) for topic in topics_in(self.toward.value)]
+        return (*steers, *([Steer("like", like, weight)] if like else [])) or None
 
     def _link(self, follow: Callable[[], None]) -> None:
         """The label and the level are one choice, so each follows the other."""
@@ -96,6 +127,8 @@ class SamplingControls:
 
     def _dim_idle_sliders(self) -> None:
         """Neither counts without a label. The level stays movable, since moving it gives one."""
+        is_sampled = STRATEGIES[self.decoding.value].top_p is not None
+        self.temperature.disabled = self.top_p.disabled = not is_sampled
         self.guidance.disabled = idle = self.label.value == _NO_LABEL
         for slider in (self.level, self.guidance):
             (slider.add_class if idle else slider.remove_class)("ldlm-idle")
@@ -107,6 +140,13 @@ class SamplingControls:
         self.label.value = {0.0: 0, 1.0: 1}.get(self.level.value, _BETWEEN)
 
 
+def _box(title: str, hint: str) -> w.Text:
+    return w.Text(description=title, placeholder=hint, continuous_update=False)
+
+
 def _slider(kind: type, title: str, **settings: Any) -> Any:
     """It reports once it is let go: each value on the way would start the model."""
-    return styled(kind(description=title, continuous_update=False, **settings), title.lower())
+    return styled(
+        kind(description=title, continuous_update=False, **settings),
+        title.lower().replace(" ", "-"),
+    )

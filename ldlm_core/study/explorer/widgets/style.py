@@ -12,7 +12,7 @@ STYLE = (
   --paper: var(--jp-layout-color1, #fff);
   --wash: color-mix(in srgb, var(--ink) 4%, var(--paper));
   --accent: color-mix(in srgb, var(--blue) 80%, var(--ink));
-  --jp-widgets-inline-label-width: 72px;
+  --jp-widgets-inline-label-width: 80px;
   color: var(--ink);
 }
 .ldlm-explorer > .widget-html { display: none; }
@@ -31,7 +31,7 @@ STYLE = (
   text-transform: uppercase;
 }
 .ldlm-idle { filter: grayscale(1); opacity: 0.6; }
-.ldlm-ends { display: flex; justify-content: space-between; gap: 8px; margin: -8px 52px 0 78px; }
+.ldlm-ends { display: flex; justify-content: space-between; gap: 8px; margin: -8px 52px 0 86px; }
 .ldlm-prompt { gap: 4px; margin-bottom: 4px; }
 .ldlm-prompt .widget-toggle-button { width: auto; padding: 0 16px; border-radius: 14px; }
 .ldlm-prompt .widget-toggle-button.mod-active {
@@ -83,6 +83,12 @@ STYLE = (
 .ldlm-player { background: var(--wash); border-radius: 6px; padding: 10px 14px; }
 .ldlm-player .ldlm-step { flex: 1; }
 .ldlm-frame .ldlm-text { height: 4.5em; overflow-y: auto; font-size: 19px; }
+.ldlm-map { width: 100%; max-width: 480px; }
+.ldlm-map circle { fill: var(--faint); opacity: 0.45; }
+.ldlm-map polyline { fill: none; stroke: var(--accent); stroke-width: 1.5; pointer-events: none; }
+.ldlm-map :is(.ldlm-first, .ldlm-last) { stroke: var(--orange); stroke-width: 2.5; opacity: 1; }
+.ldlm-map .ldlm-first { fill: none; }
+.ldlm-map .ldlm-last { fill: var(--orange); }
 .ldlm-hint { padding: 18px 0; color: var(--faint); }
 .ldlm-problem {
   padding: 10px 14px; border-left: 4px solid var(--jp-error-color1, #d32f2f);

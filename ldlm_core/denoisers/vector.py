@@ -1,0 +1,59 @@
+"""A denoiser for one vector: an MLP that corrects the exact solution for a Gaussian. Untrained, it
+is that Gaussian, so all that it learns is what the Gaussian lacks."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ldlm_core.denoisers.layers import CheapDropout, embed_labels, sinusoid, zero_linear
+from ldlm_core.denoisers.shape import Shape
+from ldlm_core.diffusion.process import posterior_variance
+from ldlm_core.diffusion.schedules import DIFFUSION_STEPS
+
+_CONDITION_WIDTH = 64
+
+
+class VectorDenoiser(nn.Module):
+    """What a Gaussian lacks has no linear part, and a plain residual MLP hardly finds it. So the
+    layers are gated, which gives them products of their inputs from the first step."""
+
+    variances: Tensor  # [width], of the Gaussian
+    alpha: Tensor  # [1000]
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        dim, layers = shape.dim, shape.layers
+        self.register_buffer("variances", torch.ones(shape.width))
+        self.register_buffer("alpha", torch.full((DIFFUSION_STEPS,), 0.5))
+        self.label = nn.Embedding(shape.classes + 1, _CONDITION_WIDTH)
+        # Every layer reads the latent and the condition, and the output reads every layer.
+        self.latent_input = nn.Linear(shape.width, layers * 2 * dim)
+        self.modulation = zero_linear(2 * _CONDITION_WIDTH, layers * 2 * dim)
+        self.blocks = nn.ModuleList(nn.Linear(dim, 2 * dim) for _ in range(layers - 1))
+        self.dropout = CheapDropout(shape.dropout)
+        self.output = zero_linear(layers * dim, shape.width)
+
+    def start_from(self, variances: Tensor, alpha: Tensor) -> None:
+        self.variances.copy_(variances)
+        self.alpha.copy_(alpha)
+
+    def forward(
+        self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, estimate: Tensor | None = None
+    ) -> Tensor:
+        alpha, variances = self.alpha[t][:, None, None], self.variances
+        gaussian = alpha.sqrt() * variances / (alpha * variances + 1 - alpha) * z
+        condition = torch.cat([sinusoid(t, _CONDITION_WIDTH), embed_labels(self.label, labels)], 1)
+        inputs = (
+            self.latent_input(gaussian / variances.sqrt()) + self.modulation(condition)[:, None]
+        )
+        first, *later = inputs.chunk(len(self.blocks) + 1, dim=-1)  # [batch, 1, 2·dim] each
+        hidden = [_gated(first)]
+        for block, own in zip(self.blocks, later, strict=True):
+            hidden.append(_gated(own + block(hidden[-1])))
+        correction = self.output(self.dropout(torch.cat(hidden, dim=-1)))
+        return gaussian + posterior_variance(variances, alpha).sqrt() * correction
+
+
+def _gated(x: Tensor) -> Tensor:
+    gate, value = x.chunk(2, dim=-1)
+    return F.silu(gate) * value

@@ -1,0 +1,164 @@
+"""A latent space with one vector for the whole sentence: an encoder pools it, and a language
+model writes it out. It is nearest to DGLM (Lovelace et al., 2024) and LatentOps (Liu et al., 2023).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ldlm_core.diffusion.noise import SentenceNoise
+from ldlm_core.errors import InputError
+from ldlm_core.latents.decoding import Bounds, Strategy, as_written, write_tokens
+from ldlm_core.latents.keywords import RequireWords
+from ldlm_core.latents.projection import Projection
+from ldlm_core.latents.template import word_endings
+from ldlm_core.latents.updates import Updates, prefixed, under
+from ldlm_core.latents.writer import SteeredTokens, Writer
+from ldlm_core.runtime.batching import Rows
+from ldlm_core.runtime.hardware import Compute, send
+from ldlm_core.runtime.pooled import PooledEncoder
+from ldlm_core.runtime.pretrained import Pretrained
+from ldlm_core.runtime.seeds import derive_seed
+from ldlm_core.runtime.tensor_files import cached_readings
+
+_CHUNK = 8192  # sentences under one key of the cache, so that encoding can resume
+
+
+@dataclass(frozen=True, eq=False)
+class SentenceSpace:
+    """A sentence's latent is [1, width]. Training gives it its projection and its writer."""
+
+    encoder: PooledEncoder
+    language_model: Pretrained
+    width: int
+    most_tokens: int  # that the writer writes
+    writer_noise: float  # the share of noise in the vector that the writer is shown
+    compute: Compute
+    spaced_marks: Sequence[str] = ()
+    updates: Updates = field(default_factory=dict)
+
+    min_length = max_length = 1
+
+    @property
+    def revision(self) -> str:
+        return self.encoder.revision
+
+    @property
+    def pretrained_models(self) -> list[Any]:
+        return [self.encoder.model, self.writer.model]
+
+    @cached_property
+    def projection(self) -> Projection:
+        if own := under("projection.", self.updates):
+            return Projection(**own)
+        size = self.encoder.width
+        return Projection(torch.zeros(size), torch.eye(size, self.width), torch.ones(self.width))
+
+    @cached_property
+    def writer(self) -> Writer:
+        return self.new_writer().place(self.compute.dtype)
+
+    def new_writer(self) -> Writer:
+        size = self.language_model.architecture().get_text_config().vocab_size
+        updates = {"steering.vocabulary": torch.arange(size)} | under("writer.", self.updates)
+        return Writer(self.language_model, self.width, self.compute, updates)
+
+    def with_updates(self, updates: Updates) -> "SentenceSpace":
+        return replace(self, updates={**self.updates, **updates})
+
+    def fitted_to(self, texts: Sequence[str]) -> "SentenceSpace":
+        projection = Projection.fit(self._cached_features(texts), self.width)
+        return self.with_updates(prefixed("projection.", vars(projection)))
+
+    def whole_lengths(self, texts: Sequence[str]) -> Rows:
+        return np.ones(len(texts), int)
+
+    def token_counts(self, texts: Sequence[str]) -> Rows:
+        """The writer's tokens for each text, with its end mark."""
+        return np.array([len(ids) + 1 for ids in self.writer.token_ids(texts, 10**9)])
+
+    def as_held(self, texts: Sequence[str]) -> list[str]:
+        tokenizer = self.encoder.tokenizer
+        return as_written(tokenizer, tokenizer(list(texts), verbose=False)["input_ids"], ())
+
+    def corpus_vectors(self, texts: Sequence[str]) -> Tensor:
+        """As `vectors`, for many texts that will be needed again."""
+        return self.projection(self._cached_features(texts))
+
+    def vectors(self, texts: Sequence[str]) -> Tensor:
+        """[texts, width], on the CPU."""
+        return self.projection(torch.from_numpy(self.encoder.features(texts, quietly=True)))
+
+    def encode(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+        latents = send(self.vectors(texts)[:, None], self.compute.device)
+        return latents, torch.ones(len(texts), 1, dtype=torch.bool, device=latents.device)
+
+    def decode(
+        self,
+        latents: Tensor,
+        mask: Tensor,
+        strategy: Strategy,
+        seeds: Sequence[int] = (),
+        prompt: str = "",
+        keywords: Sequence[str] = (),
+    ) -> list[str]:
+        """Each text goes on from `prompt`, and has all of the `keywords`."""
+        writer, (opening, *words) = self.writer, self.given_tokens(prompt, keywords)
+        given = [writer.start, writer.end, *opening, *(token for word in words for token in word)]
+        model = SteeredTokens(writer, self._shifts(latents[:, 0], seeds), given)
+        place = {token: at for at, token in enumerate(model.tokens)}
+        bounds = Bounds(place[writer.end], 1 + self.most_tokens)
+        if words:
+            endings = word_endings(writer.tokenizer, model.tokens)
+            words = [[place[token] for token in word] for word in words]
+            bounds = replace(bounds, keep=RequireWords(words, bounds.end, bounds.longest, endings))
+        prefix = [place[token] for token in (writer.start, *opening)]
+        prefixes = send(torch.tensor([prefix] * len(latents)), latents.device)
+        # A sentence's length is the writer's to choose, and real ones may be short.
+        written = write_tokens(model, prefixes, replace(strategy, min_length=0), bounds, seeds)
+        whole = [opening + [model.tokens[at] for at in own] for own in written]
+        texts = as_written(writer.tokenizer, whole, self.spaced_marks)
+        (respaced,) = as_written(writer.tokenizer, [opening], self.spaced_marks)
+        return [prompt + text.removeprefix(respaced) for text in texts]
+
+    def given_tokens(self, prompt: str, keywords: Sequence[str]) -> list[list[int]]:
+        """Those of the prompt, and then of each keyword."""
+        texts = [prompt, *(f" {word}" for word in keywords)]
+        pieces = self.writer.token_ids(texts, 10**9)
+        if (count := sum(map(len, pieces))) >= self.most_tokens:
+            raise InputError(
+                f"prompt and keywords take {count} tokens, and this model writes fewer than "
+                f"{self.most_tokens}. Shorten them, or train with a larger max_length."
+            )
+        return pieces
+
+    def _cached_features(self, texts: Sequence[str]) -> Tensor:
+        """[texts, the encoder's width], from a cache that runs share."""
+        chunks = (list(texts[start : start + _CHUNK]) for start in range(0, len(texts), _CHUNK))
+        parts = [cached_readings(self.encoder, "features", chunk) for chunk in chunks]
+        return torch.from_numpy(np.concatenate(parts))
+
+    def _shifts(self, x: Tensor, seeds: Sequence[int]) -> Tensor:
+        own = [derive_seed(seed) for seed in seeds] or [0] * len(x)
+        noise = SentenceNoise(own, [1] * len(x), self.width, x.device)()[:, 0]
+        share = torch.full_like(x[:, 0], self.writer_noise)
+        return self.writer.steering(x, noise, share)
+
+
+def check_models(encoder: Pretrained, writer: Pretrained, width: int, most_tokens: int) -> None:
+    if width > (most := getattr(encoder.architecture(), "hidden_size", 0)):
+        raise InputError(
+            f"vector_size={width} is more than the {most} dimensions of {encoder.name!r}. Lower "
+            "it, or use an encoder such as minilm."
+        )
+    positions = getattr(writer.causal_architecture(), "max_position_embeddings", None)
+    if positions and most_tokens > positions:
+        raise InputError(
+            f"max_length={most_tokens} is more than the {positions} positions of "
+            f"{writer.name!r}. Lower it to {positions} or less."
+        )

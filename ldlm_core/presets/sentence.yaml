@@ -1,0 +1,24 @@
+# The recipe for latent=sentence, chosen on validation text. It is no preset of its own.
+latent: sentence
+encoder: minilm
+writer: distilgpt2
+denoiser: vector
+dim: 256
+layers: 2
+dropout: 0.0
+self_conditioning: false
+loss: l2
+schedule: tan
+tan_d: 2.0
+steps: 1500
+batch_size: 128
+optimiser: adamw
+learning_rate: 4.0e-3
+weight_decay: 0.3
+warmup_steps: 50
+tune_decoder: false
+infill_samples: 0
+sampling_steps: 40
+decoding: sample
+temperature: 0.9
+top_p: 0.95

@@ -1,0 +1,1 @@
+"""How well guides steer sentence vectors, beside their rivals."""

@@ -1,0 +1,107 @@
+"""A labelled corpus: is the label obeyed, by a classifier that didn't guide, and at what cost?"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sacrebleu
+
+from ldlm_core.diffusion.guidance import Condition
+from ldlm_core.errors import InputError
+from ldlm_core.evaluation.draws import Draw
+from ldlm_core.evaluation.scorer import METRICS, Task
+from ldlm_core.evaluation.scores import MODEL
+from ldlm_core.generation import editing
+from ldlm_core.generation.guides import Guide, checked_guides
+from notebooks.helpers.steering.rivals import DRAFTS, Rivals
+
+
+class Labels:
+    def __init__(self, rivals: Rivals, split: str, weight: float) -> None:
+        self._rivals, self._split, self._weight = rivals, split, weight
+        self._corpus, classifier = rivals.experiment.corpus, rivals.experiment.classifier
+        if classifier is None or len(self._corpus.labels) != 2:
+            raise InputError("This needs e2e, or a corpus of two labels and a classifier for them.")
+        self._classifier, self._draw = classifier, Draw((0,), rivals.n // 2)
+        self.probes = {"label": rivals.probe(self._corpus.train["label"].tolist())}
+
+    def guides(self, label: str) -> list[Guide]:
+        return [self.probes["label"].toward(label, self._weight)]
+
+    def trials(self, with_rivals: bool) -> Iterator[dict[str, Any]]:
+        """Half of the n sentences are asked for each label."""
+        for method, write in self._methods(with_rivals).items():
+            written = {label: write(i, label) for i, label in enumerate(self._corpus.labels)}
+            row = {"task": "label", "method": method, **self._obeyed(written)}
+            row |= self._against_class(written, ["mauve", "judge_mauve"][not with_rivals :])
+            shown = [[label, text] for label, texts in written.items() for text in texts[:4]]
+            yield row if method == "real text" else row | {"samples": shown}
+
+    def flips(self, strengths: Sequence[float]) -> Iterator[dict[str, Any]]:
+        """Real sentences rewritten toward the other label. None is kept: they are corpus text."""
+        labels = self._corpus.labels
+        sources = {label: self._real(labels[1 - i]) for i, label in enumerate(labels)}
+        originals = [text for texts in sources.values() for text in texts]
+        for strength in (None, *strengths):
+            written = {k: self._rewritten(own, k, strength) for k, own in sources.items()}
+            texts = [text for own in written.values() for text in own]
+            method = {None: "copy", 1: "generate afresh"}.get(strength, "rewrite")
+            yield {
+                "task": "flip",
+                "method": method,
+                "strength": strength,
+                **self._obeyed(written),
+                "bleu": sacrebleu.corpus_bleu(texts, [originals], lowercase=True).score,
+                "cosine": self._cosine(texts, originals),
+                **self._scores(texts, [], ["perplexity_median"]),
+            }
+
+    def _methods(self, with_rivals: bool) -> dict[str, Callable[[int, str], list[str]]]:
+        rivals, n = self._rivals, self._draw.n
+
+        def best_of(drafts: int) -> Callable[[int, str], list[str]]:
+            return lambda i, k: rivals.best_of(drafts, range(i * n, i * n + n), self.guides(k))
+
+        ours: dict[str, Callable[[int, str], list[str]]] = {
+            "unguided": lambda i, k: rivals.write(n, i),
+            "guide": lambda i, k: rivals.write(n, i, self.guides(k)),
+            "label and guide": lambda i, k: rivals.write(n, i, self.guides(k), k),
+        }
+        others: dict[str, Callable[[int, str], list[str]]] = {
+            "real text": lambda i, k: self._draw.real(self._corpus, "train", k),
+            "Gaussian, guided": lambda i, k: rivals.write(
+                n, i, self.guides(k), model=rivals.gaussian
+            ),
+            **{f"plain, best of {drafts}": best_of(drafts) for drafts in DRAFTS[1:]},
+        }
+        return ours | (others if with_rivals else {})
+
+    def _rewritten(self, texts: list[str], label: str, strength: float | None) -> list[str]:
+        if strength is None:
+            return texts
+        rivals = self._rivals
+        anything = Condition(len(rivals.model.labels))
+        condition = replace(anything, guides=checked_guides(rivals.space, self.guides(label)))
+        return editing.rewrite(rivals.model, texts, 1, strength, condition, 0, rivals.sampling)
+
+    def _real(self, label: str) -> list[str]:
+        return self._draw.real(self._corpus, self._split, label)
+
+    def _obeyed(self, written: dict[str, list[str]]) -> dict[str, Any]:
+        asked, texts = zip(*((k, t) for k, own in written.items() for t in own), strict=True)
+        return {"n": len(texts), "obeyed": self._classifier.agreement(texts, asked)}
+
+    def _against_class(self, written: dict[str, list[str]], names: list[str]) -> dict[str, float]:
+        each = [self._scores(texts, self._real(label), names) for label, texts in written.items()]
+        return {name: float(np.mean([own[name] for own in each])) for name in each[0]}
+
+    def _scores(self, texts: list[str], real: list[str], names: list[str]) -> dict[str, float]:
+        task = Task({name: METRICS[name] for name in names}, MODEL, self._draw, texts, real)
+        rows = self._rivals.experiment.scorer.score("Scoring", [task])
+        return {row["metric"]: row["value"] for row in rows}
+
+    def _cosine(self, texts: list[str], originals: list[str]) -> float:
+        """Of the model's own vectors, which are centred: unrelated sentences get about 0."""
+        a, b = (self._rivals.space.vectors(own) for own in (texts, originals))
+        return float(((a * b).sum(1) / (a.norm(dim=1) * b.norm(dim=1))).mean())

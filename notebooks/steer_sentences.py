@@ -1,0 +1,76 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Steering sentence vectors
+#
+# How often a guide is obeyed, beside a fitted Gaussian under the same guides and a plain writer that
+# keeps the best of its drafts. On E2E the guides ask for fields of a restaurant's description. On a
+# corpus of two labels they ask for a label, and flip it in real sentences.
+#
+# ```
+# papermill steer_sentences.ipynb out.ipynb -p settings ../params/sentence-sst.yaml \
+#     -p record ../book/results/steering/sentence-sst.json
+# ```
+
+# %% tags=["parameters"]
+# Parameters
+settings = "../params/sentence-sst.yaml"  # The run's file. It is trained if it isn't yet
+split = "test"  # Or validation, to choose settings; the rivals are then left out
+n = 500  # Sentences for each task and method
+weight = None  # Of each guide; None takes the usual
+strengths = "0.3 0.45 0.6 0.75 1"  # Of the rewriting that flips a label
+timing_rounds = 0  # Above 0, it only times 1,000 sentences. Run nothing else meanwhile
+record = "steering.json"  # Where the figures are written
+
+# %%
+from ldlm_core.study import session
+
+session.use_helpers()
+
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+from ldlm_core import Config
+from ldlm_core.experiment.pipeline import Experiment
+from ldlm_core.generation.guides import CLASS_WEIGHT
+from ldlm_core.runtime import storage
+from ldlm_core.runtime.provenance import provenance
+from ldlm_core.settings import listed
+from ldlm_core.study import tables
+from notebooks.helpers.steering.fields import Fields
+from notebooks.helpers.steering.labels import Labels
+from notebooks.helpers.steering.rivals import Rivals
+
+session.show_progress()
+session.read_parameters(globals())
+experiment = Experiment(Config(**yaml.safe_load(Path(settings).read_text("utf-8"))))
+made_by, rivals = provenance(experiment.compute), Rivals(experiment, n)
+weight = CLASS_WEIGHT if weight is None else weight
+task = (Fields if experiment.corpus.name == "e2e" else Labels)(rivals, split, weight)
+
+# %%
+if timing_rounds:
+    guides = [probe.toward(probe.labels[0], weight) for probe in task.probes.values()][:3]
+    found = {"seconds": rivals.seconds(guides, 2 * n, timing_rounds)}
+    table = pd.DataFrame(found["seconds"])
+else:
+    trials = list(task.trials(with_rivals=split == "test"))
+    if isinstance(task, Labels):
+        trials += task.flips(list(map(float, listed(strengths))))
+    accuracies = {name: probe.accuracy for name, probe in task.probes.items()}
+    found = {"split": split, "probe_accuracy": accuracies, "trials": trials}
+    table = pd.DataFrame(trials).drop(columns=["samples", "by_field"], errors="ignore")
+about = {"run": experiment.path.name, "scoring": experiment.scoring_path.name, "weight": weight}
+storage.write_record(Path(record), {**about, **found, "provenance": made_by})
+tables.show(table.round(3))
+session.announce(table.round(3).to_string())

@@ -1,0 +1,13 @@
+# Sentence vectors on E2E, with their rivals.
+preset: quick
+dataset: e2e
+hold_out: true
+train_limit: 12000
+writer_steps: 640
+samples: 1000
+sampling_repeats: 1
+pool_samples: false
+oracle: gpt2
+judge: bert
+gaussian_floor: true
+plain_writer: true
