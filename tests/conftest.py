@@ -65,7 +65,7 @@ def tiny(made_once):
     """The folders of the tiny models, by name."""
     return {
         name: str(made_once(name, partial(tiny_models.save, getattr(tiny_models, name))))
-        for name in ("bart", "t5", "gpt2", "classifier", "judge")
+        for name in ("bart", "t5", "gpt2", "writer", "classifier", "judge")
     }
 
 
@@ -139,9 +139,9 @@ def tuned_run(config, tiny, shared_run):
 @pytest.fixture(scope="session")
 def sentence_run(config, tiny, shared_run):
     """Sentence vectors, trained just long enough to write the demo grammar. Shared too."""
-    models = {"encoder": tiny["classifier"], "writer": tiny["gpt2"], "oracle": tiny["gpt2"]}
+    models = {"encoder": tiny["classifier"], "writer": tiny["writer"], "oracle": tiny["gpt2"]}
     recipe = {"train_limit": 0, "vector_size": 16, "steps": 60, "batch_size": 64}
-    recipe |= {"writer_steps": 300, "writer_learning_rate": 4e-3, "decoding": "sample"}
+    recipe |= {"writer_steps": 200, "writer_learning_rate": 2e-3, "decoding": "sample"}
     scoring = {"sampling_steps": 10, "gaussian_floor": True, "sampling_repeats": 1}
     here = {name: getattr(config, name) for name in ("dataset", "device", "precision")}
     settings = Config(preset="smoke", latent="sentence", **models, **recipe, **scoring, **here)

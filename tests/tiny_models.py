@@ -39,11 +39,29 @@ def bart():
         **{f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sizes.items()},
     )
     model = transformers.BartForConditionalGeneration(config)
-    encoded = tokenizer(demo_corpus().train["text"].tolist(), padding=True, return_tensors="pt")
+    return taught(model, tokenizer, demo_corpus().train["text"].tolist())
+
+
+def writer():
+    """Knows the demo grammar, as the real one knows English."""
+    tokenizer, no_dropout = (
+        word_tokenizer("$A"),
+        {f"{k}_pdrop": 0 for k in ("resid", "embd", "attn")},
+    )
+    sizes = {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 128, "initializer_range": 0.1}
+    config = transformers.GPT2Config(
+        vocab_size=len(tokenizer), bos_token_id=0, eos_token_id=2, **sizes, **no_dropout
+    )
+    texts = [f"{START}{text}{END}" for text in demo_corpus().train["text"]]
+    return taught(transformers.GPT2LMHeadModel(config), tokenizer, texts)
+
+
+def taught(model, tokenizer, texts):
+    encoded = tokenizer(texts, padding=True, return_tensors="pt")
     optimiser = torch.optim.Adam(model.parameters(), 3e-3)
     for rows in torch.randint(len(encoded.input_ids), (300, 32)):
         ids, mask = encoded.input_ids[rows], encoded.attention_mask[rows]
-        model(ids, mask, labels=ids.masked_fill(mask == 0, -100)).loss.backward()
+        model(ids, attention_mask=mask, labels=ids.masked_fill(mask == 0, -100)).loss.backward()
         optimiser.step()
         optimiser.zero_grad()
     return model, tokenizer

@@ -52,11 +52,11 @@ class SentenceSpace:
     def pretrained_models(self) -> list[Any]:
         return [self.encoder.model, self.writer.model]
 
-    @cached_property
+    @property
     def projection(self) -> Projection:
         if own := under("projection.", self.updates):
             return Projection(**own)
-        size = self.encoder.width
+        size = self.encoder.width  # until it is fitted, the first features stand in
         return Projection(torch.zeros(size), torch.eye(size, self.width), torch.ones(self.width))
 
     @cached_property

@@ -22,6 +22,7 @@ from notebooks.helpers.validation import Validation
 
 # What a trial scores, under the key `score`: the model's sentences unless it says otherwise.
 SUBJECTS = ("model", "labelled", "pure_noise", "real", "baseline_loss")
+_METRICS = ("mauve", "detector", "perplexity_median", "diversity", "memorisation")
 
 
 def search(base: Config, trials: Mapping[str, Mapping[str, Any]], n: int, folder: Path) -> None:
@@ -61,7 +62,7 @@ def _as_today(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _row(record: Mapping[str, Any]) -> dict[str, str]:
-    metrics = "mauve", "detector", "diversity", "memorisation", "label_agreement", "validation_loss"
+    metrics = *_METRICS, "label_agreement", "validation_loss"
     changes = ", ".join(f"{name}={value}" for name, value in record["changes"].items())
     scores = {
         heading(name): mean_and_sd(record[name], record.get(f"{name}_sd", np.nan))
@@ -94,7 +95,7 @@ def _score(experiment: Experiment, subject: str, n: int) -> dict[str, Any]:
     validation = Validation(experiment, n)
     texts, labels = _texts(experiment, subject, validation.n)
     scores: dict[str, Any] = {"oracle": experiment.oracle.name}
-    scores |= validation.scores(texts, "mauve", "detector", "diversity", "memorisation")
+    scores |= validation.scores(texts, *_METRICS)
     if labels and (classifier := experiment.classifier):
         scores["label_agreement"] = classifier.agreement(texts, labels)
     return scores if subject == "real" else {**scores, "first_samples": texts[:8]}

@@ -60,7 +60,7 @@ def test_untrained_it_draws_its_gaussian_and_a_guide_tilts_that_as_bayes_says():
 def test_an_untrained_writer_is_the_pretrained_model(sentence_run, tiny):
     writer, ids = Experiment(sentence_run.config).space.writer, torch.tensor([[0, 5, 9, 7, 2]])
     shifts = writer.steering(torch.randn(1, 16), torch.randn(1, 16), torch.tensor([0.1]))
-    theirs = AutoModelForCausalLM.from_pretrained(tiny["gpt2"])(ids, labels=ids).loss
+    theirs = AutoModelForCausalLM.from_pretrained(tiny["writer"])(ids, labels=ids).loss
     assert writer.steered_losses(ids, shifts).mean().item() == pytest.approx(
         theirs.item(), rel=1e-5
     )

@@ -49,6 +49,26 @@ def test_the_smoke_preset_runs_on_the_real_models(real_models, run_notebook, tmp
     assert figures(tmp_path) == 1
 
 
+def test_the_quick_preset_takes_a_file_without_labels(run_cells, tiny, demo, tmp_path):
+    (tmp_path / "own.txt").write_text("\n".join(demo.train["text"][:400]))
+    models = {"encoder": tiny["classifier"], "writer": tiny["gpt2"], "oracle": tiny["gpt2"]}
+    brief = {"vector_size": 8, "steps": 5, "writer_steps": 30, "samples": 10, "sampling_steps": 3}
+    answers = run_cells("run_experiment", preset="quick", dataset="own.txt", **models, **brief)
+    assert answers["answers"]["Request"].str.startswith("Like “").tolist() == [True] * 3
+
+
+def test_steering_is_measured_beside_its_rivals(run_cells, sentence_run, tiny, tmp_path):
+    judges = {"classifier": tiny["classifier"], "judge": tiny["judge"]}
+    shutil.copytree(sentence_run.path, tmp_path / "runs" / sentence_run.path.name)
+    (tmp_path / "run.yaml").write_text(yaml.safe_dump(sentence_run.config.model_dump() | judges))
+    found = run_cells("steer_sentences", settings="run.yaml", n=40, strengths="1")["found"]
+    obeyed = {trial["method"]: trial["obeyed"] for trial in found["trials"]}
+    assert obeyed["real text"] == 1 and obeyed["copy"] == 0
+    assert min(obeyed["guide"], obeyed["generate afresh"]) > 0.7 > obeyed["unguided"]
+    assert obeyed["plain, best of 4"] > obeyed["plain, best of 2"] > 0.55
+    assert found["trials"][-2]["bleu"] == pytest.approx(100)
+
+
 def test_an_adapted_run_shows_its_monitor_and_controls(run_cells, displayed, small, config):
     adapted = {"oracle": config.oracle, "lora": "true", "tune_decoder": "true"}
     asked = {"template": "The ___ is ___.", "rewrite": "The film.", "level": 0.7, "guidance": 2}

@@ -14,6 +14,8 @@ from ldlm_core.study.request import Request
         ({"level": "high"}, "level='high'"),
         ({"label": "postive"}, "Did you mean 'positive'"),
         ({"rewrite": "word " * 30}, "rewrite takes 32 tokens"),
+        ({"toward": "positive"}, "preset='quick'"),
+        ({"prompt": "The ___"}, "Use infill"),
         ({"interpolate_from": "One."}, "both"),
     ],
 )
@@ -28,3 +30,12 @@ def test_each_request_gets_its_sentences(finished_run):
     assert written == finished_run.generate(5, label="positive", length=6)
     between = Request(interpolate_from="The film.", interpolate_to="The plot.", sentences=3)
     assert between.answers(finished_run)["Request"].tolist() == ["Interpolated"] * 3
+
+
+def test_a_sentence_model_shows_guides_unasked(sentence_run):
+    kinds = Request().answers(sentence_run)["Request"].unique().tolist()
+    assert kinds == ["Toward negative", "Toward positive"]
+    asked = Request(toward="because", keywords="music").answers(sentence_run)["Text"]
+    assert asked.str.contains("music").all() and asked.str.contains("because").any()
+    with pytest.raises(InputError, match="is in 0 of the training"):
+        Request.checked({"toward": "zebra"}, Experiment(sentence_run.config))

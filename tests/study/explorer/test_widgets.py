@@ -198,7 +198,7 @@ def test_sentence_vectors_get_guides_and_a_map(sentence_run, results):
     assert eval(rows["call"][0], names) == rows["text"].tolist()
     live.mode.value = "trajectory"
     shown(explorer)
-    assert live.player.map.value.count("<title>") == 10
+    assert live.player.map.value.count("<title>") == 30
     assert len(re.search(r'points="(.*?)"', live.player.map.value)[1].split()) == 10
     controls.toward.value = "<b>zebra"
     assert "Toward=&#x27;&lt;b&gt;zebra&#x27; is no label" in shown(explorer).body.value
