@@ -211,6 +211,9 @@ class Config(Settings):
         ge=0,
         le=1,
     )
+    length_bound: bool = _scoring(
+        True, "End a greedy or sampled sentence 20 tokens past its latent", added=True
+    )
     guidance: float = _scoring(
         1.0, "Weight of classifier-free guidance; 1 is none", added=True, ge=0, le=100
     )

@@ -1,4 +1,4 @@
-"""What a model makes of each sentence: read once, and for real text kept between runs."""
+"""What a model makes of each sentence: read once, and kept between runs where they share it."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -17,14 +17,17 @@ class Readings:
         self._by_text: dict[str, Floats] = {}
         self.expect((), ())
 
-    def expect(self, real: Iterable[str], generated: Iterable[str]) -> None:
-        """These are all read as soon as one is asked for, since large batches are quicker."""
-        self._real, self._generated = set(real), set(generated)
+    def expect(self, shared: Iterable[Iterable[str]], generated: Iterable[str]) -> None:
+        """These are all read as soon as one is asked for, since large batches are quicker.
+
+        Each of the `shared` groups is the same in other runs, so it is kept for them."""
+        self._shared, self._generated = [set(group) for group in shared], set(generated)
 
     def __call__(self, texts: Sequence[str]) -> Floats:
         if missing := set(texts) - self._by_text.keys():
-            if real := sorted(self._real - self._by_text.keys()):
-                self._keep(real, cached_readings(self._reader, self._reading, real))
+            for group in self._shared:
+                if unread := sorted(group - self._by_text.keys()):
+                    self._keep(unread, cached_readings(self._reader, self._reading, unread))
             if generated := sorted((self._generated | missing) - self._by_text.keys()):
                 self._keep(generated, getattr(self._reader, self._reading)(generated))
         return np.stack([self._by_text[text] for text in texts])

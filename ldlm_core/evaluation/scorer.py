@@ -16,7 +16,7 @@ from ldlm_core.evaluation.ngrams import Ngram, diversity, four_grams, share_know
 from ldlm_core.evaluation.oracle import Oracle
 from ldlm_core.evaluation.perplexity import perplexities
 from ldlm_core.evaluation.readings import Readings
-from ldlm_core.evaluation.scores import REFERENCE, Row, score_row
+from ldlm_core.evaluation.scores import PURE_NOISE, REFERENCE, Row, score_row
 from ldlm_core.runtime import own_code
 from ldlm_core.runtime.progress import Progress
 
@@ -135,7 +135,8 @@ class Scorer:
 def _expect(readings: Readings, tasks: Sequence[Task]) -> None:
     real = [text for task in tasks for text in task.real]
     real += [text for task in tasks if task.variant == REFERENCE for text in task.texts]
-    readings.expect(real, (text for task in tasks for text in task.texts))
+    floor = [text for task in tasks if task.variant == PURE_NOISE for text in task.texts]
+    readings.expect([real, floor], (text for task in tasks for text in task.texts))
 
 
 def find_own_metrics(names: Iterable[str]) -> dict[str, Metric]:

@@ -103,8 +103,8 @@ class Scoring:
         start = time.monotonic()
         samples = sample_table(sets)
         sizes = config.pick(Sizes)
-        each = sentence_perplexities(scorer.surprise(samples["text"].map(normalise).tolist()))
         rows = evaluate(samples, scorer, sizes, classifier, config.extra_metrics)
+        each = sentence_perplexities(scorer.surprise(samples["text"].map(normalise).tolist()))
         rows += sampling_scores(sets)
         if config.adapts_encoder:
             spaces = token_space(self._adapted), token_space(self.pretrained)

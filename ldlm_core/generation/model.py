@@ -36,10 +36,13 @@ class Sampling:
     guidance: float = 1.0
     temperature: float = 1.0
     top_p: float = 0.0
+    length_bound: bool = True
 
     @property
     def strategy(self) -> Strategy:
         usual = STRATEGIES[self.decoding]
+        if not self.length_bound:
+            usual = replace(usual, slack=None)
         if usual.top_p is None:
             return usual
         return replace(usual, temperature=self.temperature, top_p=self.top_p or usual.top_p)

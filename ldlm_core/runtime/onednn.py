@@ -48,5 +48,6 @@ def _forward(layer: Any, x: Tensor) -> Tensor:
         return product if layer.bias is None else product + layer.bias
     weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
     image = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)  # [1, in, tokens, 1]: a view
-    product = F.conv2d(image, weight[:, :, None, None], layer.bias)
+    # Dilation does nothing to one pixel, but without it a single thread would go back to MKL.
+    product = F.conv2d(image, weight[:, :, None, None], layer.bias, dilation=(1, 2))
     return product.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
