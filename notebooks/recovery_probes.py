@@ -37,6 +37,7 @@ direction_sentences = 192  # Training sentences behind the sentiment direction
 strengths = [0.25, 0.5, 1.0, 2.0]  # Moves along it, in units of the vectors' spread
 noise_levels = [0.25, 0.5, 0.75, 1.0, 1.5]  # In units of each code's spread
 wide_margin = 3.0  # In nats: how far a second search goes past its first success
+shuffled = False  # As a control, put each sentence's words in a random order
 device = "auto"  # auto, cpu, cuda or cuda:N
 records = "recovery"  # The folder that the three records are written to
 

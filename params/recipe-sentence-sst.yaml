@@ -7,3 +7,5 @@ cells:
   base: {temperature: 0.9, top_p: 0.95, writer_noise: 0.05}
   cooler: {temperature: 0.75, top_p: 0.95, writer_noise: 0.05}
   noisier: {temperature: 0.9, top_p: 0.95, writer_noise: 0.3}
+  warmer: {temperature: 1.0, top_p: 0.95, writer_noise: 0.05}
+  warmer-noisier: {temperature: 1.0, top_p: 0.95, writer_noise: 0.2}

@@ -22,7 +22,7 @@ from ldlm_core.latents.round_trips import round_trips, spread, token_states, wit
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.recovery.matches import bleu
 from ldlm_core.recovery.sentences import SentenceCodec
-from ldlm_core.recovery.studies import Trial, draw, held_out
+from ldlm_core.recovery.studies import Trial, draw, held_out, shuffle_words
 from ldlm_core.recovery.transformer import TransformerDecoder
 from ldlm_core.runtime.hardware import Compute
 from ldlm_core.runtime.pretrained import find_model
@@ -72,7 +72,7 @@ class Probes:
         self._decoder = TransformerDecoder(self._model, settings.layer, compute)
         self._codec = SentenceCodec(self._decoder, settings)
         self._sentences = held_out(self._corpus, settings, self._decoder)
-        self._texts: list[str] = self._sentences["text"].tolist()
+        self._texts = self._worded(self._sentences)
 
     def interpolation(self) -> dict[str, Any]:
         """Straight lines between the vectors of pairs of sentences, judged by the model itself."""
@@ -102,7 +102,7 @@ class Probes:
         count, train = self._settings.direction_sentences // 2, self._corpus.train
         classes = (train[train["label"] == label] for label in SENTIMENT_LABELS)
         taught = pd.concat(draw(own, self._settings, count, self._decoder) for own in classes)
-        vectors = self._codec.encode(taught["text"].tolist()).vectors
+        vectors = self._codec.encode(self._worded(taught)).vectors
         positive = (taught["label"] == POSITIVE).to_numpy()
         shuffled = np.random.default_rng(self._settings.seed).permutation(positive)
         directions = {
@@ -152,6 +152,10 @@ class Probes:
     @cached_property
     def _vectors(self) -> Tensor:
         return self._codec.encode(self._texts).vectors
+
+    def _worded(self, rows: pd.DataFrame) -> list[str]:
+        texts = rows["text"].tolist()
+        return list(map(shuffle_words, texts, rows.index)) if self._settings.shuffled else texts
 
     def _written(self, vectors: Tensor) -> list[str]:
         return self._decoder.detokenize(self._codec.decode(vectors))

@@ -25,6 +25,7 @@ class Trial(Search):
     split: Literal["validation", "test"] = setting("test", "validation or test")
     sentences: int = setting(100, "Number of sentences, if the split has as many", ge=1)
     tokens: tuple[int, int] = setting((1, 100), "Fewest and most tokens in such a sentence")
+    shuffled: bool = setting(False, "Put each sentence's words in a random order")
 
     @model_validator(mode="after")
     def _can_be_written(self) -> Self:
@@ -37,8 +38,6 @@ class Trial(Search):
 
 
 class Cell(Training, Trial):
-    shuffled: bool = setting(False, "Put each sentence's words in a random order")
-
     @model_validator(mode="after")
     def _suits_the_model(self) -> Self:
         if idle := sorted(self.model_fields_set & self.idle_settings):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ldlm_core.data.published import E2E_FILES
 from ldlm_core.data.spacing import collapse_spaces
-from ldlm_core.generation.guides import Guide
+from ldlm_core.generation.guides import FEWEST_EXAMPLES, Guide
 from ldlm_core.runtime import storage
 from notebooks.helpers.steering.rivals import DRAFTS, Rivals
 
@@ -81,10 +81,11 @@ class Fields:
 
 
 def _said(values: "pd.Series[str]") -> list[str]:
-    return [
-        value.lower() if pd.notna(value) and value.lower() in str(text).lower() else _UNSAID
-        for text, value in values.items()
-    ]
+    values = values.str.lower()
+    said = [pd.notna(value) and value in str(text).lower() for text, value in values.items()]
+    if said.count(False) < FEWEST_EXAMPLES:  # a name is nearly always spelt out
+        return values.tolist()
+    return values.where(said, _UNSAID).tolist()
 
 
 def _outcome(pairs: Sequence[tuple[Request, str]]) -> dict[str, Any]:
