@@ -4,7 +4,8 @@ dataset: e2e
 hold_out: true
 train_limit: 12000
 writer_steps: 640
-steps: 4000
+layers: 3
+steps: 8000
 samples: 1000
 sampling_repeats: 1
 pool_samples: false

@@ -11,11 +11,16 @@ from ldlm_core.diffusion.process import posterior_variance
 from ldlm_core.diffusion.schedules import DIFFUSION_STEPS
 
 _CONDITION_WIDTH = 64
+_SIZE_SCALE = 8  # brings the size's logarithm to a spread of about 1
 
 
 class VectorDenoiser(nn.Module):
     """What a Gaussian lacks has no linear part, and a plain residual MLP hardly finds it. So the
-    layers are gated, which gives them products of their inputs from the first step."""
+    layers are gated, which gives them products of their inputs from the first step.
+
+    Such products would grow without bound on a vector that strays. So the layers see its direction
+    and the logarithm of its size apart, and can stretch it as well as shift it.
+    """
 
     variances: Tensor  # [width], of the Gaussian
     alpha: Tensor  # [1000]
@@ -28,10 +33,10 @@ class VectorDenoiser(nn.Module):
         self.label = nn.Embedding(shape.classes + 1, _CONDITION_WIDTH)
         # Every layer reads the latent and the condition, and the output reads every layer.
         self.latent_input = nn.Linear(shape.width, layers * 2 * dim)
-        self.modulation = zero_linear(2 * _CONDITION_WIDTH, layers * 2 * dim)
+        self.modulation = zero_linear(2 * _CONDITION_WIDTH + 1, layers * 2 * dim)
         self.blocks = nn.ModuleList(nn.Linear(dim, 2 * dim) for _ in range(layers - 1))
         self.dropout = CheapDropout(shape.dropout)
-        self.output = zero_linear(layers * dim, shape.width)
+        self.output = zero_linear(layers * dim, shape.width + 1)
 
     def start_from(self, variances: Tensor, alpha: Tensor) -> None:
         self.variances.copy_(variances)
@@ -41,16 +46,20 @@ class VectorDenoiser(nn.Module):
         self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, estimate: Tensor | None = None
     ) -> Tensor:
         alpha, variances = self.alpha[t][:, None, None], self.variances
-        gaussian = alpha.sqrt() * variances / (alpha * variances + 1 - alpha) * z
-        condition = torch.cat([sinusoid(t, _CONDITION_WIDTH), embed_labels(self.label, labels)], 1)
-        inputs = (
-            self.latent_input(gaussian / variances.sqrt()) + self.modulation(condition)[:, None]
-        )
+        known = alpha * variances / (alpha * variances + 1 - alpha)  # of each dimension's variance
+        gaussian = known / alpha.sqrt() * z
+        whitened = gaussian / variances.sqrt()
+        size = (whitened.square().mean(-1, True) / known.mean(-1, True) + 1e-6).sqrt()  # about 1
+        direction = whitened / size
+        told = sinusoid(t, _CONDITION_WIDTH), embed_labels(self.label, labels)
+        condition = torch.cat([*told, _SIZE_SCALE * size[:, 0].log()], dim=1)
+        inputs = self.latent_input(direction) + self.modulation(condition)[:, None]
         first, *later = inputs.chunk(len(self.blocks) + 1, dim=-1)  # [batch, 1, 2·dim] each
         hidden = [_gated(first)]
         for block, own in zip(self.blocks, later, strict=True):
             hidden.append(_gated(own + block(hidden[-1])))
-        correction = self.output(self.dropout(torch.cat(hidden, dim=-1)))
+        output = self.output(self.dropout(torch.cat(hidden, dim=-1)))
+        correction = output[..., 1:] + output[..., :1] * direction
         return gaussian + posterior_variance(variances, alpha).sqrt() * correction
 
 
