@@ -26,7 +26,7 @@ settings = "../params/sentence-sst.yaml"  # The run's file. It is trained if it 
 split = "test"  # Or validation, to choose settings; the rivals are then left out
 n = 500  # Sentences for each task and method
 weight = None  # Of each guide; None takes the usual
-strengths = "0.3 0.45 0.6 0.75 1"  # Of the rewriting that flips a label
+strengths = "0.05 0.15 0.25 0.4 1"  # Of the rewriting that flips a label
 timing_rounds = 0  # Above 0, it only times 1,000 sentences. Run nothing else meanwhile
 record = "steering.json"  # Where the figures are written
 

@@ -110,7 +110,7 @@ class SentenceSpace:
         """Each text goes on from `prompt`, and has all of the `keywords`."""
         writer, (opening, *words) = self.writer, self.given_tokens(prompt, keywords)
         given = [writer.start, writer.end, *opening, *(token for word in words for token in word)]
-        model = SteeredTokens(writer, self._shifts(latents[:, 0], seeds), given)
+        model = SteeredTokens(writer, *self._shifts(latents[:, 0], seeds), given)
         place = {token: at for at, token in enumerate(model.tokens)}
         bounds = Bounds(place[writer.end], 1 + self.most_tokens)
         if words:
@@ -143,11 +143,13 @@ class SentenceSpace:
         parts = [cached_readings(self.encoder, "features", chunk) for chunk in chunks]
         return torch.from_numpy(np.concatenate(parts))
 
-    def _shifts(self, x: Tensor, seeds: Sequence[int]) -> Tensor:
+    def _shifts(self, x: Tensor, seeds: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """For these vectors, and for the mean one."""
         own = [derive_seed(seed) for seed in seeds] or [0] * len(x)
         noise = SentenceNoise(own, [1] * len(x), self.width, x.device)()[:, 0]
         share = torch.full_like(x[:, 0], self.writer_noise)
-        return self.writer.steering(x, noise, share)
+        steering, zero = self.writer.steering, torch.zeros_like(x[:1])
+        return steering(x, noise, share), steering(zero, zero, share[:1])
 
 
 def check_models(encoder: Pretrained, writer: Pretrained, width: int, most_tokens: int) -> None:

@@ -96,18 +96,26 @@ class Writer(CausalModel):
 class SteeredTokens(NextTokens):
     """Its tokens are places in `tokens`: the writer's vocabulary, and then any `extra` ones."""
 
-    def __init__(self, writer: Writer, shifts: Tensor, extra: Sequence[int] = ()) -> None:
+    def __init__(
+        self, writer: Writer, shifts: Tensor, neutral: Tensor, extra: Sequence[int] = ()
+    ) -> None:
+        """`neutral` are the shifts of the mean vector."""
         super().__init__(writer.model.base_model)
         own = writer.steering.vocabulary.tolist()
         self.tokens: list[int] = own + sorted(set(extra) - set(own))
         self._writer, self._shifts = writer, shifts
         self._ids = send(torch.tensor(self.tokens), shifts.device)
-        self._head = writer.head[self._ids]
+        self._head, self._neutral = writer.head[self._ids], neutral[:1, -1]
+        self._centred_head = self._head - self._head.mean(0)
 
     def _logits(self, ids: Tensor, new: Tensor) -> Tensor:
         with self._writer.steered(self._shifts):
             states = self._read(ids, self._ids[new]).last_hidden_state
-        return self._writer.logits(states[:, -1:], self._shifts, self._head)[:, 0]
+        logits = self._writer.logits(states[:, -1:], self._shifts, self._head)[:, 0]
+        # The vector pulls toward its words at every place, so the writer would say them again and
+        # again. Once a word is written, that pull is spent.
+        pulls = self._centred_head[ids] @ (self._shifts[:, -1] - self._neutral)[..., None]
+        return logits.scatter_(1, ids, logits.gather(1, ids) - pulls[..., 0].relu())
 
     def follow(self, parents: Rows) -> None:
         super().follow(parents)

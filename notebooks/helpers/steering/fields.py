@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ import pandas as pd
 
 from ldlm_core.data.published import E2E_FILES
 from ldlm_core.data.spacing import collapse_spaces
+from ldlm_core.evaluation.faults import repeats_itself, share
 from ldlm_core.generation.guides import FEWEST_EXAMPLES, Guide
 from ldlm_core.runtime import storage
-from notebooks.helpers.steering.rivals import DRAFTS, Rivals
+from notebooks.helpers.steering.rivals import Rivals
 
 # Not familyFriendly: its values are yes and no, which no sentence spells out.
 FIELDS = ("name", "eatType", "food", "priceRange", "customer rating", "area", "near")
@@ -47,27 +47,17 @@ class Fields:
 
     def trials(self, with_rivals: bool) -> Iterator[dict[str, Any]]:
         for task, asked in (("one field", self._single()), ("three fields", self._triples())):
-            real = np.mean([holds(text, request) for request, text in asked])
-            yield {"task": task, "method": "real text", "n": len(asked), "obeyed": float(real)}
+            yield {"task": task, "method": "real text", **_outcome(asked), "samples": None}
             counts = Counter(request for request, _ in asked)
-            for method, write in self._methods(with_rivals).items():
-                pairs: list[tuple[Request, str]] = []
-                for request, count in counts.items():
-                    places = range(len(pairs), len(pairs) + count)
-                    pairs += [(request, text) for text in write(places, self.guides(request))]
+            guided = [(self.guides(request), count) for request, count in counts.items()]
+            for method, write in self._rivals.methods(with_rivals).items():
+                pairs = list(zip(counts.elements(), write(guided), strict=True))
                 yield {"task": task, "method": method, **_outcome(pairs)}
-
-    def _methods(self, with_rivals: bool) -> dict[str, Any]:
-        rivals = self._rivals
-
-        def guided(places: range, guides: Sequence[Guide], **more: Any) -> list[str]:
-            return rivals.write(len(places), places.start, guides, **more)
-
-        others = {
-            "Gaussian, guided": partial(guided, model=rivals.gaussian),
-            **{f"plain, best of {k}": partial(rivals.best_of, k) for k in DRAFTS},
-        }
-        return {"guides": guided, **(others if with_rivals else {})}
+            # What the writer loses of a perfect vector. It may copy, so no text is kept.
+            requests, texts = zip(*asked, strict=True)
+            rewritten = self._rivals.written(self._rivals.model.encode(texts))
+            outcome = _outcome(list(zip(requests, rewritten, strict=True)))
+            yield {"task": task, "method": "real vectors", **outcome, "samples": None}
 
     def _single(self) -> list[tuple[Request, str]]:
         """Requests as often as the split has them, each with the real sentence that it is from."""
@@ -94,6 +84,7 @@ def _outcome(pairs: Sequence[tuple[Request, str]]) -> dict[str, Any]:
     return {
         "n": len(pairs),
         "obeyed": float(np.mean([holds(text, request) for request, text in pairs])),
+        "repetition": share(repeats_itself, [text for _, text in pairs]),
         "by_field": pd.DataFrame(found).groupby(0)[1].mean().to_dict(),
         "samples": [[", ".join(value for _, value in pairs[i][0]), pairs[i][1]] for i in shown],
     }

@@ -14,7 +14,7 @@ from ldlm_core.evaluation.scorer import METRICS, Task
 from ldlm_core.evaluation.scores import MODEL
 from ldlm_core.generation import editing
 from ldlm_core.generation.guides import Guide, checked_guides
-from notebooks.helpers.steering.rivals import DRAFTS, Rivals
+from notebooks.helpers.steering.rivals import Asked, Rivals
 
 
 class Labels:
@@ -31,10 +31,14 @@ class Labels:
 
     def trials(self, with_rivals: bool) -> Iterator[dict[str, Any]]:
         """Half of the n sentences are asked for each label."""
+        labels, n = self._corpus.labels, self._draw.n
         for method, write in self._methods(with_rivals).items():
-            written = {label: write(i, label) for i, label in enumerate(self._corpus.labels)}
+            texts = write([(self.guides(label), n) for label in labels])
+            written = dict(zip(labels, (texts[:n], texts[n:]), strict=True))
             row = {"task": "label", "method": method, **self._obeyed(written)}
-            row |= self._against_class(written, ["mauve", "judge_mauve"][not with_rivals :])
+            row |= self._against_class(
+                written, ["mauve", "judge_mauve", "repetition"][not with_rivals :]
+            )
             shown = [[label, text] for label, texts in written.items() for text in texts[:4]]
             yield row if method == "real text" else row | {"samples": shown}
 
@@ -57,25 +61,18 @@ class Labels:
                 **self._scores(texts, [], ["perplexity_median"]),
             }
 
-    def _methods(self, with_rivals: bool) -> dict[str, Callable[[int, str], list[str]]]:
-        rivals, n = self._rivals, self._draw.n
+    def _methods(self, with_rivals: bool) -> dict[str, Callable[[Asked], list[str]]]:
+        rivals, labels, n = self._rivals, self._corpus.labels, self._draw.n
 
-        def best_of(drafts: int) -> Callable[[int, str], list[str]]:
-            return lambda i, k: rivals.best_of(drafts, range(i * n, i * n + n), self.guides(k))
+        def labelled(asked: Asked) -> list[str]:
+            pairs = enumerate(zip(asked, labels, strict=True))
+            return [text for i, ((own, _), k) in pairs for text in rivals.write(n, i, own, k)]
 
-        ours: dict[str, Callable[[int, str], list[str]]] = {
-            "unguided": lambda i, k: rivals.write(n, i),
-            "guide": lambda i, k: rivals.write(n, i, self.guides(k)),
-            "label and guide": lambda i, k: rivals.write(n, i, self.guides(k), k),
-        }
-        others: dict[str, Callable[[int, str], list[str]]] = {
-            "real text": lambda i, k: self._draw.real(self._corpus, "train", k),
-            "Gaussian, guided": lambda i, k: rivals.write(
-                n, i, self.guides(k), model=rivals.gaussian
-            ),
-            **{f"plain, best of {drafts}": best_of(drafts) for drafts in DRAFTS[1:]},
-        }
-        return ours | (others if with_rivals else {})
+        def real(_: Asked) -> list[str]:
+            return [text for k in labels for text in self._draw.real(self._corpus, "train", k)]
+
+        methods = {"unguided": lambda _: rivals.write(2 * n, 0), "label and guide": labelled}
+        return methods | rivals.methods(with_rivals) | ({"real text": real} if with_rivals else {})
 
     def _rewritten(self, texts: list[str], label: str, strength: float | None) -> list[str]:
         if strength is None:

@@ -1,6 +1,6 @@
 """The ways of asking a sentence model for an attribute, and what they are up against."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ldlm_core.diffusion.guidance import Condition, estimator
+from ldlm_core.diffusion.schedules import sampling_times
 from ldlm_core.evaluation.scores import MODEL, PLAIN_WRITER
 from ldlm_core.experiment.parts import new_diffusion
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.generation.guides import Guide, Probe, checked_guides, fit_guide, sentence_space
-from ldlm_core.generation.model import Sampling, TextModel
+from ldlm_core.generation.model import Sampling, TextModel, sentence_seeds
 from notebooks.helpers.benchmark.timing import Work, alternate
 
-DRAFTS = (1, 2, 4)  # of which the plain writer keeps the best
+DRAFTS = (1, 2, 4)  # of which the best is kept
+
+Asked = Sequence[tuple[Sequence[Guide], int]]  # each request's guides, and how many sentences
 
 
 class Rivals:
@@ -49,13 +53,16 @@ class Rivals:
         self.space.compute.place(diffusion.denoiser).eval()
         return replace(self.model, diffusion=diffusion)
 
-    def best_of(self, drafts: int, places: range, guides: Sequence[Guide]) -> list[str]:
-        """For each place among the n, the one of its own plain drafts that the guides like best."""
-        texts, vectors = self._drafts
-        rows = np.array(places)[:, None] * max(DRAFTS) + np.arange(drafts)
-        scores = sum(guide(vectors[rows.ravel()]).numpy() for guide in guides)
-        best = np.reshape(scores, rows.shape).argmax(1)
-        return [texts[row] for row in rows[np.arange(len(rows)), best]]
+    def methods(self, with_rivals: bool) -> dict[str, Callable[[Asked], list[str]]]:
+        others = {
+            f"guides, best of {max(DRAFTS)}": partial(self._guided, self.model, max(DRAFTS)),
+            "Gaussian, guided": partial(self._guided, self.gaussian, 1),
+            **{f"plain, best of {drafts}": partial(self._drafted, drafts) for drafts in DRAFTS},
+        }
+        return {"guides": partial(self._guided, self.model, 1), **(others if with_rivals else {})}
+
+    def written(self, latents: Sequence[Tensor]) -> list[str]:
+        return self.model.decode(latents, sentence_seeds(0, len(latents)), self.sampling.strategy)
 
     def seconds(self, guides: Sequence[Guide], n: int, rounds: int) -> dict[str, Any]:
         """For n sentences, the sides taking turns."""
@@ -69,6 +76,20 @@ class Rivals:
         work = {side: Work(partial(write, n, 0), 1) for side, write in sides.items()}
         return {"n": n, "rounds": rounds, **alternate("Timing", work, rounds, self.space.compute)}
 
+    def _guided(self, model: TextModel, drafts: int, asked: Asked) -> list[str]:
+        """All requests' vectors are written together, which is far quicker."""
+        latents: list[Tensor] = []
+        for seed, (guides, count) in enumerate(asked):
+            noise, mask = model.start(sentence_seeds(seed, count), np.ones(count, int))
+            condition = Condition(len(model.labels), guides=checked_guides(self.space, guides))
+            times = sampling_times(self.sampling.sampling_steps)
+            latents += model.sample(estimator(model.diffusion, mask, condition), noise, times).cpu()
+        texts = self.written([x for x in latents for _ in range(drafts)])
+        return _best(asked, texts, self.space.vectors(texts), drafts) if drafts > 1 else texts
+
+    def _drafted(self, drafts: int, asked: Asked) -> list[str]:
+        return _best(asked, *self._drafts, drafts)
+
     @cached_property
     def _plain(self) -> TextModel:
         return self.experiment.text_model(PLAIN_WRITER)
@@ -77,3 +98,14 @@ class Rivals:
     def _drafts(self) -> tuple[list[str], Tensor]:
         texts = self.write(self.n * max(DRAFTS), 0, model=self._plain)
         return texts, self.space.vectors(texts)
+
+
+def _best(asked: Asked, texts: list[str], vectors: Tensor, drafts: int) -> list[str]:
+    """For each sentence, the one of its own drafts that its guides like best."""
+    each = [guides for guides, count in asked for _ in range(count)]
+    starts = range(0, len(each) * drafts, drafts)
+    scores = (
+        sum(guide(vectors[at : at + drafts]) for guide in own)
+        for own, at in zip(each, starts, strict=True)
+    )
+    return [texts[at + int(np.argmax(own))] for own, at in zip(scores, starts, strict=True)]
