@@ -26,6 +26,7 @@ settings = "../params/sentence-sst.yaml"  # The run's file. It is trained if it 
 split = "test"  # Or validation, to choose settings; the rivals are then left out
 n = 500  # Sentences for each task and method
 weight = None  # Of each guide; None takes the usual
+temperature = None  # Of every method's words; None takes the run's
 strengths = "0.05 0.15 0.25 0.4 1"  # Of the rewriting that flips a label
 timing_rounds = 0  # Above 0, it only times 1,000 sentences. Run nothing else meanwhile
 record = "steering.json"  # Where the figures are written
@@ -53,7 +54,8 @@ from notebooks.helpers.steering.rivals import Rivals
 
 session.show_progress()
 session.read_parameters(globals())
-experiment = Experiment(Config(**yaml.safe_load(Path(settings).read_text("utf-8"))))
+config = Config(**yaml.safe_load(Path(settings).read_text("utf-8")))
+experiment = Experiment(config.replace(temperature=temperature or config.temperature))
 made_by, rivals = provenance(experiment.compute), Rivals(experiment, n)
 weight = CLASS_WEIGHT if weight is None else weight
 task = (Fields if experiment.corpus.name == "e2e" else Labels)(rivals, split, weight)
@@ -70,7 +72,7 @@ else:
     accuracies = {name: probe.accuracy for name, probe in task.probes.items()}
     found = {"split": split, "probe_accuracy": accuracies, "trials": trials}
     table = pd.DataFrame(trials).drop(columns=["samples", "by_field"], errors="ignore")
-about = {"run": experiment.path.name, "scoring": experiment.scoring_path.name, "weight": weight}
+about = {"run": experiment.path.name, "temperature": experiment.config.temperature, "weight": weight}
 storage.write_record(Path(record), {**about, **found, "provenance": made_by})
 tables.show(table.round(3))
 session.announce(table.round(3).to_string())

@@ -9,3 +9,4 @@ cells:
   noisier: {temperature: 0.9, top_p: 0.95, writer_noise: 0.3}
   warmer: {temperature: 1.0, top_p: 0.95, writer_noise: 0.05}
   warmer-noisier: {temperature: 1.0, top_p: 0.95, writer_noise: 0.2}
+  between: {temperature: 0.95, top_p: 0.95, writer_noise: 0.05}

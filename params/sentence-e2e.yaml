@@ -6,6 +6,7 @@ train_limit: 12000
 writer_steps: 640
 layers: 3
 steps: 8000
+temperature: 1.0
 samples: 1000
 sampling_repeats: 1
 pool_samples: false

@@ -4,6 +4,7 @@ dataset: sst
 train_limit: 0
 encoder: e5_small
 writer_steps: 520
+temperature: 0.95
 samples: 1000
 sampling_repeats: 1
 pool_samples: false
