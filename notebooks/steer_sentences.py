@@ -27,7 +27,7 @@ split = "test"  # Or validation, to choose settings; the rivals are then left ou
 n = 500  # Sentences for each task and method
 weight = None  # Of each guide; None takes the usual
 temperature = None  # Of every method's words; None takes the run's
-strengths = "0.05 0.15 0.25 0.4 1"  # Of the rewriting that flips a label
+strengths = "0.05 0.12 0.25 1"  # Of the rewriting that flips a label
 timing_rounds = 0  # Above 0, it only times 1,000 sentences. Run nothing else meanwhile
 record = "steering.json"  # Where the figures are written
 

@@ -19,7 +19,7 @@ from ldlm_core.latents.sentence import SentenceSpace
 from ldlm_core.latents.space import LatentSpace
 from ldlm_core.runtime.tensor_files import tensors_digest
 
-CLASS_WEIGHT, EXAMPLE_WEIGHT = 32.0, 1.0
+CLASS_WEIGHT, EXAMPLE_WEIGHT = 24.0, 1.0
 FEWEST_EXAMPLES = 5  # of each class: one to hold out, and some to learn from
 _HELD_OUT_SHARE, _INVERSE_PENALTY = 0.2, 0.1
 
