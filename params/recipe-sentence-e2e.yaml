@@ -1,4 +1,4 @@
-# For recipe_search.ipynb: how a short-trained writer of E2E samples. The trials share one model.
+# For recipe_search.ipynb: how the writer of sentence-e2e.yaml samples. The trials share one model.
 records: ../book/results/recipe/sentence-e2e
 n: 300
 base: {preset: quick, dataset: e2e, hold_out: true, train_limit: 12000, writer_steps: 640, layers: 3, steps: 8000}

@@ -3,7 +3,7 @@ preset: quick
 dataset: e2e
 hold_out: true
 train_limit: 12000
-writer_steps: 1500
+writer_steps: 640
 layers: 3
 steps: 8000
 temperature: 1.0
