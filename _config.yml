@@ -7,7 +7,6 @@ exclude_patterns: [.venv, .git, .*_cache, .hypothesis, _build, runs, notebooks, 
 bibtex_bibfiles: [book/references.bib]
 
 execute:
-  execute_notebooks: force  # a chapter's records can change while the chapter doesn't
   timeout: 120
   stderr_output: error
 
@@ -23,12 +22,14 @@ launch_buttons:
 
 sphinx:
   local_extensions:
+    own_conclusions: book/_extensions
     parallel_reading: book/_extensions
   config:
     # Listed in full to leave out Thebe, which points to the network and breaks every page's script.
     extensions:
       - jupyter_book
       - myst_nb
+      - own_conclusions
       - parallel_reading
       - sphinx-mathjax-offline
       - sphinx_book_theme
@@ -49,3 +50,7 @@ sphinx:
     myst_dmath_allow_digits: false
     myst_dmath_allow_space: false
     nb_execution_show_tb: true
+    nb_execution_mode: inline  # so that the prose can hold computed numbers
+    nb_eval_name_regex: .+
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code

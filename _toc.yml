@@ -7,6 +7,7 @@ parts:
       - file: book/chapters/model
       - file: book/chapters/data
       - file: book/chapters/metrics
+      - file: book/chapters/seeing
   - caption: The thesis's questions
     chapters:
       - file: book/chapters/comparing
@@ -19,6 +20,7 @@ parts:
     chapters:
       - file: book/chapters/hidden
       - file: book/chapters/tuned
+      - file: book/chapters/sentence
       - file: book/chapters/speed
       - file: book/chapters/recovery
       - file: book/chapters/limits
@@ -26,6 +28,7 @@ parts:
     chapters:
       - file: book/chapters/appendix
       - file: book/chapters/gallery
+      - file: book/chapters/plan
       - file: book/chapters/bibliography
   - caption: Manual
     chapters:
@@ -35,18 +38,6 @@ parts:
       - file: book/manual/own-data
       - file: book/manual/control
       - file: book/manual/scoring
-      - file: book/manual/own-parts
-      - file: book/manual/explorer
       - file: book/manual/grids
-      - file: book/manual/book
-      - file: book/manual/run-folders
       - file: book/manual/api
-      - file: book/manual/code
-  - caption: Reference
-    chapters:
-      - file: book/manual/method
-      - file: book/manual/results
-      - file: book/manual/adaptation
-      - file: book/manual/tuned
-      - file: book/manual/speed
-      - file: book/manual/recovery
+      - file: book/manual/extending

@@ -30,7 +30,9 @@ from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.pages import corpora
+import pandas as pd
+
+from book.helpers import charts
 from ldlm_core import load_corpus
 from ldlm_core.runtime import storage
 from ldlm_core.study import tables
@@ -39,9 +41,9 @@ from notebooks.helpers.corpus_record import describe_corpus
 # %matplotlib inline
 session.read_parameters(globals())
 corpus = load_corpus(dataset)
-described = {corpus.name: describe_corpus(corpus)}
-storage.write_record(Path(results) / "corpora" / f"{corpus.name}.json", described[corpus.name])
-tables.show(corpora.splits(described))
+described = describe_corpus(corpus)
+storage.write_record(Path(results) / "corpora" / f"{corpus.name}.json", described)
+tables.show(pd.DataFrame(described["splits"]).T)
 
 # %%
-corpora.diversity_against_n(described)
+charts.lines(pd.DataFrame(described["test_text"], columns=["n", "diversity"]), "n", "diversity")

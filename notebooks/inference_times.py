@@ -11,7 +11,7 @@
 # %% [markdown]
 # # Time a grid's models
 #
-# Each finished cell is loaded in turn and writes n sentences, several times. Run this on one device,
+# In each of several rounds, every finished cell is loaded and writes n sentences. Run this on one device,
 # with nothing else running. It needs the run folders, since records hold no weights. A pass that is
 # stopped goes on when the command is repeated.
 #
@@ -33,9 +33,9 @@ from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis import summaries as analysis
-from book.helpers.analysis.measured import Measured
-from book.helpers.analysis.records import Records
+import pandas as pd
+
+from book.helpers.study import Study
 from ldlm_core.runtime import storage
 from ldlm_core.study import tables
 from ldlm_core.study.grid.plan import read_grid
@@ -43,16 +43,16 @@ from notebooks.helpers import inference
 
 session.show_progress()
 session.read_parameters(globals())
-records = Records(results or storage.default_results_dir())
+study = Study(results or storage.default_results_dir())
 cells = inference.finished_cells(read_grid(grid))
 
 # %%
-inference.time_cells(cells, records.folder, n, repeats, device)
-for timings in Measured(records).timings:
-    tables.show(analysis.seconds(timings))
+inference.time_cells(cells, study.folder, n, repeats, device)
+for timing in study.records("inference").values():
+    tables.show(pd.DataFrame({name: own["seconds"] for name, own in timing["cells"].items()}).T)
 
 # %% [markdown]
 # While the models are at hand, a few of their sentences are decoded at every step. This isn't timed.
 
 # %%
-inference.trace_cells(cells, records.folder, trajectories, device)
+inference.trace_cells(cells, study.folder, trajectories, device)

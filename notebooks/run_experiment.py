@@ -88,6 +88,7 @@ sampling_steps = None  # The sampler's steps, 1 to 1000
 decoding = None  # From latent to text: beam, nucleus, greedy or sample
 temperature = None  # Of sampled words; lower is safer
 top_p = None  # Probability that words are sampled from; 0 takes the decoding's
+length_bound = None  # End a greedy or sampled sentence 20 tokens past its latent
 guidance = None  # Weight of classifier-free guidance; 1 is none
 samples = None  # Sentences for each sampling seed and label
 sampling_seed = None  # The first sampling seed

@@ -72,7 +72,11 @@ else:
     accuracies = {name: probe.accuracy for name, probe in task.probes.items()}
     found = {"split": split, "probe_accuracy": accuracies, "trials": trials}
     table = pd.DataFrame(trials).drop(columns=["samples", "by_field"], errors="ignore")
-about = {"run": experiment.path.name, "temperature": experiment.config.temperature, "weight": weight}
+about = {
+    "run": experiment.path.name,
+    "temperature": experiment.config.temperature,
+    "weight": weight,
+}
 storage.write_record(Path(record), {**about, **found, "provenance": made_by})
 tables.show(table.round(3))
 session.announce(table.round(3).to_string())

@@ -10,14 +10,12 @@ from pathlib import Path
 
 import jupytext
 
-from book.helpers.blocks import doc_blocks, grid_blocks, recovery_blocks, scoring_blocks
+from book.helpers import blocks
 from ldlm_core.config import Config, grouped_settings
 from ldlm_core.study import notebook_files
 from ldlm_core.study.request import Request
 
 ROOT = Path(__file__).parents[1]
-# By the start of a block's name.
-BLOCKS = {"grid": grid_blocks, "recovery": recovery_blocks, "scoring": scoring_blocks}
 
 
 def parameters_cell() -> str:
@@ -39,7 +37,6 @@ def with_parameters(script: str) -> str:
 def with_blocks(page: str) -> str:
     def filled(block: re.Match[str]) -> str:
         name, *arguments = block[2].split()
-        blocks = BLOCKS.get(name.partition("_")[0], doc_blocks)
         return f"{block[1]}\n\n{getattr(blocks, name)(*arguments)}\n\n<!-- end -->"
 
     return re.sub(r"(?s)(<!-- generated: (.+?) -->).*?<!-- end -->", filled, page)
@@ -68,7 +65,6 @@ def generated_files() -> dict[Path, str]:
             for k, text in copies.items()
         },
         experiment: scripts[experiment],
-        grid_blocks.OVERVIEW: grid_blocks.overview(),
         **{page: with_blocks(page.read_text("utf-8")) for page in pages},
         **{path.with_suffix(".ipynb"): notebook_of(text) for path, text in scripts.items()},
     }

@@ -1,4 +1,4 @@
-"""Results folders whose scores are planted, so that the right verdicts are known."""
+"""Results folders whose scores are planted, so that the right effects are known."""
 
 import itertools
 
@@ -51,6 +51,9 @@ def write_run(folder, name, mauve=0.5, n=300, text="A film.", labels=(), **setti
         "run": name,
         "config": config.model_dump(),
         "metrics": {"n": n},
+        "timings": {},
+        "rows": {"scores": len(rows), "samples": len(samples)},
+        "synthetic_data": False,
         "parameters": {
             "encoder_decoder": ENCODERS.get(config.encoder, 1) * 1e6,
             "denoiser": SIZES[config.dim, config.layers] * 1e6,

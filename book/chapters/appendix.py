@@ -10,73 +10,55 @@
 
 # %% [markdown]
 # # All results
+#
+# A run's name leads to its samples, and to the command that makes it again.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis import published, summaries
-from book.helpers.analysis.measured import Measured
-from book.helpers.analysis.records import Records
-from book.helpers.pages import captions, page, scope
+from book.helpers import page, published
+from book.helpers.chapter import open_study
 
-ours, thesis = Measured(Records(results)), published.thesis()
-metrics = ["mauve_validation", *summaries.FLUENCY]
-
-# %% tags=["remove-input"]
-scope.state(ours, every_name=True)
+study = open_study(results)
 
 # %% [markdown]
-# ## Our grid
-#
-# These are at the largest sample size, which the verdicts use.
+# ## Our grids
 
-# %% tags=["remove-input"]
-subjects = [(source, f"Every cell, {source.title.lower()}") for source in ours.sources]
-if floor := ours.floor:
-    subjects.append((floor, "Each cell's tuned decoder, given pure noise"))
-columns = {
-    "the thesis's metrics": metrics,
-    "further metrics": ["perplexity_median", "detector", "english"],
-}
-for source, subject in subjects:
-    for kind, chosen in columns.items():
-        caption = f"{subject}: {kind}. {captions.at_n(source, seeded=False)}"
-        page.table(summaries.scores(source, chosen, seeded=False), caption, source)
-for source in ours.sources:
+# %% tags=["hide-input"]
+columns = ["mauve", "judge_mauve", "perplexity_median", "diversity", "memorisation", "english"]
+for (grid, decoder), cells in study.cells.groupby(["grid", "decoder"]):
+    n = study.results[study.results["run"].isin(cells["run"])].query("metric == 'mauve'")["n"].max()
     page.table(
-        summaries.class_matrices(source, seeded=False),
-        f"Every labelled cell, {source.title.lower()}. {captions.class_n(source)}",
-        source,
+        cells.set_index("run").reindex(columns=columns),
+        f"The grid {grid}, through the {decoder} decoder. n = {n:,}, against test text.",
     )
+if unfinished := [cell for cell in study.planned if cell not in study.runs.index]:
+    page.notice(f"No record: {', '.join(unfinished)}.")
 
 # %% [markdown]
-# ### Settings
-#
-# What the cells set differently from the thesis's Table A.1, beside the factors. The manual explains
-# [each parameter](../manual/parameters.md).
+# ### Where they ran
 
-# %% tags=["remove-input"]
-page.table(scope.settings(ours), "The grid's settings.")
-page.table(scope.provenance(ours), "Where the cells ran.")
+# %% tags=["hide-input"]
+where = study.runs.groupby(["grid", "hardware", "computed_in"]).size().rename("cells")
+page.table(where.to_frame(), "The machines that scored the cells.")
 
 # %% [markdown]
 # ## The thesis
+#
+# These hold its Tables 4.1 to 4.5 too. Its Table 4.6 is with [the inference times](inference.ipynb).
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
+thesis = published.cells().set_index(["task", "encoder", "dim", "layers", "lora"])
+scores = ["mauve", "mauve_sd", "perplexity", "diversity", "memorisation"]
+page.table(thesis[scores], "Table A.2, by GPT-2 Large.", page.PUBLISHED)
 page.table(
-    summaries.scores(thesis, metrics), f"The thesis's Table A.2. {captions.at_n(thesis)}", thesis
+    thesis[[*published.MATRIX, "class_alignment"]].dropna(),
+    "Table A.3: MAUVE of a requested label / a real class. The last column is computed from it.",
+    page.PUBLISHED,
 )
-page.table(
-    summaries.class_matrices(thesis),
-    f"The thesis's Table A.3. The last column is computed from its means. {captions.at_n(thesis)}",
-    thesis,
-)
-
-# %% [markdown]
-# The thesis's Table 4.6 is with [the inference times](inference.ipynb).

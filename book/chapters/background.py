@@ -19,14 +19,14 @@
 # This chapter uses the project's own code on the simplest data that there is: one number, which is
 # either −1 or +1.
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 import torch
 
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.pages import page, teaching
+from book.helpers import page, teaching
 from ldlm_core.diffusion.samplers import ddim, sample
 from ldlm_core.diffusion.schedules import add_noise, alphas, linear, sampling_times, tan
 
@@ -35,10 +35,10 @@ torch.manual_seed(0)
 # %% [markdown]
 # ## The forward process
 #
-# Blend the data $x$ with Gaussian noise $\epsilon$. At timestep $t$, a share $\alpha_t$ of the
+# Blend the data $x$ with standard Gaussian noise $\epsilon$. At timestep $t$, a share $\alpha_t$ of the
 # variance is still signal:
 #
-# $$z_t = \sqrt{\alpha_t}\,x + \sqrt{1 - \alpha_t}\,\epsilon, \qquad \epsilon \sim \mathcal N(0, I).$$
+# $$z_t = \sqrt{\alpha_t}\,x + \sqrt{1 - \alpha_t}\,\epsilon .$$
 #
 # Any timestep is reached in one line, with no need to pass through those before it.
 
@@ -51,7 +51,7 @@ noised = {t: add_noise(x, torch.randn_like(x), alpha[[t]]) for t in (20, 100, 25
 page.figure(
     teaching.forward_process(noised, alpha),
     "The forward process. Two sharp peaks blur, merge, and end as plain noise.",
-    source=False,
+    by=(),
 )
 
 # %% [markdown]
@@ -60,7 +60,9 @@ page.figure(
 # The *schedule* says how fast $\alpha_t$ falls. Training draws $t$ uniformly, so the schedule decides
 # which noise levels the model practises on. The thesis takes
 #
-# $$\alpha_t = \prod_{s \le t} (1 - \beta_s), \qquad \beta_s \text{ linear from } 10^{-4} \text{ to } 0.02 .$$
+# $$\alpha_t = \prod_{s \le t} (1 - \beta_s),$$
+#
+# with $\beta_s$ linear from 0.0001 to 0.02 over 1,000 timesteps. (Its text gives that range for $\alpha$.)
 #
 # A wide latent repeats itself, and so stays readable under much noise. {cite:t}`shabalin2025` therefore
 # propose $\alpha = 1 / (1 + d^2 \tan^2(\pi t / 2))$, with $t$ from 0 to 1, which spends more of its
@@ -70,7 +72,7 @@ page.figure(
 schedules = {"linear": alpha, "cosine": alphas(tan), "tan, d = 9": alphas(lambda t: tan(t, d=9))}
 
 # %% tags=["remove-input"]
-page.figure(teaching.schedules(schedules), "Three schedules.", source=False)
+page.figure(teaching.schedules(schedules), "Three schedules.", by=())
 
 # %% [markdown]
 # ## The denoiser
@@ -90,8 +92,13 @@ page.figure(teaching.schedules(schedules), "Three schedules.", source=False)
 # Start from pure noise. Guess $x$, move a little towards the guess, and add a little fresh noise. From
 # timestep $t$ to an earlier $s$, DDIM with $\eta = 1$ {cite:p}`song2021` takes
 #
-# $$z_s = \sqrt{\alpha_s}\,\hat x + \sqrt{1 - \alpha_s - \sigma^2}\;\frac{z_t - \sqrt{\alpha_t}\,\hat x}{\sqrt{1 - \alpha_t}} + \sigma\epsilon,
-# \qquad \sigma^2 = \frac{1 - \alpha_s}{1 - \alpha_t}\left(1 - \frac{\alpha_t}{\alpha_s}\right).$$
+# $$z_s = \sqrt{\alpha_s}\,\hat x + \sqrt{1 - \alpha_s - \sigma^2}\;\hat\epsilon + \sigma\epsilon .$$
+#
+# Here $\hat\epsilon$ is the noise that the guess implies, and $\sigma$ how much of it is drawn afresh:
+#
+# $$\hat\epsilon = \frac{z_t - \sqrt{\alpha_t}\,\hat x}{\sqrt{1 - \alpha_t}},$$
+#
+# $$\sigma^2 = \frac{1 - \alpha_s}{1 - \alpha_t}\left(1 - \frac{\alpha_t}{\alpha_s}\right).$$
 #
 # The steps may be long: a model trained on 1,000 timesteps can be sampled in a few dozen.
 
@@ -112,7 +119,7 @@ page.figure(
     teaching.reverse_process(visited),
     "Six samples, from noise on the left to data on the right. The guess starts as the data's "
     "mean, wavers, and then commits.",
-    source=False,
+    by=(),
 )
 
 # %% [markdown]

@@ -11,74 +11,97 @@
 # %% [markdown]
 # # How we compare
 #
-# A *cell* is one trained model: a task, an encoder, a size of denoiser, and LoRA or none. A *grid* is a
-# set of cells. There are two in this book, and every table and figure is badged with its source.
-#
-# - **Published**: the 30 cells of {cite:t}`dolman2023`, transcribed from its Tables A.2, A.3 and 4.6.
-# - **Ours**: the cells in the results folder that this book was built from.
+# A *cell* is one trained model: a task, an encoder, a size of denoiser, LoRA or none, and a training seed. A *grid* is a
+# set of cells. Every table and figure is badged with its source.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis import summaries
-from book.helpers.analysis.measured import Measured
-from book.helpers.analysis.records import Records
-from book.helpers.pages import captions, findings, page, scope
+from book.helpers import page
+from book.helpers.chapter import open_study
+from book.helpers.factorial import coefficients
+from ldlm_core import load_results
 
-ours = Measured(Records(results))
+study = open_study(results)
 
-# %% tags=["remove-input"]
-scope.state(ours)
+# %% [markdown] tags=["conclusion"]
+# | Grid | Cells | Denoisers | Scored by |
+# |---|---|---|---|
+# | published | The 30 of {cite:t}`dolman2023`, from its tables | 46 to 137 million parameters, 50,000 steps | GPT-2 Large |
+# | laptop | E2E and SST × three encoders × three sizes, with LoRA twins and two more seeds | The same design, 128 to 256 wide, 1,000 steps | GPT-2 and BERT, n = 300 |
+# | answers | SST × three encoders × two depths × three seeds, by [a plan fixed beforehand](plan.md) | Compact, 384 wide, 1,200 steps | GPT-2 and BERT, n = 1,000 |
+#
+# **Our conclusions rest on the laptop grid.** Of the {eval}`list(study.planned.values()).count("grid-answers")` planned
+# cells of the answers grid, {eval}`int((study.runs["grid"] == "answers").sum())` have finished, which is too few for a fit.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert not (study.effects("larger encoder", "mauve")["grid"] == "answers").any()
 
 # %% [markdown]
-# Both go through the same code. Their scores are never set against each other, since their oracles and
-# sample sizes may differ. What can be compared is whether the same change moves them the same way.
+# The grids' scores are never set against each other, since their oracles and sample sizes differ. What can be compared is
+# whether the same change moves them the same way.
 #
-# Where a cell of ours has a tuned decoder, the same latents are scored twice. The **frozen decoder** is
-# the thesis's method. The **tuned decoder** shows whether a finding survives once the decoder is no
-# longer the weakest part.
+# Each cell of ours is scored twice from the same latents. The **frozen** decoder is the thesis's method. The **tuned**
+# decoder shows whether a finding survives once the decoder is no longer the weakest part.
 #
-# ## Pairs
+# ## From records to cells
 #
-# To measure one factor, take every pair of cells that differ in it alone, and the change $d_i$ in each.
-# Over $k$ pairs, Student's 95% interval is
+# `load_results` gives a row for every score of every run:
+
+# %%
+scores = load_results(study.folder)
+page.table(scores[["run", "variant", "metric", "n", "value"]].head(3), "The first rows.")
+
+# %% [markdown]
+# The chapters take them from `study.cells`. It has a row for each trained model and decoder, with each metric at its
+# largest n, as the mean over sampling seeds. Sampling one model five times tells more about that model, but makes no new ones.
 #
-# $$\bar d \pm t_{k-1}\, \frac{s_d}{\sqrt k} .$$
+# ## One regression model
 #
-# The unit is a pair of *trained models*. Sampling one model five times tells more about that model, but
-# makes no new ones. Perplexities are compared as ratios. Tables and figures show a sample size at which
-# several seeds give a spread; pairs use the largest one.
+# Every effect in this book comes from one least-squares regression, fitted to each grid, task and decoder apart.
+# `doublings` is the base-2 logarithm of the denoiser's size.
+
+# %%
+import statsmodels.formula.api as smf
+
+cells = study.cells.query("task == 'sst' and decoder == 'tuned'")
+cells = cells[cells["grid"] == cells["grid"].mode()[0]]
+fit = smf.ols("mauve ~ 0 + encoder + doublings + lora", cells).fit()
+page.table(
+    coefficients(fit).loc[["doublings", "lora"]],
+    "Two coefficients, with their 95% intervals: SST, through the tuned decoder.",
+)
+
+# %% [markdown]
+# An encoder's effect is the difference between two encoders' coefficients. The tasks are kept apart because an effect on one
+# vanishes when it is pooled with none on the other.
 #
-# | Verdict | When |
+# | The 95% interval | We say |
 # |---|---|
-# | Holds | The whole interval agrees with the claim |
-# | Doesn't hold | The whole interval disagrees with it |
-# | Can't be told at this scale | The interval allows both, or there is only one pair |
+# | Excludes zero | The effect has that sign |
+# | Lies within ±0.05 | There is no effect |
+# | Any other | How large an effect is ruled out |
 #
-# A claim that something has *no* effect needs a narrow interval, not merely one that covers zero. Each
-# such claim states the margin that we count as nothing. The margins are our choice.
-#
-# The intervals are somewhat too narrow: cells with one encoder and task share a tuned decoder and their
-# real sentences, and no allowance is made for testing many claims.
+# The intervals are somewhat too narrow: cells with one encoder and task share a tuned decoder and their real sentences, and
+# no allowance is made for testing many effects. The model was chosen after the laptop grid had run.
 #
 # ## How much is noise?
-#
-# The ± in a table covers sampling alone. Training again with another seed gives another model:
 
-# %% tags=["remove-input"]
-for source in ours.sources:
-    page.table(
-        summaries.seed_noise(
-            source, ["mauve", "perplexity_median", "diversity", "class_alignment"]
-        ),
-        f"One cell under several training seeds, {source.title.lower()}. "
-        f"{captions.at_n(source, seeded=False)} {captions.class_n(source)}",
-        source,
-    )
-page.say(*map(findings.training_noise, ours.sources))
+# %%
+same = ["grid", "task", "encoder", "dim", "layers", "lora", "decoder"]
+seeds = study.cells[study.cells.duplicated(same, keep=False)]
+page.table(
+    seeds.set_index(["run", "decoder"]).filter(["mauve", "judge_mauve", "label_agreement"]),
+    "Cells that differ only in their training seed.",
+)
+
+# %% [markdown] tags=["conclusion"]
+# Training again gives another model. The regression's residual s.d. is {eval}`fit.scale**0.5`, so the best of many cells
+# flatters its settings. A headline here is always a mean.

@@ -25,26 +25,47 @@
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis.records import Records
-from book.helpers.pages import corpora, page
+import pandas as pd
 
-described = Records(results).all_in("corpora")
+from book.helpers import charts, page
+from book.helpers.chapter import open_study
 
-# %% tags=["remove-input"]
-page.table(corpora.splits(described), "The corpora's splits.")
-page.figure(corpora.lengths(described), "Lengths of the training sentences.")
-page.say(*corpora.repetition(described))
+study = open_study(results)
+
+# %%
+corpora = study.records("corpora")
+splits = pd.concat({name: pd.DataFrame(own["splits"]).T for name, own in corpora.items()})
+page.table(splits[["sentences", "distinct"]].rename_axis(["corpus", "split"]), "The splits.")
+
+# %%
+counts = pd.DataFrame({k: pd.Series(own["sentences_by_length"]) for k, own in corpora.items()})
+shares = (100 * counts / counts.sum()).rename_axis("words and marks").reset_index()
+shares = shares.melt("words and marks", var_name="corpus", value_name="sentences, %").dropna()
+page.figure(
+    charts.lines(shares, "words and marks", "sentences, %", by="corpus"),
+    "Lengths of the training sentences.",
+)
+known = {name: own["test_text"][-1]["memorisation"] for name, own in corpora.items()}
+
+# %% [markdown] tags=["conclusion"]
+# Of the test text's 4-grams, {eval}`f"{known['e2e']:.0%}"` are in the training text on E2E, and
+# {eval}`f"{known['sst']:.0%}"` on SST. That is what a perfect model would score on
+# [memorisation](metrics.ipynb), so the metric means little until it is read beside real text's.
+#
+# **E2E's test split is another distribution than its training text.** A detector tells the two apart
+# {eval}`f"{study.scores.detector['tuned-e2e', 'reference']:.0%}"` of the time. So a model of the training text
+# is better judged against training text that was held out, as our [sentence model](sentence.ipynb) is.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert study.scores.detector["tuned-e2e", "reference"] > 0.85
 
 # %% [markdown]
-# That share is what a perfect model would score on [memorisation](metrics.ipynb), so the metric means
-# little until it is read beside real text's.
-#
-# Settings are chosen on the validation split, and scores are reported on the test split. A grid may
-# train on a random subset of the training split; the [appendix](appendix.ipynb) gives its settings. The
-# thesis used a copy of E2E with spaces around its punctuation, and we use the original text, which
-# changes perplexity. You can also train on [your own text](../manual/own-data.md).
+# Settings are chosen on the validation split, and scores are reported on the test split. The thesis used a copy
+# of E2E with spaces around its punctuation, and we use the original text, which changes perplexity. You can also
+# train on [your own text](../manual/own-data.md).

@@ -20,67 +20,90 @@
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis import charts, claims, effects, published, summaries
-from book.helpers.analysis.measured import Measured
-from book.helpers.analysis.records import Records
-from book.helpers.pages import captions, failures, findings, page, scope
+from book.helpers import charts, page, published
+from book.helpers.chapter import open_study
 
-ours, thesis = Measured(Records(results)), published.thesis()
+study = open_study(results)
 
-# %% tags=["remove-input"]
-page.verdicts(claims.ENCODER, [thesis, *ours.sources])
-scope.state(ours)
-page.say(
-    "Each grid's smallest T5 is set against its smallest BART.",
-    *map(findings.rivals, [thesis, ours.frozen]),
-)
+# %% tags=["conclusion", "remove-input"]
+swap = "T5 for BART"
 
-# %% [markdown]
-# Where those differ much in size, kind and size are confounded. The thesis quotes German samples but
-# doesn't count them, so its second claim has no published figure.
-#
-# ## Pair by pair
+# %% [markdown] tags=["conclusion"]
+# **T5 is worse only while its decoder is frozen.** On SST it then changes MAUVE by {eval}`study.effect(swap, decoder="frozen")`,
+# much as in the thesis. With the decoder tuned, the change is {eval}`study.effect(swap)` by GPT-2, and
+# {eval}`study.effect(swap, "judge_mauve")` by BERT. The fault was the decoder's, and not the latents'.
 
-# %% tags=["remove-input"]
-caption = "MAUVE with T5, less that with BART. The bar is the mean's 95% interval."
-page.figure(charts.pair_differences([thesis], claims.bart_to_t5(thesis)), caption, thesis)
-page.figure(
-    charts.pair_differences(ours.sources, claims.bart_to_t5(ours.frozen)),
-    f"{caption} {captions.full_n(ours.frozen)}",
-    ours.frozen,
-)
+# %%
+page.effects(study.effects("T5 for BART", "mauve", "judge_mauve"), "From BART to T5")
+
+# %% [markdown] tags=["conclusion"]
+# We set T5-base against BART-base, which has less than two thirds of its parameters, so T5's lead under BERT may be its size's. Through frozen
+# decoders, BERT scores both near zero, and can't rank them.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+frozen = [study.effect(swap, task=task, decoder="frozen") for task in ("sst", "e2e")]
+assert all(effect.high < 0 for effect in [*frozen, study.effect(swap, grid="published")])
+assert study.effect(swap).low > -0.05 and study.effect(swap, "judge_mauve").low > 0
+assert study.cells.query("grid == 'laptop' and decoder == 'frozen'")["judge_mauve"].max() < 0.1
+sizes = study.cells.groupby("encoder")["encoder_m"].first()
+assert sizes["bart_base"] < 2 / 3 * sizes["t5_base"]
 
 # %% [markdown]
 # ## The language
 #
-# A language identifier reads every sample. If tuning the decoder brings the English back from the same
-# latents, then the fault was the decoder's and not the denoiser's. [A later chapter](hidden.ipynb) takes
-# the denoiser away altogether.
+# A language identifier reads every sample. If tuning the decoder brings the English back from the same latents, the denoiser
+# was never at fault. [A later chapter](hidden.ipynb) takes the denoiser away altogether.
 
-# %% tags=["remove-input"]
-page.table(
-    failures.english_shares(ours),
-    f"The share of samples that are English, from the lowest cell to the highest. {captions.full_n(ours.frozen)}",
+# %%
+page.figure(
+    charts.lines(study.cells, "encoder", "english", by="decoder", across="task"),
+    "The share of samples that are English. A mark for each model.",
 )
+worst = study.cells.sort_values("english")["run"].iloc[0]
+both = zip(study.first(worst, 3, "frozen_decoder"), study.first(worst, 3), strict=True)
 page.sentences(
-    failures.least_english(ours, 4),
-    "The first latents of the cell with the least English, through each decoder.",
+    [pair for texts in both for pair in zip(("frozen", "tuned"), texts, strict=True)],
+    f"The first latents of {worst}, which has the least English, through each decoder.",
 )
 
 # %% [markdown]
-# ## The scores
+# ## What the decoder does alone
 #
-# Mixing languages makes n-grams rarer. Read a gain in diversity or memorisation with that in mind.
+# A tuned decoder could take credit that looks like the denoiser's. Here it reads pure noise in place of the denoiser's latents.
 
-# %% tags=["remove-input"]
-main = effects.in_pairs(thesis.where(lora=False), claims.bart_to_t5(thesis))
-captions.thesis_table(
-    "4.4",
-    [main, *(source.middle_size() for source in ours.sources)],
-    lambda source: summaries.scores(source, summaries.FLUENCY),
+# %%
+on_sst = study.runs.query("dataset == 'sst' and not lora")[["grid", "encoder"]].dropna()
+texts = study.scores.reset_index().join(on_sst, on="run", how="inner")
+texts = texts[~texts["run"].str.startswith("control-")]
+mauves = list(texts.filter(["mauve", "judge_mauve"]))
+means = texts.pivot_table(mauves, ["grid", "encoder", "variant"])
+page.table(
+    means[mauves],
+    "SST, as the mean over sizes and seeds. The model has the tuned decoder.",
+)
+
+# %% [markdown] tags=["conclusion"]
+# **BART's tuned decoder does about as well from pure noise**: {eval}`means.mauve["laptop", "bart_base", "pure_noise"]` against
+# {eval}`means.mauve["laptop", "bart_base", "model"]`. At this size its score is the decoder's. T5-base gains most from its denoiser.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+laptop = means.loc["laptop"].unstack("variant")
+lift = laptop.xs("model", axis=1, level=1) - laptop.xs("pure_noise", axis=1, level=1)
+assert lift.loc["bart_base"].abs().max() < 0.1 and (lift.idxmax() == "t5_base").all()
+
+# %% tags=["hide-input"]
+small = published.cells().query(
+    "encoder != 'bart_base' and dim == 512 and layers == 10 and lora == 0"
+)
+page.table(
+    small.set_index(["task", "encoder"])[["mauve", "diversity", "memorisation", "perplexity"]],
+    "The thesis's Table 4.4. Mixing languages makes n-grams rarer, which flatters T5's diversity.",
+    page.PUBLISHED,
 )

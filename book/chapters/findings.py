@@ -11,66 +11,87 @@
 # %% [markdown]
 # # Latent diffusion language models
 #
-# A language model usually writes one word after another. The models in this book write a whole
-# sentence at once: a transformer turns noise into the encoder states of a pretrained BART or T5, and
-# that model's decoder turns the states into text.
+# A language model usually writes one word after another. A *latent diffusion* language model first makes up what a sentence will be,
+# as a block of numbers, by cleaning random noise step by step. A pretrained model then turns those numbers into words. Since the whole
+# sentence is there at every step, it can be steered by any property of the whole.
 #
-# We rebuild the study of {cite:t}`dolman2023`, put each of its claims to a test, and look at what its
-# numbers leave out. In the chapters, every figure, number and verdict is computed from stored records
-# when the book is built.
+# We rebuild the study of {cite:t}`dolman2023` on two CPU cores, test its claims on its own tables and on our models, and go on to a design
+# that writes better.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis import charts, claims, published
-from book.helpers.analysis.measured import Measured
-from book.helpers.analysis.records import Records
-from book.helpers.pages import captions, findings, page, recipe, recovery, scope
+import pandas as pd
 
-ours, thesis = Measured(Records(results)), published.thesis()
+from book.helpers import charts, page
+from book.helpers.chapter import open_study
+from book.helpers.factorial import effects
 
-# %% tags=["remove-input"]
+study = open_study(results)
+
+# %% tags=["conclusion", "remove-input"]
+encoder, denoiser, swap = "larger encoder", "doubled denoiser", "T5 for BART"
+fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).set_index(["task", "method"])
+
+# %% [markdown]
+# ## What we found
+
+# %% [markdown] tags=["conclusion"]
+# Effects are on MAUVE, which runs from 0 to 1 as text comes to resemble real text, and on film reviews. Brackets are 95% intervals.
+#
+# - **[A larger pretrained model helps.](size.ipynb)** It adds {eval}`study.effect(encoder)`, and in the thesis's tables
+#   {eval}`study.effect(encoder, grid="published")`. On simple restaurant descriptions, neither finds a gain.
+# - **[A larger denoiser helps little.](size.ipynb)** Doubling it adds at most {eval}`study.effect(denoiser).high`, and
+#   [its parameters cost the most time](inference.ipynb).
+# - **[T5 is worse than BART only while its decoder is frozen](encoder.ipynb)**: {eval}`study.effect(swap, decoder="frozen")`, and
+#   {eval}`study.effect(swap)` once that is tuned. Its German [needs no diffusion](hidden.ipynb).
+# - **[LoRA on the encoder does nothing in the thesis's tables.](lora.ipynb)** Our models leave the question open.
+# - **[A label steers the text, but weakly](control.ipynb)**, and [a fine-tuned GPT-2 writes better](tuned.ipynb) than the thesis's
+#   method at this size.
+# - **[One vector for the whole sentence writes well, and any attributes can steer it.](sentence.ipynb)** A fact that is asked of a
+#   restaurant's description is in {eval}`f"{fields.obeyed['one field', 'guides']:.0%}"` of its sentences, and three at once in
+#   {eval}`f"{fields.obeyed['three fields', 'guides']:.0%}"`. But a Gaussian in the trained denoiser's place does about as well.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert study.effect(encoder).low > 0 < study.effect(encoder, grid="published").low
+assert all(study.effect(encoder, grid=grid, task="e2e").low < 0 for grid in ("laptop", "published"))
+assert study.effect(swap, decoder="frozen").high < 0 < study.effect(swap).high
+assert fields.obeyed["three fields", "guides"] > fields.obeyed["three fields", "plain, best of 4"]
+
+# %% tags=["hide-input"]
 page.figure(
-    charts.overview(ours.frozen, ours.tuned),
-    f"How near each model's text comes to real text. {captions.at_n(ours.frozen)}",
-    ours.frozen,
+    charts.forest(effects(study.with_published, "mauve")),
+    "Four changes to the model, and their effects on MAUVE with 95% intervals. Each row is a grid of models, a "
+    "task and a decoder. The band is what counts as nothing.",
+    page.BOTH,
 )
-scope.state(ours)
 
 # %% [markdown]
 # ## What the models write
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
+cells = study.cells.sort_values("denoiser_m").groupby("task").last()
+shown = [*study.runs.filter(regex="^sentence-(sst|e2e)$", axis=0).index, *cells["run"]]
 page.sentences(
-    findings.first_samples(ours, 3),
-    f"The first samples of each task's best cell, through the {ours.best.title.lower()}.",
+    [(run, text) for run in shown for text in study.first(run, 2)],
+    "The first samples of each run: none was picked.",
 )
 
-# %% [markdown]
-# The [gallery](gallery.ipynb) has many more, and shows a sentence coming out of noise.
+# %% [markdown] tags=["conclusion"]
+# The first two runs have one vector for a sentence. The others have the thesis's design, at our largest size and with a tuned decoder. The [gallery](gallery.ipynb) has many more, and
+# shows a sentence coming out of noise.
 #
-# ## Findings
-
-# %% tags=["remove-input"]
-page.say(*findings.decoder_findings(ours))
-page.say(*findings.best_cells(ours.best))
-page.say(*recipe.summary(ours.records))
-page.say(*recovery.headline(ours.records))
-
-# %% [markdown]
-# The thesis's claims follow, judged by one [rule](comparing.ipynb) on its published tables and on our
-# grid. The frozen decoder is the thesis's method. Each chapter gives the intervals behind its verdicts.
-
-# %% tags=["remove-input"]
-about_text = claims.SIZE + claims.LORA + claims.ENCODER + claims.CONTROL
-page.verdicts(about_text, [thesis, *ours.sources], brief=True)
-page.verdicts(claims.INFERENCE, [published.thesis_timings(), *ours.timings], brief=True)
+# ## How sure this is
+#
+# Our models are far smaller than the thesis's, most were trained once, and no metric checks that a sentence makes sense. The intervals allow
+# for chance, and not for scale: nothing here says what a large model would do. [The limits](limits.ipynb) have the rest.
 
 # %% [markdown]
 # ## Where to start
@@ -78,7 +99,6 @@ page.verdicts(claims.INFERENCE, [published.thesis_timings(), *ours.timings], bri
 # | To | Read |
 # |---|---|
 # | Learn how diffusion works | [Background](background.ipynb), then [the model](model.ipynb) |
-# | Weigh the evidence | [How we compare](comparing.ipynb), the five chapters after it, and the [limits](limits.ipynb) |
-# | See it against a fine-tuned GPT-2 | [A recipe of our own](tuned.ipynb) |
-# | Train a model | [Install](../manual/install.md) |
+# | Weigh the evidence | [What the metrics see](seeing.ipynb), and [how we compare](comparing.ipynb) |
+# | Train a model | [Install](../manual/install.md), and [your own text](../manual/own-data.md) |
 # | Run the study yourself | [Grids and clusters](../manual/grids.md) |

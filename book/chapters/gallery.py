@@ -15,15 +15,15 @@
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis.records import Records
-from book.helpers.pages import browser
+from book.helpers import browser
+from book.helpers.chapter import open_study
 
-records = Records(results)
+study = open_study(results)
 
 # %% [markdown]
 # ## A sentence comes out of noise
@@ -32,14 +32,14 @@ records = Records(results)
 # sampling does only for the last. Words that are new since the step before are marked.
 
 # %% tags=["remove-input"]
-browser.player(records)
+browser.player(study)
 
 # %% [markdown]
 # ## The gallery
 #
-# These are the first sentences of every run, decoder and label, and none was picked. The models learnt
-# from restaurant descriptions and film reviews, and what they say of any place or person is invented.
-# For every sample, and to generate your own, use [the explorer](../manual/explorer.md).
+# These are the first sentences of every run, variant and label, and none was picked. Choose a run to see the command
+# that makes it again. What the models say of any place or person is invented. For every sample, and to generate your
+# own, use [the explorer](../manual/control.md#the-explorer).
 
 # %% tags=["remove-input"]
-browser.gallery(records)
+browser.gallery(study)

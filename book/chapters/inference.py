@@ -12,84 +12,107 @@
 # # What does a sentence cost?
 #
 # The denoiser runs once for every sampling step, and the decoder once for the sentence. So a parameter
-# should cost more time in the one than in the other. The thesis fits a line to its cells' times:
-#
-# $$\text{seconds} = c + \beta_1\,[\text{SST}] + \beta_2\,[\text{LoRA}] + \beta_3\,E + \beta_4\,D,$$
-#
-# where $E$ and $D$ are the encoder-decoder's and the denoiser's parameters, in millions. We fit the same
-# by least squares, to each cell's mean.
+# should cost more time in the one than in the other. The thesis fits a regression to its cells' times, and so do we.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis import charts, claims, published, summaries
-from book.helpers.analysis.measured import Measured
-from book.helpers.analysis.records import Records
-from book.helpers.analysis.regression import fit_times
-from book.helpers.pages import findings, page, scope
+import pandas as pd
+import statsmodels.formula.api as smf
 
-ours, thesis = Measured(Records(results)), published.thesis_timings()
+from book.helpers import charts, page, published
+from book.helpers.chapter import open_study
+from book.helpers.factorial import coefficients
 
-# %% tags=["remove-input"]
-page.verdicts(claims.INFERENCE, [thesis, *ours.timings])
+study = open_study(results)
+
+# %% [markdown] tags=["conclusion"]
+# **A parameter of the denoiser costs about ten times as much as one of the encoder-decoder**, in the thesis's times and in ours.
+# Since [the encoder-decoder is also where parameters help](size.ipynb), it is the cheaper half to grow.
 
 # %% [markdown]
-# ## The published times
+# ## The regression
+
 
 # %%
-fit = fit_times(thesis)
+def fitted(cells):
+    terms = [
+        term for term in ("task", "lora", "encoder_m", "denoiser_m") if cells[term].nunique() > 1
+    ]
+    fit = smf.ols(f"seconds ~ {' + '.join(terms)}", cells).fit()
+    # Least squares gives each cell's error, had it been left out, without fitting again.
+    left_out = fit.get_influence().resid_press
+    return fit, cells.assign(predicted=fit.fittedvalues, residual=fit.resid, left_out=left_out)
 
-# %% tags=["remove-input"]
+
+fit, thesis = fitted(published.cells())
 page.table(
-    summaries.coefficients(fit, published.COEFFICIENTS),
-    f"Our fit to the thesis's Table 4.6, in seconds for {thesis.n:,} sentences.",
-    thesis,
+    coefficients(fit).assign(stated=pd.Series(published.COEFFICIENTS)),
+    "Our fit to the thesis's Table 4.6, in seconds for 1,000 sentences on a GTX 1080 Ti.",
+    page.PUBLISHED,
 )
-page.say(*findings.regression_findings(fit))
 page.figure(
-    charts.regression(thesis, fit),
-    "The times, and the fit's residuals. Bars are the s.d. over sampling seeds.",
-    thesis,
+    charts.lines(thesis, "denoiser_m", ["seconds", "residual"], by="encoder"),
+    "The thesis's times, and the fit's residuals.",
+    page.PUBLISHED,
 )
 
 # %% [markdown]
-# Where a residual is many times its bar, something that isn't in the model changed between cells, such as
-# the load on a shared machine. The small differences from the stated coefficients may come from the
-# rounding of its table.
-
-# %% tags=["remove-input"]
-page.table(
-    summaries.seconds(thesis),
-    "The thesis's Table 4.6. Its second block for E2E is headed BART-small, and is BART-base here.",
-    thesis,
-)
-
-# %% [markdown]
+# The stated coefficients come back, up to the rounding of the table. Only the denoiser's differs from zero. Many residuals are
+# far larger than a cell's spread over seeds, so something outside the model changed between cells, such as the load on a shared machine.
+#
 # ## Our times
 #
-# The times that a run records while it is scored can't be used here, since cells run on different days
-# and machines. [A pass of its own](../manual/book.md#inference-times) loads each model in turn on one
-# idle device. Each device gets its own fit.
-#
-# The balance between $\beta_3$ and $\beta_4$ depends on the number of sampling steps and on the way of
-# decoding. It is a property of the settings as much as of the networks.
+# The times that a run records while it is scored can't be used, since cells run on different days and machines.
+# `inference_times.ipynb` makes a pass of its own on one idle device, and each pass gets its own fit.
 
-# %% tags=["remove-input"]
-if not ours.timings:
-    page.missing("inference times", "inference_times.ipynb measures them.")
-for timings in ours.timings:
-    fit, setting = fit_times(timings), f"{timings.n:,} sentences, with {timings.method}"
-    page.table(summaries.coefficients(fit), f"The fit, in seconds for {setting}.", timings)
-    page.say(*findings.regression_findings(fit), scope.untimed(ours, timings))
+# %%
+fits = {"published": (fit, thesis)}
+for number, timing in enumerate(study.records("inference").values(), 1):
+    own, cells = fits[f"our pass {number}"] = fitted(study.timed_cells(timing))
+    about = "{n} sentences on {hardware}, in {precision}".format(**timing["setting"])
+    page.table(coefficients(own), f"Pass {number}, in seconds for {about}.")
     page.figure(
-        charts.regression(timings, fit),
-        "The times, and the fit's residuals. Bars are the s.d. over sampling seeds.",
-        timings,
+        charts.lines(cells, "denoiser_m", ["seconds", "residual"], by="encoder"),
+        f"The times of pass {number}, and the fit's residuals.",
     )
-    page.table(summaries.seconds(timings), f"Table 4.6 for our grid: {setting}.", timings)
+
+
+# %%
+def summary(fit, cells):
+    return {
+        "cells": len(cells),
+        "denoiser's cost over encoder's": fit.params["denoiser_m"] / fit.params["encoder_m"],
+        "R²": fit.rsquared,
+        "error on a cell left out, %": 100 * (cells["left_out"] / cells["seconds"]).abs().mean(),
+    }
+
+
+passes = pd.DataFrame([summary(*own) for own in fits.values()], pd.Index(fits, name="times"))
+page.table(passes, "How well each fit predicts.", page.BOTH)
+
+# %% [markdown] tags=["conclusion"]
+# The ratio depends on the number of sampling steps and on the way of decoding, so the agreement is partly chance: we take a tenth
+# of the thesis's steps, and a quarter of its beams. Neither of our passes covers the whole laptop grid, whose cells ran on several
+# machines. Both timed one cell after another, so a machine's drift may be in their coefficients.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert passes["denoiser's cost over encoder's"].between(8, 12).all()
+assert list(fit.pvalues.drop("Intercept") < 0.05) == [False, False, False, True]
+assert not any(
+    timing["setting"].get("interleaved") for timing in study.records("inference").values()
+)
+
+# %% tags=["hide-input"]
+page.table(
+    thesis.set_index(["task", "encoder", "dim", "layers", "lora"])[["seconds", "seconds_sd"]],
+    "The thesis's Table 4.6. Its second block for E2E is headed BART-small, and is BART-base here.",
+    page.PUBLISHED,
+)

@@ -15,42 +15,43 @@
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis.measured import Measured
-from book.helpers.analysis.records import Records
-from book.helpers.pages import page, scope
+from book.helpers import page
+from book.helpers.chapter import open_study
 
-ours = Measured(Records(results))
+study = open_study(results)
 
-# %% [markdown]
+# %% [markdown] tags=["conclusion"]
 # ## Of these results
+#
+# - **Nothing was trained at the thesis's scale.** Our denoisers are a tenth to a hundredth of its sizes, and train for a fiftieth
+#   of its steps. An effect here says nothing certain about one there.
+# - **The grid that was planned to answer its questions is unfinished**, and needs about ten more hours of two CPU cores. The laptop
+#   grid has one training seed for most cells, denoisers too narrow for their latents, and a bound on length that cuts some sentences.
+# - **No GPU has been run**, and neither has BART-small.
+# - The runs ran on several virtual machines, whose speed drifts. Times are compared only within one record.
+# - The laptop grid's MAUVE by GPT-2, and the scores of the runs in the chapter on the tuned recipe, are from before
+#   [spacing was normalised](../manual/scoring.md#spacing). On these corpora that moves MAUVE [very little](seeing.ipynb).
 
-# %% tags=["remove-input"]
-scope.state(ours)
-for limit in scope.limits(ours):
-    page.say(limit)
+# %% tags=["hide-input"]
+runs = study.runs.fillna({"grid": "none"})
+finished = runs.groupby("grid").agg(runs=("outdated", "size"), outdated=("outdated", "sum"))
+page.table(finished, "Finished runs, and how many were scored before spacing was normalised.")
 
 # %% [markdown]
 # ## Of the method
 #
-# - **The metrics don't read.** MAUVE and the detector see one vector for a sentence, and perplexity
-#   rewards dullness. None checks that a sentence makes sense, and no person rated the samples.
-# - **A tuned decoder shares the credit.** The floor shows what it does alone, but not how the two parts
-#   divide the work when both are present.
-# - **Pairs are few, and not independent.** A verdict is as good as [its interval](comparing.ipynb), and
-#   most cells have one training seed.
+# - **The metrics don't read.** None checks that a sentence makes sense, and no person rated the samples.
+# - **A tuned decoder or a writer shares the credit.** Its floor shows what it does alone, but not how the parts divide the work.
+# - **Whether a label is obeyed is a classifier's view.** It was trained on SST, and errs on real text too.
 # - **The text is short, English, and of two narrow kinds.** Nothing here speaks for paragraphs.
 #
 # ## Of the replication
 #
-# - The thesis's code was not available. What it leaves unsaid follows the first release of
-#   {cite:t}`lovelace2022`, and the reference [marks where we depart](../manual/method.md).
+# - The thesis's code was not available. What it leaves unsaid follows the first release of {cite:t}`lovelace2022`.
 # - Its LoRA objective is unstated. Ours is built not to collapse, and may be a different experiment.
-# - Its tables give means and standard deviations, and not each seed's score. Our tests of its claims
-#   rest on those means.
-# - The LSTMs of the [recovery](recovery.ipynb) chapter are far smaller than those of
-#   {cite:t}`subramani2019`, and learn far less text.
+# - Its tables give means and standard deviations, and not each seed's score. Our tests of its claims rest on those means.

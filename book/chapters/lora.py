@@ -18,71 +18,65 @@
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis import charts, claims, effects, published, summaries
-from book.helpers.analysis.measured import Measured
-from book.helpers.analysis.records import Records
-from book.helpers.pages import captions, page, scope
+import pandas as pd
+from scipy.stats import binomtest
 
-ours, thesis = Measured(Records(results)), published.thesis()
+from book.helpers import page, published
+from book.helpers.chapter import open_study
 
-# %% tags=["remove-input"]
-page.verdicts(claims.LORA, [thesis, *ours.sources])
-scope.state(ours)
+study = open_study(results)
 
-# %% [markdown]
-# Each LoRA cell has a *twin*, which differs only in keeping its encoder frozen. The
-# [appendix](appendix.ipynb) gives `adapt_share`, the share of steps in which our encoders train, if that
-# isn't all of them.
+# %% [markdown] tags=["conclusion"]
+# **Not in the thesis's tables, where LoRA changes MAUVE on SST by {eval}`study.effect("LoRA", grid="published")`. Our cells
+# can only rule out a gain above {eval}`study.effect("LoRA").high` by GPT-2, and {eval}`study.effect("LoRA", "judge_mauve").high`
+# by BERT.**
+
+# %%
+page.effects(
+    study.effects("LoRA", "mauve", "judge_mauve"), "From a frozen encoder to one with LoRA"
+)
+
+# %% [markdown] tags=["conclusion"]
+# We have two twins on each task, and their adapters trained for only 100 steps. **The question stays open.** With our noise,
+# showing that there is no effect would take some twenty pairs of models, with adapters that train long enough to move.
 #
-# ## Pair by pair
+# A null result also has two readings: that adapting the encoder doesn't help, or that it didn't happen. The
+# thesis doesn't say how the gradient reached its adapters, and [the obvious way destroys the latents](hidden.ipynb).
 
-# %% tags=["remove-input"]
-caption = "MAUVE with LoRA, less the twin's. The bar is the mean's 95% interval."
-page.figure(charts.pair_differences([thesis], effects.adding_lora), caption, thesis)
-page.figure(
-    charts.pair_differences(ours.sources, effects.adding_lora),
-    f"{caption} {captions.full_n(ours.frozen)}",
-    ours.frozen,
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert study.effect("LoRA", grid="published").is_within(0.05)
+assert all(
+    study.effect("LoRA", k).low < 0 < 0.05 < study.effect("LoRA", k).high
+    for k in ("mauve", "judge_mauve")
 )
 
 # %% [markdown]
 # ## How often LoRA wins
 #
 # The thesis counts LoRA's wins over 15 pairs of models and five sampling seeds, and treats them as 75
-# independent comparisons. They are not: a model that trained well tends to win under all five seeds.
-# With $k$ pairs and no effect, the number of pairs won follows
-#
-# $$\text{wins} \sim \operatorname{Binomial}\big(k, \tfrac12\big),$$
-#
-# which is the sign test below. A win is a higher MAUVE or diversity, or a lower perplexity or
-# memorisation. Tied pairs are dropped.
+# independent comparisons. They are not: a model that trained well tends to win under all five seeds. So we count pairs.
 
-# %% tags=["remove-input"]
-for source in [thesis, *ours.sources]:
-    page.table(
-        summaries.win_rates(source, effects.adding_lora, published.LORA_WIN_RATES),
-        f"LoRA against its twin, {captions.title(source)}. Brackets are 95% intervals. "
-        + captions.full_n(source),
-        source,
-    )
+# %%
+twins = published.cells().pivot(index=["task", "encoder", "dim", "layers"], columns="lora")
+better = {"mauve": 1, "diversity": 1, "perplexity": -1, "memorisation": -1}
+gains = pd.DataFrame({k: sign * (twins[k][1] - twins[k][0]) for k, sign in better.items()})
+wins = pd.DataFrame({"pairs won": (gains > 0).sum(), "of": (gains != 0).sum()})
+wins["p"] = [binomtest(*row).pvalue for row in wins.to_numpy()]
+wins["stated share"] = published.LORA_WIN_RATES
+page.table(wins.rename_axis("metric"), "A sign test on the thesis's Table A.2.", page.PUBLISHED)
 
-# %% [markdown]
-# ## The scores
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert (wins["p"] > 0.05).all()
 
-# %% tags=["remove-input"]
-main = thesis.where(encoder="bart_base", dim=512, layers=10)
-twins = [effects.in_pairs(source, effects.adding_lora) for source in ours.sources]
-captions.thesis_table(
-    "4.2", [main, *twins], lambda source: summaries.scores(source, summaries.FLUENCY)
+# %% tags=["hide-input"]
+main = published.cells().query("encoder == 'bart_base' and dim == 512 and layers == 10")
+page.table(
+    main.set_index(["task", "lora"])[list(better)], "The thesis's Table 4.2.", page.PUBLISHED
 )
-
-# %% [markdown]
-# A null result has two readings: that adapting the encoder doesn't help, or that it didn't happen. The
-# thesis doesn't say how the gradient reached its adapters, and [the obvious way destroys the
-# latents](hidden.ipynb). LoRA's effect on [control](control.ipynb) and on [time](inference.ipynb) is in
-# those chapters.

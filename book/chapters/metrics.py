@@ -9,38 +9,37 @@
 # ---
 
 # %% [markdown]
-# # Metrics, and what moves them
+# # Metrics
 #
 # A diffusion model gives no likelihood to a sentence, so it is judged by what it writes. Each metric
-# below can be fooled, and most depend on how they are measured. Two of them need an *oracle*: a
-# pretrained language model, from the GPT-2 family {cite:p}`radford2019`, that reads the text.
+# below can be fooled, and most depend on how they are measured. The manual has
+# [the exact definitions](../manual/scoring.md#the-metrics).
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
-import numpy as np
-
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis import charts
-from book.helpers.analysis.measured import Measured
-from book.helpers.analysis.records import Records
-from book.helpers.pages import page, teaching
+import numpy as np
+import pandas as pd
+
+from book.helpers import charts, page
+from book.helpers.chapter import open_study
 from ldlm_core.evaluation import diversity
 from ldlm_core.evaluation.divergence import mauve_score
 
-ours = Measured(Records(results))
+study = open_study(results)
 
 # %% [markdown]
 # ## MAUVE
 #
-# MAUVE {cite:p}`pillutla2021` asks whether generated and real sentences are spread alike. The oracle
-# turns each sentence into a vector, the vectors are clustered, and the two sets become histograms $P$
-# and $Q$ over the clusters. For each mixture $R = \lambda P + (1 - \lambda) Q$ there is a point
+# MAUVE {cite:p}`pillutla2021` asks whether generated and real sentences are spread alike. An *oracle*, a
+# pretrained GPT-2 {cite:p}`radford2019`, turns each sentence into a vector. The vectors are clustered, and the two
+# sets become histograms $P$ and $Q$. For each mixture $R = \lambda P + (1 - \lambda) Q$ there is a point
 #
 # $$\big(e^{-5\,\mathrm{KL}(Q \,\Vert\, R)},\; e^{-5\,\mathrm{KL}(P \,\Vert\, R)}\big),$$
 #
@@ -52,50 +51,36 @@ ours = Measured(Records(results))
 
 
 # %%
-def mauve_of_clouds(distance, n, seed):
+def mauve_of_clouds(n, distance, seed):
     real, generated = np.random.default_rng(seed).normal(size=(2, n, 8))
     generated[:, 0] += distance
     return mauve_score(generated, real, repeats=1)
 
 
-clouds = {
-    n: {d: [mauve_of_clouds(d, n, seed) for seed in range(5)] for d in (0, 1, 2, 3)}
-    for n in (100, 500)
-}
-
-# %% tags=["remove-input"]
+draws = [(n, distance, seed) for n in (100, 500) for distance in range(4) for seed in range(5)]
+clouds = pd.DataFrame(
+    [(f"n = {draw[0]}", draw[1], mauve_of_clouds(*draw)) for draw in draws],
+    columns=["size", "distance, in s.d.", "mauve"],
+)
 page.figure(
-    teaching.mauve_against_distance(clouds),
-    "MAUVE of two simulated clouds. Mean and range of five draws.",
-    source=False,
+    charts.lines(clouds, "distance, in s.d.", "mauve", by="size"),
+    "MAUVE of two simulated clouds, in five draws.",
+    by=(),
 )
 
 # %% [markdown]
-# The same models' sentences, scored at two sample sizes, show what that does in practice:
-
-# %% tags=["remove-input"]
-page.figure(
-    charts.mauve_at_two_sizes(ours.sources),
-    "MAUVE of each cell at two sample sizes. Bars are the s.d. over sampling seeds.",
-    ours.frozen,
-)
-
-# %% [markdown]
-# **Scores from different sample sizes, or from different oracles, can't be compared.** Captions in this
-# book give both.
+# **Scores from different sample sizes, or from different oracles, can't be compared.** So this book gives each
+# run's scores at one size, its largest.
 #
-# ## The detector
+# ## The judge, and the detectors
 #
-# MAUVE can reach real text's score while the samples still have plain faults. The *detector* is a
-# logistic regression that tries to tell samples from real sentences by the oracle's vectors. Its
+# The oracle's vector is its state at a sentence's last token, so it cares much for the final stop
+# {cite:p}`he2023`. The *judge* is BERT, whose states are averaged over the whole sentence. It gives a second
+# MAUVE, and [the next chapter](seeing.ipynb) shows why we trust that one more.
+#
+# MAUVE can reach real text's score while the samples still have plain faults. A *detector* is a
+# logistic regression that tries to tell samples from real sentences, by either model's vectors. Its
 # cross-validated accuracy is 0.5 when it can't.
-#
-# ## The judge
-#
-# The oracle's vector is its state at a sentence's last token, so both metrics care much for the final
-# stop, and little for what came long before it {cite:p}`he2023`. The *judge* is a masked language model
-# whose states are averaged over the whole sentence. We damaged real text in known ways to learn
-# [what each metric can see](../manual/scoring.md#what-each-metric-can-see).
 #
 # ## Perplexity
 #
@@ -105,7 +90,7 @@ page.figure(
 #
 # Lower is usually called better, but a dull or looping sentence is the least surprising of all. A model
 # far *below* real text has a fault too. The thesis reports the mean over sentences, which one garbled
-# sentence can wreck, so our own verdicts rest on the median.
+# sentence can wreck, so we report the median.
 #
 # ## Diversity and memorisation
 #
@@ -127,12 +112,10 @@ diversity(varied), diversity(varied + varied)
 # ## Class alignment
 #
 # To measure control, sample under each label $i$, and take MAUVE $M_{ij}$ against the real sentences of
-# each class $j$:
+# each class $j$. Class alignment is
 #
-# $$\text{class alignment} = \frac{\text{mean of } M_{ii}}{\text{mean of } M_{ij},\ i \ne j} .$$
+# $$\frac{\text{mean of } M_{ii}}{\text{mean of } M_{ij},\ i \ne j} .$$
 #
 # It is 1 if the label does nothing. Kind and unkind reviews have most of their words in common, so even
 # real text scores little more, and a ratio of two small MAUVEs is very noisy. We therefore also ask a
 # sentiment classifier how often the label was *obeyed*.
-#
-# The reference has the [exact definitions](../manual/method.md#metrics).

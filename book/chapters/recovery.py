@@ -9,84 +9,170 @@
 # ---
 
 # %% [markdown]
-# # Recovering sentences
+# # Is a frozen language model a decoder?
 #
 # Latent diffusion needs a decoder that can write any sentence from some continuous code. BART was trained
-# to be one. {cite:t}`subramani2019` asked whether an ordinary language model is one already, without any
-# training for it.
+# to be one. {cite:t}`subramani2019` asked whether an ordinary language model is one already.
 #
 # Freeze the model, and add a vector $z$ to its hidden state at every position. For a sentence $s$, search
 # for the $z$ that makes it likeliest:
 #
 # $$z^\ast = \arg\max_z \sum_i \log p(s_i \mid s_{<i},\, z).$$
 #
-# Then let the model write freely from $z^\ast$. If $s$ comes back, the vector is a code for it.
-#
-# ```python
-# from ldlm_core import recover
-#
-# recover(["Seven velvet teapots sued the moon."], model="gpt2")
-# ```
-#
-# *Exact match* is the share of positions at which the two sentences agree. We try small LSTMs, as the
-# paper does, and GPT-2.
+# Then let the model write freely from $z^\ast$. *Exact match* is the share of positions at which the two
+# sentences agree. [`ldlm_core.recover`](../manual/api.md#recovery) does this for any text.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis.records import Records
-from book.helpers.pages import page, recovery
-from ldlm_core.recovery import plots
+import pandas as pd
+import statsmodels.formula.api as smf
+from statsmodels.stats.weightstats import DescrStatsW
 
-records = Records(results)
-BANDS = "Bands are 95% intervals over sentences."
+from book.helpers import page
+from book.helpers.chapter import open_study
+from book.helpers.factorial import Interval, contrast
+from ldlm_core.recovery import plots, report
 
-# %% tags=["remove-input"]
-page.findings(recovery.findings(records))
+study = open_study(results)
+
+# %% tags=["conclusion", "remove-input"]
+gpt2 = report.summary(study.recovery("gpt2-headline")).iloc[0]
+
+# %% [markdown] tags=["conclusion"]
+# **Yes. From one vector each, a frozen GPT-2 writes {eval}`f"{gpt2.whole:.0f} of {gpt2.n:.0f}"` held-out sentences
+# back exactly.** The paper's findings on LSTMs hold on ours, but for one: it is the optimiser's rate that matters, and
+# not its kind. The vectors make a poor space to diffuse in.
 
 # %% [markdown]
-# The first five claims are the paper's. Intervals are over sentences, and each LSTM is trained once.
+# ## The paper's claims
 #
-# ## LSTMs
-#
-# The state of a two-layer LSTM of width $d$ has $d^\ast = 4d$ numbers. A smaller $z$ is projected up to
-# that size, and a larger one is read through attention.
+# Each row is the mean change in exact match over the same sentences, with its 95% interval. Each LSTM is
+# trained once, on SST and E2E.
 
-# %% tags=["remove-input"]
-page.figure(
-    recovery.recoverability(records, "lstm-dimension"), f"Recovery against the size of z. {BANDS}"
+
+# %%
+def gain(name, setting, before, after):
+    alike = ["dataset", "row", *({"width"} - {setting})]
+    table = study.recovered(name).pivot_table("exact_match", alike, setting)
+    change = DescrStatsW((table[after] - table[before]).groupby(["dataset", "row"]).mean().dropna())
+    return Interval(change.mean, *change.tconfint_mean())
+
+
+by_length = study.recovered("lstm-length").groupby("row")[["tokens", "exact_match"]].mean()
+claims = {
+    "A z of size d*, for the smallest": gain("lstm-dimension", "size", "least", "d*"),
+    "A z larger than d*": gain("lstm-dimension", "size", "d*", "larger"),
+    "Width 256 for 64": gain("lstm-dimension", "width", 64, 256),
+    "Five times the least text": gain("lstm-text", "train_sentences", 320, 1600),
+    "Five times that again": gain("lstm-text", "train_sentences", 1600, 8000),
+    "Ten more tokens": contrast(smf.ols("exact_match ~ tokens", by_length).fit(), {"tokens": 10}),
+    "Shuffled words": gain("lstm-shuffled", "shuffled", False, True),
+    "The model's own domain": gain("lstm-domain", "in_domain", False, True),
+    "Conjugate gradient for Adam at 0.001": gain("lstm-optimiser", "search", "adam 0.001", "cg"),
+    "Conjugate gradient for Adam at 0.2": gain("lstm-optimiser", "search", "adam 0.2", "cg"),
+}
+changes = pd.DataFrame(claims.values(), pd.Index(claims, name="change"))
+page.table(changes, "What changes recovery in LSTMs.")
+
+# %% [markdown] tags=["conclusion"]
+# The state of a two-layer LSTM of width $d$ has $d^\ast = 4d$ numbers. **Recovery rises with the size of $z$ up to
+# $d^\ast$, and then saturates**, as the paper has it: beyond, the change is {eval}`claims["A z larger than d*"]`. A
+# wider model recovers more, and longer sentences are harder. More text helps only at first.
+#
+# The paper calls the optimiser crucial. Conjugate gradient does beat Adam at its usual rate, by
+# {eval}`claims["Conjugate gradient for Adam at 0.001"]`. Against Adam at a high rate, the change is
+# {eval}`claims["Conjugate gradient for Adam at 0.2"]`.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert gpt2.whole == gpt2.n
+assert (changes["low"].iloc[[0, 2, 3, 7, 8]] > 0).all() and (changes["high"].iloc[[5, 6]] < 0).all()
+assert claims["A z larger than d*"].is_within(0.06)
+assert (changes["high"].iloc[[4, 9]] < 0.05).all()
+
+# %% tags=["hide-input"]
+for name, against in {"lstm-dimension": "the size of z", "lstm-length": "length"}.items():
+    page.figure(
+        plots.recoverability(study.recovery(name)),
+        f"Recovery against {against}. Bands are 95% intervals over sentences.",
+    )
+page.table(
+    report.effective_dimension_table(study.recovery("lstm-dimension")),
+    "The effective dimension, at the paper's threshold.",
 )
-page.figure(recovery.recoverability(records, "lstm-length"), f"Recovery against length. {BANDS}")
+page.table(
+    report.randomness_table(study.recovery("lstm-starts"), study.recovery("lstm-projections")),
+    "The start of z and the projection hardly move the mean, but they do move a single sentence.",
+)
+page.table(report.study_table(study.recovery("lstm-short")), "Sentences of up to 12 tokens.")
+page.table(report.study_table(study.recovery("lstm-long")), "The longest sentences, at width 256.")
 
 # %% [markdown]
 # ## GPT-2
 #
 # In a transformer, $z$ is added to the residual stream before one block.
 
-# %% tags=["remove-input"]
-page.say(*recovery.headline(records))
-page.figure(recovery.recoverability(records, "gpt2-layer"), f"Recovery by block. {BANDS}")
-page.figure(recovery.recoverability(records, "gpt2-dimension"), f"GPT-2 with a smaller z. {BANDS}")
+# %% tags=["hide-input"]
+page.figure(plots.recoverability(study.recovery("gpt2-layer")), "Recovery by block.")
+page.figure(plots.recoverability(study.recovery("gpt2-dimension")), "GPT-2 with a smaller z.")
 
 # %% [markdown]
 # ## Could one diffuse in this space?
 #
 # That would take more than a code for each sentence. Nearby codes should mean similar things, and a code
-# should survive a denoiser's errors. The first figure moves codes from the mean of one sentiment towards
-# the other's, with a direction from shuffled labels as the control. The second adds noise to them, and to
-# BART's much larger latents.
+# should survive a denoiser's errors. We probe GPT-2's codes in three ways: halfway between two sentences, along the
+# direction from one sentiment's mean to the other's, and under noise. One control shuffles the labels behind
+# that direction. Another repeats every probe on sentences whose words are shuffled.
 
-# %% tags=["remove-input"]
-sentiment, noise = records.record("recovery/sentiment"), records.record("recovery/noise")
-page.figure(sentiment and plots.sentiment_direction(sentiment), f"A sentiment direction. {BANDS}")
-page.figure(noise and plots.noise_tolerance(noise), f"Codes under noise. {BANDS}")
-page.say(*recovery.probe_findings(sentiment, noise))
+
+# %%
+def probed(folder):
+    between, moved, noised = (
+        study.record(f"{folder}/{probe}") for probe in ("interpolation", "sentiment", "noise")
+    )
+    points = pd.DataFrame(noised["points"]).set_index(["code", "level"])["whole"] / noised["n"]
+    return {
+        "Halfway: median perplexity": between["points"][2]["perplexity_median"],
+        "Halfway: BLEU to the nearer end": between["points"][2]["bleu"],
+        "Direction: held-out AUC": moved["auc"]["sentiment"],
+        "The same from shuffled labels": moved["auc"]["shuffled labels"],
+        "Whole with no noise": points["gpt2, margin 3", 0],
+        "Whole under noise of 0.5": points["gpt2, margin 3", 0.5],
+        "The same from BART's latent": points["bart_base", 0.5],
+    }
+
+
+probes = pd.DataFrame({"in order": probed("recovery"), "shuffled": probed("recovery/shuffled")})
+page.table(probes.rename_axis("probe"), "The probes, on 48 of SST's test sentences.")
+
+# %% tags=["hide-input"]
+page.figure(plots.sentiment_direction(study.record("recovery/sentiment")), "A sentiment direction.")
+page.figure(plots.noise_tolerance(study.record("recovery/noise")), "Codes under noise.")
+between = pd.DataFrame(study.record("recovery/interpolation")["examples"]).query("pair == 2")
+page.sentences(between[["mix", "text"]].to_numpy(), "From one sentence's code to another's.")
+
+# %% [markdown] tags=["conclusion"]
+# PROBES
 
 # %% [markdown]
-# The reference has [the method, every table, and the limits](../manual/recovery.md).
+# ## Method and limits
+#
+# A $z$ smaller than $d^\ast$ is projected up by a fixed random matrix, and a larger one is read through attention, as
+# in the paper. The search stops when decoding is sure to return the sentence by a *margin*, in nats. Decoding is told
+# neither the sentence nor its length.
+#
+# - The LSTMs are far smaller than the paper's, and learn under a million tokens of a small vocabulary. Their output
+#   layer starts with a wide s.d. of 0.25, without which rare tokens stay alike. Part of what is measured comes from
+#   that start.
+# - A failure is the search's, within a few hundred steps. The paper allows 10,000.
+# - Rates were chosen on a few validation sentences, at LSTM width 128 and GPT-2's block 6.
+# - GPT-2's training text is not public, and may hold the reviews that SST comes from.
+# - BART's latent has a vector for each token, and GPT-2's code one for the sentence. They are compared as they are,
+#   not at equal size.

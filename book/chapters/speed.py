@@ -9,56 +9,121 @@
 # ---
 
 # %% [markdown]
-# # Speed
+# # How fast can it go?
 #
 # A cell of the thesis trained for 16 to 36 hours on a GPU. A study of many cells on a laptop needs the
-# same arithmetic done with less waste. For a denoiser of $N$ parameters, a step costs about
-#
-# $$6\,N \times \text{tokens} \ \text{ to train}, \qquad 2\,N \times \text{tokens} \ \text{ to sample},$$
-#
-# in floating-point operations. The published procedure {cite:p}`lovelace2022` pads every sentence to 64
-# tokens, so most of its tokens are padding. It also runs the encoder again at every step. We batch
-# sentences of one length together, and encode each once.
+# same arithmetic done with less waste.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
-# %% tags=["remove-cell"]
+# %% tags=["remove-input"]
 from ldlm_core.study import session
 
 session.use_helpers()
 
-from book.helpers.analysis.records import Records
-from book.helpers.pages import page, speed
+import pandas as pd
+
+from book.helpers import page
+from book.helpers.chapter import open_study
 from notebooks.helpers import displays
+from notebooks.helpers.benchmark import speed_tables
 
-records = Records(results)
-benchmark, curve = records.record("speed"), records.record("sampling_steps")
+study = open_study(results)
 
-# %% tags=["remove-input"]
-page.figure(
-    speed.step_times(benchmark),
-    "The benchmark against the published procedure. Median and range over its rounds.",
-)
-page.say(*speed.findings(benchmark))
+# %% tags=["conclusion", "remove-input"]
+speed = study.record("speed")
+gain, made_by = speed["speedup"], speed["provenance"]
+
+# %% [markdown] tags=["conclusion"]
+# **In fp32, a training step is {eval}`f"{gain['train_fp32']:.1f}"` times as fast as the published procedure's, and a sampling step
+# {eval}`f"{gain['sample_fp32']:.1f}"` times. In bf16, with fewer steps and greedy decoding, 1,000 sentences come
+# {eval}`f"{gain['generate']:.0f}"` times as fast.** The hardware is {eval}`made_by["hardware"]`. No GPU has been measured.
 
 # %% [markdown]
+# ## Against the published procedure
+#
+# The baseline is the procedure of {cite:t}`lovelace2022` on our own 512 × 10 denoiser, with BART-base and SST's lengths. It computes in
+# fp32, pads every sentence to 64 tokens, runs the encoder at each training step, and samples in batches of 32 for 250 steps, with 4 beams.
+# It keeps our fused attention, which errs in its favour. In `benchmark.ipynb` the two sides take turns in one process.
+
+# %%
+speed = study.record("speed")
+page.table(speed_tables.speedup_table(speed).rename_axis("work"), "Ratios of median times.")
+page.table(
+    speed_tables.step_table(speed).rename_axis(["work", "side"]),
+    "A training step is 64 sentences. The share counts matrix products on real tokens only.",
+)
+
+# %% [markdown] tags=["conclusion"]
+# In fp32 the gain is little more than the padding that is avoided: what is left runs near the CPU's limit. From the same noise, our
+# latents then differ from the baseline's by under 0.0001.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert speed["setting"]["default_precision"] == "bf16"
+assert speed["share_of_matmul_rate"]["fp32"]["sample"] > 0.6
+assert speed["sampling_step_per_sentence"]["largest_difference"]["fp32"] < 1e-4
+
+# %% [markdown]
+# | Change | Why it helps |
+# |---|---|
+# | Batches of one length, or nearly | Most of the baseline's tokens are padding |
+# | Latents encoded once, into a shared cache | No encoder in a training step |
+# | One timestep for a whole sampling batch | Time conditioning is computed once a step |
+# | bf16 where the hardware computes in it | Weights are cast once for inference; training autocasts |
+# | Frozen fp32 layers through oneDNN on AMD CPUs | PyTorch's default library is slower there |
+# | Dropout masks from 16-bit draws on a CPU | Cheaper random numbers |
+# | A sentence leaves its batch when it ends | No work on finished rows |
+#
+# `torch.compile` is not used. On a CPU a step is nearly all matrix products, which compiling leaves as they are, and each new batch shape
+# risks compiling again.
+#
+# ## Encoding, decoding and scoring
+#
+# These don't depend on the denoiser's size, so at laptop size they are much of a run.
+
+# %%
+page.table(
+    speed_tables.text_stage_table(speed).rename(columns=lambda title: title.replace("`", "")),
+    "Each stage, timed once on real SST sentences, beside a library's way to the same result in fp32.",
+)
+
+# %% [markdown]
+# Decoding reads all of the decoder's weights for every token, and has few rows to spread that over. So memory limits it, and not arithmetic.
+#
 # ## Fewer steps
 #
 # The denoiser's time grows in proportion to the number of steps, and the thesis takes 250. Unlike the savings
 # above, taking fewer changes the text.
 
-# %% tags=["remove-input"]
+# %%
+curve = study.record("sampling_steps")
 page.figure(
-    curve and displays.quality_against_steps(curve),
-    "Quality against the number of sampling steps. Bars are the s.d. over draws of text.",
+    displays.quality_against_steps(curve),
+    "The laptop model of E2E against the number of sampling steps. Bars are the s.d. over draws of text.",
 )
-page.say(*speed.steps_findings(curve))
+
+# %% [markdown] tags=["conclusion"]
+# MAUVE is level from 10 steps, but it is a poor guide here. A perplexity far below real text's means that the decoder, given a vague
+# latent, has fallen back on commonplace English. By 25 steps most of that is mended, and beams gain nothing measurable, so the `laptop`
+# preset takes 25 and decodes greedily. This is one small model on one corpus, so `thesis` keeps the published settings.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+points = pd.DataFrame(curve["points"]).set_index(["decoding", "sampling_steps"])
+level = points.mauve[[("greedy", 10), ("greedy", 25), ("greedy", 250), ("beam", 25)]]
+assert level.max() - level.min() < 0.02
+assert points.perplexity_median["greedy", 10] < 0.8 * points.perplexity_median["greedy", 25]
 
 # %% [markdown]
-# MAUVE alone is a poor guide here. A perplexity far below real text's means that the decoder, given a
-# vague latent, has fallen back on commonplace English.
+# ## A larger corpus
 #
-# The reference has [the benchmark's method and tables](../manual/speed.md), and the cost of a larger
-# corpus.
+# `scale.ipynb` repeats E2E ten times, with token embeddings in place of the encoder's states. The cache is memory-mapped, and a step reads only
+# its own sentences. In sampling, each batch is decoded before the next is drawn.
+
+# %%
+scale = study.record("scale")
+page.table(speed_tables.scale_table(scale).rename_axis("corpus"), "Training at laptop size.")
+page.table(speed_tables.sampling_memory_table(scale).rename_axis("samples"), "Sampling.")

@@ -1,4 +1,4 @@
-# Our own recipe, from trials on validation text: see the manual's page on it.
+# Our own recipe, from trials on validation text: see the book's chapter on it.
 denoiser: compact
 dim: 256
 layers: 4

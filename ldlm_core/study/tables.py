@@ -156,21 +156,6 @@ def metrics_table(scores: pd.DataFrame) -> pd.DataFrame:
     return table[[name for name in headings if name in table]].rename_axis(columns=None)
 
 
-def match_table(scores: pd.DataFrame, n: int) -> pd.DataFrame:
-    """A row for each variant: its n sentences without a label, against test text."""
-    metrics = [
-        "mauve",
-        "detector",
-        "perplexity_median",
-        "diversity",
-        "memorisation",
-        "inference_seconds",
-    ]
-    against_test = scores["reference"].fillna("test") == "test"
-    own = scores[against_test & scores["label"].isna() & (scores["n"] == n)]
-    return _by_metric(own, metrics, ["variant"]).reindex(columns=list(map(heading, metrics)))
-
-
 def alignment_table(scores: pd.DataFrame) -> pd.DataFrame:
     """MAUVE of each requested label against each real class. Empty for an unconditional model."""
     summary = _summary(scores, ["class_mauve", "class_alignment"])

@@ -3,15 +3,18 @@
 The times in a run's record won't do: its cells may have run on different or busy machines.
 """
 
+import json
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 
-from book.helpers.analysis.records import TRAJECTORIES
+from book.helpers.study import TRAJECTORIES
 from ldlm_core.config import Config
 from ldlm_core.diffusion.schedules import sampling_times
 from ldlm_core.errors import InputError, require_count
@@ -42,19 +45,36 @@ def finished_cells(grid: Grid) -> dict[str, Path]:
 
 
 def time_cells(cells: Mapping[str, Path], results: Path, n: int, repeats: int, device: str) -> None:
-    """Each device and way of sampling has its own record. A cell already in it is skipped."""
+    """In rounds, each in another order, so that a machine's drift falls on all cells alike.
+
+    Each device and way of sampling has its own record, which starts afresh when its cells change.
+    """
     require_count("n", n, least=1)
     require_count("repeats", repeats, least=2)
     storage.ensure_writable(results / "inference", "results")
-    for name, folder in cells.items():
-        run = load_run(folder, device=device, trust_code=True)
-        setting = _setting(run.config, n, repeats)
+    opened = {
+        name: partial(load_run, f, device=device, trust_code=True) for name, f in cells.items()
+    }
+    passes: dict[str, list[str]] = {}
+    for name, load in opened.items():
+        passes.setdefault(json.dumps(_setting(load().config, n, repeats)), []).append(name)
+    for described, names in passes.items():
+        setting = json.loads(described)
         path = results / "inference" / f"{storage.key_of(setting)}.json"
-        timed = storage.read_record(path)["cells"] if path.exists() else {}
-        if timed.get(name, {}).get("run") != run.path.name:
-            log.info("Timing %s", name)
-            timed[name] = _time(run, n, repeats)
-            storage.write_record(path, {"setting": setting, "cells": timed})
+        timed = _resumed(path, {name: cells[name].parent.name for name in names})
+        for seed in range(repeats):
+            for name in np.random.default_rng(seed).permutation(names):
+                if len(timed[name]["seconds"]) == seed:
+                    log.info("Timing %s, round %d of %d", name, seed + 1, repeats)
+                    _time(opened[name](), n, seed, timed[name])
+                    storage.write_record(path, {"setting": setting, "cells": timed})
+
+
+def _resumed(path: Path, runs: Mapping[str, str]) -> dict[str, Any]:
+    stored = storage.read_record(path)["cells"] if path.exists() else {}
+    if {name: cell["run"] for name, cell in stored.items()} == runs:
+        return stored
+    return {name: {"run": run, "seconds": [], "other_load_cores": 0} for name, run in runs.items()}
 
 
 def trace_cells(cells: Mapping[str, Path], results: Path, count: int, device: str) -> None:
@@ -82,26 +102,26 @@ def _setting(config: Config, n: int, repeats: int) -> dict[str, Any]:
         # A virtual machine gives one name to several generations of processor.
         machine["processor"] = storage.key_of(dict(torch.cpu.get_capabilities()))
     sampling = config.model_dump(include={"sampling_steps", "decoding", "batch_tokens"})
-    return {**machine, **sampling, "n": n, "repeats": repeats}
+    return {**machine, **sampling, "n": n, "repeats": repeats, "interleaved": True}
 
 
-def _time(run: Run, n: int, repeats: int) -> dict[str, Any]:
-    compute, seconds = choose_compute(run.config), []
+def _time(run: Run, n: int, seed: int, timing: dict[str, Any]) -> None:
+    """Adds one round to the cell's `timing`."""
+    compute = choose_compute(run.config)
     run.generate(min(n, 4), sampling_steps=2)  # loads the model, and warms it up
-    started, others = time.monotonic(), _others_cpu_seconds()
-    for seed in range(repeats):
-        start = compute.clock()
-        run.generate(n, seed=seed)
-        seconds.append(round(compute.clock() - start, 3))
-    load = max(0.0, _others_cpu_seconds() - others) / (time.monotonic() - started)
+    others, start = _others_cpu_seconds(), compute.clock()
+    run.generate(n, seed=seed)
+    seconds = compute.clock() - start
+    load = max(0.0, _others_cpu_seconds() - others) / seconds
     if load > BUSY_CORES and compute.device.type == "cpu":
         log.warning(
             "Other processes used %.1f cores meanwhile, which slows this cell. Stop them, delete "
             "the record in the results' inference folder, and run the pass again.",
             load,
         )
-    timing = {"run": run.path.name, "seconds": seconds, "other_load_cores": round(load, 2)}
-    return {**timing, "provenance": provenance(compute)}
+    timing["seconds"].append(round(seconds, 3))
+    timing["other_load_cores"] = max(timing["other_load_cores"], round(load, 2))
+    timing["provenance"] = provenance(compute)
 
 
 def _others_cpu_seconds() -> float:

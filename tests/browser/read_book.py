@@ -13,6 +13,7 @@ from chromium import chromium
 from playwright.sync_api import expect
 
 BOOK = Path(__file__).parents[2] / "_build/html"
+PHONE = 390
 PAGES = sorted(str(file.relative_to(BOOK)) for file in BOOK.glob("book/*/*.html"))
 
 
@@ -29,7 +30,8 @@ def visit(browser):
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("requestfailed", lambda request: faults.append(request.url))
 
-    def open_page(name):
+    def open_page(name, width=1280):
+        page.set_viewport_size({"width": width, "height": 800})
         page.goto((BOOK / name).as_uri())
         return page
 
@@ -80,3 +82,55 @@ def test_the_player_runs_to_its_last_step(visit):
     expect(player).to_contain_text(f"Step {last + 1} of {last + 1}")
     expect(player.get_by_role("button")).to_have_text("Play")
     assert player.locator(".ldlm-frame").inner_text() != first
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_fits_a_phone(visit, name):
+    page = visit(name, PHONE)
+    expect(page.locator(".math mjx-container")).to_have_count(page.locator(".math").count())
+    assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
+    formulas = page.locator("div.math mjx-math")
+    assert formulas.evaluate_all("all => all.every(one => one.offsetWidth <= innerWidth - 32)")
+    # Labels of 10 points are then at least 11 pixels high.
+    charts = page.locator("picture img")
+    assert charts.evaluate_all("all => all.every(one => one.width > 0.85 * one.naturalWidth)")
+
+
+@pytest.mark.parametrize(
+    ("button", "link"),
+    [
+        (".primary-toggle", ".bd-sidebar-primary a:text('Limits')"),
+        (".secondary-toggle", ".bd-sidebar-secondary a:text('The language')"),
+    ],
+)
+def test_a_phone_can_open_the_menus(visit, button, link):
+    page = visit("book/chapters/encoder.html", PHONE)
+    expect(page.locator(link)).not_to_be_in_viewport()
+    page.locator(f"{button}:visible").click()
+    expect(page.locator(link)).to_be_in_viewport()
+
+
+def test_a_cell_leads_to_its_samples_and_command_also_after_back(visit):
+    page, cell, other = visit("book/chapters/appendix.html"), "sst-t5_base-128x2", "tuned-sst"
+    page.get_by_role("link", name=cell, exact=True).first.click()
+    gallery = page.locator(".ldlm-gallery")
+    expect(gallery.locator("pre")).to_contain_text("-p encoder t5_base -p dim 128")
+    expect(gallery.locator("li").first).to_contain_text(cell)
+    gallery.get_by_label("Encoder").select_option("")
+    gallery.get_by_label("Run").select_option(other)
+    page.locator(".bd-sidebar-primary a:text('Limits')").click()
+    page.go_back()
+    page.wait_for_timeout(300)  # for the browser to restore the menus
+    expect(gallery.locator("li").first).to_contain_text(gallery.get_by_label("Run").input_value())
+
+
+@pytest.mark.parametrize(
+    ("words", "page"),
+    [("CSV", "own-data"), ("regression", "comparing"), ("custom dataset", "own-data")],
+)
+def test_search_finds_the_page(visit, words, page):
+    search = visit("search.html")
+    search.locator("main input[name=q]").fill(words)
+    search.keyboard.press("Enter")
+    found = search.locator(f"ul.search li:nth-child(-n + 3) > a[href*='{page}']")
+    expect(found.first).to_be_visible()

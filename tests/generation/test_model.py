@@ -82,3 +82,8 @@ def test_a_decoder_that_stays_silent_doesnt_hang(model, config, monkeypatch):
 def test_bad_requests_are_refused(finished_run, arguments, message):
     with pytest.raises(InputError, match=message):
         finished_run.generate(**arguments)
+
+
+def test_the_length_bound_can_be_lifted(config):
+    bounded, free = (config.replace(length_bound=own).pick(Sampling) for own in (True, False))
+    assert (bounded.strategy.slack, free.strategy.slack) == (20, None)

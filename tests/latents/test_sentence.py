@@ -73,11 +73,24 @@ def test_the_writer_decodes_what_it_was_trained_to_predict(sentence_run, demo):
     writer, texts = space.writer, space.decode(latents, mask, UNCONSTRAINED)
     assert len({len(text.split()) for text in texts}) > 1
     for row, ids in enumerate(writer.token_ids(texts, 99)):
-        shifts, vocabulary = space._shifts(latents[row], ()), writer.steering.vocabulary
+        (shifts, neutral), vocabulary = space._shifts(latents[row], ()), writer.steering.vocabulary
         with writer.steered(shifts):
             states = writer.model.base_model(torch.tensor([[writer.start, *ids]]))[0]
-        best = writer.logits(states, shifts, writer.head[vocabulary]).argmax(-1)
-        assert vocabulary[best[0]].tolist() == [*ids, writer.end]
+        logits = writer.logits(states, shifts, writer.head[vocabulary])[0]
+        pulls = writer.head[vocabulary] @ (shifts - neutral)[0, -1]
+        for place in range(len(logits)):
+            is_written = torch.isin(vocabulary, torch.tensor([writer.start, *ids[:place]]))
+            logits[place] -= is_written * (pulls - pulls.mean()).relu()
+        assert vocabulary[logits.argmax(-1)].tolist() == [*ids, writer.end]
+
+
+def test_the_denoisers_correction_doesnt_run_away_with_a_stray_vector():
+    torch.manual_seed(0)
+    denoiser = VectorDenoiser(Shape(4, 1, 0, 64, 3))
+    torch.nn.init.normal_(denoiser.output.weight, std=0.1)
+    z, t, labels = torch.randn(50, 1, 4), torch.full((50,), 500), torch.zeros(50, dtype=int)
+    near, far = (denoiser(k * z, t, None, labels) - k * z * 0.5**0.5 for k in (1, 100))
+    torch.testing.assert_close(far, near, atol=1e-3, rtol=0)
 
 
 class Babbler:

@@ -10,12 +10,13 @@ import pytest
 import yaml
 from matplotlib.figure import Figure
 
-from book.helpers.analysis.measured import Measured
-from book.helpers.analysis.records import Records
+from book.helpers.study import Study
 from ldlm_core import Config, load_run
+from ldlm_core.runtime import storage
 from ldlm_core.runtime.hardware import Compute
 from ldlm_core.study.collect import collect
 from ldlm_core.study.request import Request
+from notebooks.helpers import inference
 from notebooks.helpers.benchmark.steps import STRATA
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
@@ -153,12 +154,24 @@ def test_a_grids_models_are_timed_and_traced(run_cells, finished_run, config, ca
     (tmp_path / "grid.yaml").write_text(yaml.dump(grid))
     run_cells("inference_times", grid="grid.yaml", n=4, repeats=2, trajectories=2)
     assert "left out: due" in caplog.text
-    records = Records(tmp_path / "results")
-    (timings,) = Measured(records).timings
-    assert (list(timings.cells.index), timings.n) == (["done"], 4)
-    second = records.trajectories("done").iloc[1]
+    (timing,) = Study(tmp_path / "results").records("inference").values()
+    assert (list(timing["cells"]), len(timing["cells"]["done"]["seconds"])) == (["done"], 2)
+    second = storage.read_lines(tmp_path / "results/runs/done/trajectories.jsonl")[1]
     assert len(second["texts"]) == len(second["times"]) == config.sampling_steps
     assert second["texts"][-1:] == finished_run.generate(1, seed=1, label="negative")
+
+
+def test_cells_are_timed_in_rounds_and_afresh_when_they_change(finished_run, tmp_path, monkeypatch):
+    turns = []
+
+    def time(run, n, seed, timing):
+        turns.append(seed)
+        timing["seconds"].append(1.0)
+
+    monkeypatch.setattr(inference, "_time", time)
+    for names in ("ab", "ab", "abc"):
+        inference.time_cells(dict.fromkeys(names, finished_run.scoring_path), tmp_path, 4, 2, "cpu")
+    assert turns == [0, 0, 1, 1, *[0, 0, 0, 1, 1, 1]]
 
 
 def test_a_corpus_is_described_without_its_text(run_notebook, demo, tmp_path):

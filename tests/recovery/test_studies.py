@@ -9,7 +9,6 @@ import torch
 import yaml
 from matplotlib.figure import Figure
 
-from book.helpers.blocks import recovery_blocks
 from ldlm_core import InputError
 from ldlm_core.data import demo_label
 from ldlm_core.recovery import lstm_training, report
@@ -46,12 +45,6 @@ def stop_at_call(monkeypatch, owner, name, number):
     return calls
 
 
-@pytest.fixture
-def blocks(monkeypatch, tmp_path):
-    monkeypatch.setattr(recovery_blocks, "RECORDS", tmp_path / "recovery")
-    return recovery_blocks
-
-
 def test_stopped_training_ends_where_unbroken_training_does(
     demo, vocabulary, cpu, monkeypatch, tmp_path
 ):
@@ -68,18 +61,19 @@ def test_stopped_training_ends_where_unbroken_training_does(
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
 
 
-def test_a_stopped_sweep_keeps_its_cells_and_resumes(cpu, demo, blocks, monkeypatch):
+def test_a_stopped_sweep_keeps_its_cells_and_resumes(cpu, demo, tmp_path, monkeypatch):
     (study,) = plan(SMALL, {"starts": {"vary": {"seed": [0, 1, 2]}}})
-    assert blocks.recovery_study("starts") == blocks.MISSING
+    folder = tmp_path / "recovery"
     cells = stop_at_call(monkeypatch, Sweep, "_measure", 3)
     with pytest.raises(StoppedError):
-        Sweep([study], cpu).run(study, blocks.RECORDS)
-    assert "Only 2 of 3 cells" in blocks.recovery_study("starts")
-    results = Sweep([study], cpu).run(study, blocks.RECORDS)
+        Sweep([study], cpu).run(study, folder)
+    stopped = Results.read(folder, "starts")
+    assert (len(stopped.cells), stopped.planned) == (2, 3)
+    results = Sweep([study], cpu).run(study, folder)
     assert [cell.seed for _, cell in cells] == [0, 1, 2, 2]
-    pd.testing.assert_frame_equal(Results.read(blocks.RECORDS, "starts").scores, results.scores)
-    assert "| seed | 3 | 3 |" in blocks.recovery_randomness("starts")
-    stored = "".join(file.read_text() for file in blocks.RECORDS.iterdir())
+    pd.testing.assert_frame_equal(Results.read(folder, "starts").scores, results.scores)
+    assert report.randomness_table(results).loc["seed", "Repeats"] == 3
+    stored = "".join(file.read_text() for file in folder.iterdir())
     assert not any(text in stored for text in demo.test["text"])
 
 
@@ -143,7 +137,7 @@ def test_a_direction_points_to_its_class_at_the_vectors_spread():
     torch.testing.assert_close(direction, torch.tensor([5**0.5, 0]))
 
 
-def test_the_sweep_notebook_shows_each_study(run_cells, displayed, tmp_path, gpt2_folder, blocks):
+def test_the_sweep_notebook_shows_each_study(run_cells, displayed, tmp_path, gpt2_folder):
     trial = {name: SMALL[name] for name in SMALL if name not in TRAINING}
     studies = {
         "sizes": {**TRAINING, "vary": {"shuffled": [False, True], "dimension": [16, 128]}},
@@ -153,9 +147,10 @@ def test_the_sweep_notebook_shows_each_study(run_cells, displayed, tmp_path, gpt
     run_cells("recovery_sweep", base=trial, cells=studies)
     assert sum(isinstance(shown, Figure) for shown in displayed) == 3
     assert gpt2_folder not in (tmp_path / "recovery/layers.json").read_text()
-    assert "`layer: 2`" in blocks.recovery_study("alone")
-    assert "| True | 64 |" in blocks.recovery_effective_dimension("sizes")
-    assert "| 16 | demo | 1,600 |" in blocks.recovery_language_models("sizes", "layers")
+    sizes, alone = (Results.read(tmp_path / "recovery", name) for name in ("sizes", "alone"))
+    assert alone.cells[0]["settings"]["layer"] == 2
+    assert (True, 64) in report.effective_dimension_table(sizes).index
+    assert report.language_model_table(sizes, alone).loc[16, "Training sentences"] == "1,600"
 
 
 def test_the_sentence_notebook_recovers_its_texts(run_cells, gpt2_folder):
@@ -183,9 +178,7 @@ def known_space(monkeypatch):
     monkeypatch.setattr(TransformerDecoder, "detokenize", lambda _, found: [s[0] for s in found])
 
 
-def test_the_probes_find_what_a_known_space_holds(
-    known_space, run_cells, tiny, gpt2_folder, demo, blocks
-):
+def test_the_probes_find_what_a_known_space_holds(known_space, run_cells, tiny, gpt2_folder, demo):
     models = {"model": gpt2_folder, "encoder": tiny["bart"], "classifier": tiny["classifier"]}
     sizes = {"sentences": 8, "direction_sentences": 40, "strengths": [2], "noise_levels": [30]}
     pairs = [["We loved", "Critics hated"]]
@@ -199,5 +192,8 @@ def test_the_probes_find_what_a_known_space_holds(
     clean, drowned = ([p["whole"] for p in records["noise"]["points"][i::2]] for i in (0, 1))
     assert min(clean) >= 7 and max(drowned) <= 2
     assert not any(text in json.dumps(records) for text in [*demo.test["text"], *models.values()])
-    assert "1.00  Critics hated" in blocks.recovery_examples()
-    assert all("`split: test`" in blocks.recovery_probe(name) for name in records)
+    assert records["interpolation"]["examples"][-1]["text"] == "Critics hated"
+    control = run_cells("recovery_probes", dataset="demo", shuffled=True, **models, **sizes)
+    plain, shuffled = (own["probes"]._texts for own in (namespace, control))
+    assert plain != shuffled
+    assert all(len(a.split()) == len(b.split()) for a, b in zip(plain, shuffled, strict=True))

@@ -37,3 +37,14 @@ def test_a_few_tokens_get_the_same_product():
     expected = layer(x)
     onednn.reroute(layer)
     torch.testing.assert_close(layer(x), expected)
+
+
+def test_one_thread_still_goes_through_onednn():
+    layer, threads = nn.Linear(64, 64).requires_grad_(False), torch.get_num_threads()
+    onednn.reroute(layer)
+    torch.set_num_threads(1)
+    with torch.profiler.profile() as profile:
+        layer(torch.ones(512, 64))
+    torch.set_num_threads(threads)
+    used = {event.name for event in profile.events()}
+    assert ("aten::mkldnn_convolution" in used) == torch.backends.mkldnn.is_available()

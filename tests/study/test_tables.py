@@ -17,16 +17,6 @@ def test_the_metrics_table_shows_the_recorded_score_beside_the_reference(finishe
     assert "±" in table.loc[(10, "reference"), "Diversity ↑"]
 
 
-def test_the_match_table_holds_unlabelled_text_against_test_text(tuned_run):
-    n, scores = tuned_run.metrics["n"], tuned_run.scores
-    table = tables.match_table(scores, n)
-    own = scores.query("variant == 'baseline' and n == @n and label.isna()")
-    detector = own.query("metric == 'detector' and reference == 'test'")["value"].item()
-    assert table.loc["model", "MAUVE ↑"] == f"{tuned_run.metrics['mauve']:.3f}"
-    assert table.loc["baseline", "Detector ↓"] == f"{detector:.3f}"
-    assert pd.isna(table.loc["reference", "Seconds ↓"])
-
-
 def test_a_class_named_none_stays_apart_from_no_label():
     rows = {"text": ["A.", "B."], "label": ["(none)", None], "perplexity": 1.0}
     shown = tables.samples_table(pd.DataFrame(rows).assign(variant="model", seed=0), per_label=1)

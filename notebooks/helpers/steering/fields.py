@@ -75,7 +75,7 @@ def _said(values: "pd.Series[str]") -> list[str]:
     said = [pd.notna(value) and value in str(text).lower() for text, value in values.items()]
     if said.count(False) < FEWEST_EXAMPLES:  # a name is nearly always spelt out
         return values.tolist()
-    return values.where(said, _UNSAID).tolist()
+    return values.where(np.array(said), _UNSAID).tolist()
 
 
 def _outcome(pairs: Sequence[tuple[Request, str]]) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from ldlm_core.generation import editing
 from ldlm_core.generation.guides import Guide, checked_guides
 from notebooks.helpers.steering.rivals import Asked, Rivals
 
+_ENDS: dict[float | None, str] = {None: "copy", 1: "generate afresh"}  # by strength
+
 
 class Labels:
     def __init__(self, rivals: Rivals, split: str, weight: float) -> None:
@@ -50,7 +52,7 @@ class Labels:
         for strength in (None, *strengths):
             written = {k: self._rewritten(own, k, strength) for k, own in sources.items()}
             texts = [text for own in written.values() for text in own]
-            method = {None: "copy", 1: "generate afresh"}.get(strength, "rewrite")
+            method = _ENDS.get(strength, "rewrite")
             yield {
                 "task": "flip",
                 "method": method,

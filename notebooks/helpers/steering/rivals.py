@@ -66,7 +66,7 @@ class Rivals:
 
     def seconds(self, guides: Sequence[Guide], n: int, rounds: int) -> dict[str, Any]:
         """For n sentences, the sides taking turns."""
-        sides = {
+        sides: dict[str, Callable[[int, int], list[str]]] = {
             PLAIN_WRITER: partial(self.write, model=self._plain),
             "unguided": self.write,
             "guided": partial(self.write, guides=guides),

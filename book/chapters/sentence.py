@@ -1,0 +1,212 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Is one vector for a sentence better?
+#
+# A vector for each token is too much for a small denoiser to learn. And [one vector is enough](recovery.ipynb) to make a language
+# model write a sentence. So we diffuse one vector for the whole sentence, and let a language model, the *writer*, write it out. The
+# writer owns the grammar. The diffusion owns the meaning, where it can be steered: the composable control that the thesis gives as its
+# motive, and never builds. The nearest published work is DGLM {cite:p}`lovelace2024` and LatentOps {cite:p}`liu2023`.
+
+# %% tags=["parameters", "remove-cell"]
+# Parameters
+results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
+
+# %% tags=["remove-input"]
+from ldlm_core.study import session
+
+session.use_helpers()
+
+import pandas as pd
+
+from book.helpers import charts, page
+from book.helpers.chapter import open_study
+from book.helpers.study import wide
+
+study = open_study(results)
+
+# %% tags=["conclusion", "remove-input"]
+three = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).query(
+    "task == 'three fields'"
+)
+three = three.set_index("method")["obeyed"]
+
+# %% [markdown]
+# **Yes: it writes about as well as a plain language model, and any attributes can steer it at once. But the trained denoiser earns
+# little of that.** The fluency is the writer's, and the steering the vector's. A Gaussian in the denoiser's place does about as well.
+
+# %% [markdown]
+# ## The model
+#
+# | Part | What it is |
+# |---|---|
+# | Vector | A sentence encoder's mean state (MiniLM on E2E; e5-small, which holds more sentiment, on SST), cut to 128 principal components and half whitened |
+# | Denoiser | A gated MLP that corrects the exact solution for a Gaussian. Untrained, it is the fitted Gaussian |
+# | Writer | DistilGPT-2 with LoRA. A linear map of the vector shifts its state before each block and before its output. It trains on noised vectors, to stay fluent on imperfect ones |
+#
+# The shift pulls toward the vector's words at every place, so in decoding, the pull on a word ends once it is written.
+#
+# ## The text
+#
+# The rivals go through the same code, steps, vocabulary and decoding. The *plain writer* is trained with no vector, and the *fitted
+# Gaussian* takes the denoiser's place. On E2E, samples are compared with held-out training text.
+
+
+# %%
+def scores_of(corpus, split):
+    runs = study.results[study.results["run"].str.startswith(f"sentence-{corpus}")]
+    return wide(runs, split)
+
+
+by_seed = {"sst": scores_of("sst", "test"), "e2e": scores_of("e2e", "held_out")}
+means = pd.concat({k: own.groupby("variant").mean() for k, own in by_seed.items()}, names=["task"])
+compared = ["mauve", "judge_mauve", "detector", "judge_detector"]
+page.table(
+    means[compared],
+    "n = 1,000. The model's rows are the mean of two training seeds, and its rivals have the first.",
+)
+page.table(
+    means[["perplexity_median", "diversity", "memorisation", "repetition", "denoiser_loss"]],
+    "The same sentences, by themselves.",
+)
+loss_ratio = means["denoiser_loss"][:, "model"] / means["denoiser_loss"][:, "fitted_gaussian"]
+
+# %% tags=["hide-input"]
+page.sentences(
+    [(task, text) for task in ("e2e", "sst") for text in study.first(f"sentence-{task}", 5)],
+    "The first samples of sentence-e2e and sentence-sst.",
+)
+page.table(pd.concat(by_seed.values())[compared].query("variant == 'model'"), "Each training seed.")
+
+# %% [markdown] tags=["conclusion"]
+# By GPT-2's MAUVE the model is near real text, at {eval}`means.mauve["sst", "model"]` on SST and {eval}`means.mauve["e2e", "model"]` on E2E. The
+# judge is harder to please: {eval}`means.judge_mauve["sst", "model"]` and {eval}`means.judge_mauve["e2e", "model"]`, and its detector finds our
+# sentences a little more often than the plain writer's. Short sentences are mostly sound. Long ones wander, and on E2E some contradict themselves.
+#
+# **What does the denoiser add?** Its held-out loss is {eval}`loss_ratio["e2e"]` of the Gaussian's on E2E, whose vectors cluster by name and
+# place, and {eval}`loss_ratio["sst"]` on SST, whose 8,500 vectors are as good as Gaussian. On neither corpus does that move a score by more than the two
+# training seeds differ.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+model, gaussian, plain = (
+    means.xs(k, level=1) for k in ("model", "fitted_gaussian", "plain_writer")
+)
+assert (model.mauve > 0.95 * means.xs("reference", level=1).mauve).all()
+assert (model.judge_detector > plain.judge_detector).all() and (
+    model.mauve > plain.mauve - 0.02
+).all()
+assert loss_ratio["e2e"] < 0.8 < 0.97 < loss_ratio["sst"] < 1
+seeds_apart = max(
+    own.query("variant == 'model'")[compared].diff().abs().max(axis=None)
+    for own in by_seed.values()
+)
+assert (model - gaussian)[compared].abs().max(axis=None) < seeds_apart
+
+# %% [markdown]
+# ## Guides
+#
+# A guide is a linear classifier of vectors, fitted in seconds. At each sampling step, the denoiser's guess climbs the classifier's
+# log-probability, by as much as the guess is unsure:
+#
+# $$\hat x \leftarrow \hat x + w\,\operatorname{Var}[x \mid z_t]\,\nabla \log p(y \mid \hat x).$$
+#
+# ```{literalinclude} ../../ldlm_core/diffusion/guidance.py
+# :pyobject: _guided
+# ```
+#
+# Guides add, so any attributes can be asked for at once. Their rival is *best of k*: the plain writer drafts k sentences, and the same
+# guides pick one. That takes k times as long.
+#
+# ### Fields on E2E
+
+# %%
+fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"])
+held = fields.pivot_table("obeyed", "method", "task", sort=False)
+page.table(
+    held.join(fields.groupby("method")["repetition"].mean()),
+    "The share of 500 sentences that hold the requested values. The three fields are name, food and near, and words are sampled at a temperature of 0.7.",
+)
+asked = fields.query("task == 'three fields' and method == 'guides'")["samples"].item()
+page.sentences(asked[:4], "Guided sentences, drawn at random, each after its request.")
+on_validation = {
+    name: pd.DataFrame(own["trials"]).query("method == 'guides'")["obeyed"].iloc[-1]
+    for name, own in study.records("recipe/steering-e2e").items()
+}
+
+# %% [markdown] tags=["conclusion"]
+# One requested value is in {eval}`f"{held['one field']['guides']:.0%}"` of the sentences, though a strong guide makes some repeat it.
+# On this task {cite:t}`li2022` publish 81.2% for Diffusion-LM, and 69.9% for FUDGE. Our protocol differs: we draw requests as often as the
+# test split has them, match the value literally, leave out `familyFriendly`, and fit each guide to the training sentences that spell its value out.
+#
+# **Three values at once are all there in {eval}`f"{three['guides']:.0%}"`**, and in {eval}`f"{three['guides, best of 4']:.0%}"` with the best of
+# four drafts. The plain writer never gets there. Two things hold this back:
+#
+# - **The writer drops what its vector holds.** Given real sentences' own vectors, it writes all three values
+#   {eval}`f"{three['real vectors']:.0%}"` of the time. Training it for more than twice as long changed little on validation text.
+# - **The test split asks for combinations that the training text lacks.** On validation text the guides get
+#   {eval}`f"{on_validation['writer-640']:.0%}"`. The trained denoiser has learnt which values go together, which may be why the Gaussian, which
+#   hasn't, does better here.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert (
+    three["plain, best of 4"] == 0
+    and three["real vectors"] < three["guides"] < three["Gaussian, guided"]
+)
+assert abs(on_validation["writer-1500"] - on_validation["writer-640"]) < 0.05
+assert on_validation["writer-640"] > three["guides"] + 0.15
+
+# %% [markdown]
+# ### Sentiment on SST
+
+# %%
+trials = pd.DataFrame(study.record("steering/sentence-sst")["trials"])
+labels = trials.query("task == 'label'").set_index("method")
+page.table(
+    labels[["obeyed", "mauve", "judge_mauve"]],
+    "250 sentences for each label. A classifier that didn't guide reads them, and MAUVE is against that class.",
+)
+flips = trials.query("task == 'flip'").rename(columns={"cosine": "meaning kept, as a cosine"})
+page.figure(
+    charts.lines(flips, "meaning kept, as a cosine", ["obeyed", "bleu"]),
+    "Flipping the sentiment of 500 test sentences. Copying is at the right of each curve, and writing afresh at the left.",
+)
+
+# %% [markdown] tags=["conclusion"]
+# A guide alone is obeyed {eval}`f"{labels.obeyed['guides']:.0%}"` of the time, as often as real reviews bear out their labels, and keeps
+# {eval}`f"{labels.judge_mauve['guides'] / labels.judge_mauve['unguided']:.0%}"` of the unguided MAUVE by the judge. The best of four drafts reaches
+# {eval}`f"{labels.obeyed['guides, best of 4']:.0%}"`, with sentiment so plain that the judge's MAUVE falls far. The guided Gaussian is obeyed as often as the
+# denoiser, and scores higher.
+#
+# **This is no way to transfer style.** The vector holds a sentence's gist and not its words, so even the gentlest rewriting keeps almost none of the wording.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert abs(labels.obeyed["guides"] - labels.obeyed[["real text", "Gaussian, guided"]]).max() < 0.03
+assert (
+    labels.judge_mauve["guides, best of 4"]
+    < 0.6
+    < labels.judge_mauve["guides"]
+    < labels.judge_mauve["Gaussian, guided"]
+)
+assert flips.query("method == 'rewrite'")["bleu"].max() < 5
+
+# %% [markdown]
+# ### What it costs
+
+# %%
+timing = study.record("steering/seconds-e2e")
+seconds = pd.DataFrame({k: timing["seconds"][k] for k in ("plain_writer", "unguided", "guided")}).T
+page.table(
+    seconds.rename_axis("seconds"),
+    f"For 1,000 sentences of E2E, on {timing['provenance']['hardware']}. Guided has three guides.",
+)

@@ -1,0 +1,100 @@
+"""The generated blocks of the README and the manual.
+
+`<!-- generated: samples 3 RUN -->` in a page is filled with `samples("3", "RUN")`.
+"""
+
+import json
+import logging
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, get_args
+
+import pandas as pd
+
+from book.helpers import published
+from book.helpers.factorial import EFFECTS
+from book.helpers.names import heading
+from book.helpers.study import OWN_RESULTS, Study
+from ldlm_core.config import Config, Preset
+from ldlm_core.recovery.options import Search, Training
+from ldlm_core.recovery.studies import Cell
+from ldlm_core.runtime.progress import log
+from ldlm_core.study.request import Request
+
+
+def parameters() -> str:
+    presets = {f"`{preset}`": Config(preset=preset).model_dump() for preset in get_args(Preset)}
+    rows = {
+        f"`{name}`": {
+            "Meaning": field.description,
+            **{key: json.dumps(values[name]).strip('"') for key, values in presets.items()},
+        }
+        for name, field in Config.model_fields.items()
+    }
+    return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Parameter"))
+
+
+def requests() -> str:
+    rows = {f"`{name}`": {"Meaning": f.description} for name, f in Request.model_fields.items()}
+    return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Parameter"))
+
+
+def recovery_settings(kind: str) -> str:
+    """Those of `recover`, or the further ones of a sweep."""
+    swept = Cell.model_fields | Training.model_fields
+    own = {name: field for name, field in swept.items() if name not in Search.model_fields}
+    rows = {
+        f"`{name}`": {"Meaning": field.description, "Default": json.dumps(field.default)}
+        for name, field in {"search": Search.model_fields, "sweep": own}[kind].items()
+    }
+    return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Setting"))
+
+
+def samples(count: str, *runs: str) -> str:
+    """The first ones: never picked."""
+    return _text(text for run in runs for text in _study().first(run, int(count)))
+
+
+def guided(count: str) -> str:
+    trials = _study().record("steering/sentence-e2e")["trials"]
+    (trial,) = (own for own in trials if (own["task"], own["method"]) == ("three fields", "guides"))
+    return _text(f"[{request}] {text}" for request, text in trial["samples"][: int(count)])
+
+
+def quick_cost() -> str:
+    result = _study().record("runs/quick-e2e/result")
+    minutes, made_by = sum(result["timings"].values()) / 60, result["provenance"]
+    memory = max(stage["host_gb"] for stage in result["peak_memory"].values())
+    return (
+        f"`make quick` trains, samples and scores in {minutes:.0f} minutes and {memory:.1f} GB on "
+        f"{made_by['hardware']}, in {made_by['precision']}."
+    )
+
+
+def findings() -> str:
+    fits: dict[str, dict[str, Any]] = {
+        "The thesis's tables": {"grid": published.GRID},
+        "Ours, frozen decoder": {"decoder": "frozen"},
+        "Ours, tuned decoder": {},
+    }
+    columns = {
+        title: {heading(effect): _study().effect(effect, **fit) for effect in EFFECTS}
+        for title, fit in fits.items()
+    }
+    return _markdown(pd.DataFrame(columns).rename_axis("Effect on MAUVE, SST"))
+
+
+def _text(lines: Iterable[str]) -> str:
+    return "````text\n" + "\n".join(lines) + "\n````"
+
+
+@cache
+def _study() -> Study:
+    log.setLevel(logging.ERROR)  # the book's chapter on limits explains the records' notices
+    return Study(OWN_RESULTS)
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    flat = table.reset_index().map(str)
+    rows = [list(flat.columns), ["---"] * flat.shape[1], *flat.to_numpy()]
+    return "\n".join("| " + " | ".join(c.replace("*", r"\*") for c in row) + " |" for row in rows)

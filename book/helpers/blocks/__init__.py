@@ -1,1 +1,0 @@
-"""The generated tables of the README and the manual."""

@@ -1,0 +1,84 @@
+"""The one model behind every effect in the book, for the thesis's cells and for ours."""
+
+from typing import Any, NamedTuple
+from warnings import catch_warnings
+
+import numpy as np
+import pandas as pd
+import statsmodels.formula.api as smf
+from statsmodels.tools.sm_exceptions import ModelWarning
+
+MARGIN = 0.05  # of MAUVE: the smallest effect of interest
+EFFECTS = ["larger encoder", "doubled denoiser", "T5 for BART", "LoRA"]
+FITS = ["grid", "task", "decoder"]  # each has a fit of its own
+# Before and after. A grid takes the first pair that it has both of.
+_SWAPS = {
+    "larger encoder": [("bart_small", "bart_base"), ("t5_small", "t5_base")],
+    "T5 for BART": [("bart_small", "t5_small"), ("bart_base", "t5_base")],
+}
+
+
+class Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+    def __repr__(self) -> str:
+        places = 3 if min(abs(self.low), abs(self.high)) < 0.005 else 2  # so that the sign shows
+        estimate, low, high = (f"{part:+z.{places}f}".replace("-", "−") for part in self)
+        return f"{estimate} ({low} to {high})"
+
+    def is_within(self, margin: float) -> bool:
+        return -margin < self.low and self.high < margin
+
+
+def with_factors(cells: pd.DataFrame) -> pd.DataFrame:
+    """A denoiser's size is that of its blocks, which doesn't depend on the encoder's width."""
+    doublings = np.log2(cells["layers"] * cells["dim"] ** 2)
+    return cells.assign(doublings=doublings, lora=cells["lora"].astype(int))
+
+
+def effects(cells: pd.DataFrame, *metrics: str) -> pd.DataFrame:
+    """A row for each effect, fit and metric, with its 95% interval."""
+    rows = []
+    for metric in (name for name in metrics if name in cells):
+        for keys, own in cells.dropna(subset=metric).groupby(FITS, sort=False):
+            with catch_warnings(action="ignore", category=ModelWarning):  # see `is_estimable`
+                fit = smf.ols(f"{metric} ~ 0 + encoder + doublings + lora", own).fit()
+            rows += [
+                [effect, *keys, metric, *contrast(fit, weights), len(own)]
+                for effect, weights in _contrasts(own).items()
+                if is_estimable(fit, weights)
+            ]
+    table = pd.DataFrame(rows, columns=["effect", *FITS, "metric", *Interval._fields, "models"])
+    return table.sort_values("effect", key=lambda names: names.map(EFFECTS.index), kind="stable")
+
+
+def contrast(fit: Any, weights: dict[str, float]) -> Interval:
+    """A weighted sum of a statsmodels fit's coefficients."""
+    test = fit.t_test(_row(fit, weights))
+    return Interval(test.effect[0], *test.conf_int()[0])
+
+
+def is_estimable(fit: Any, weights: dict[str, float]) -> bool:
+    """Whether the cells tell it apart from the other terms, with a residual to judge it by."""
+    row, design = _row(fit, weights), fit.model.exog
+    return bool(fit.df_resid) and np.allclose(row @ np.linalg.pinv(design) @ design, row)
+
+
+def coefficients(fit: Any) -> pd.DataFrame:
+    table = fit.conf_int().set_axis(["low", "high"], axis=1).rename_axis("term")
+    return table.assign(estimate=fit.params)[list(Interval._fields)]
+
+
+def _row(fit: Any, weights: dict[str, float]) -> Any:
+    return np.array([weights.get(term, 0) for term in fit.params.index])
+
+
+def _contrasts(cells: pd.DataFrame) -> dict[str, dict[str, float]]:
+    wanted = {"doubled denoiser": {"doublings": 1.0}, "LoRA": {"lora": 1.0}}
+    for effect, pairs in _SWAPS.items():
+        for before, after in pairs:
+            if {before, after} <= set(cells["encoder"]):
+                wanted.setdefault(effect, {f"encoder[{before}]": -1, f"encoder[{after}]": 1})
+    return wanted

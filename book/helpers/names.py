@@ -1,0 +1,46 @@
+"""What tables and figures call things. A name that isn't known is shown as it is."""
+
+from ldlm_core.evaluation.scores import HEADINGS
+
+_KNOWN = {
+    "e2e": "E2E",
+    "sst": "SST",
+    "bart_small": "BART-small",
+    "bart_base": "BART-base",
+    "t5_small": "T5-small",
+    "t5_base": "T5-base",
+    "gpt2": "GPT-2",
+    "gpt2-large": "GPT-2 Large",
+    "distilbert": "DistilBERT",
+    "bert": "BERT",
+    "fitted_gaussian": "fitted Gaussian",
+    "plain_writer": "plain writer",
+    "frozen_decoder": "frozen decoder",
+    "pure_noise": "pure noise",
+    "reference": "real text",
+    "baseline": "fine-tuned GPT-2",
+    "lora": "LoRA",
+    "encoder_m": "Encoder-decoder, million parameters",
+    "denoiser_m": "Denoiser, million parameters",
+    "task[T.sst]": "SST, against E2E",
+    "training_seed": "Training seed",
+    "sampling_steps": "Sampling steps",
+    "exact_match": "Exact match",
+    "round_trip": "Exact round trips",
+    "obeyed": "Obeyed",
+    "bleu": "BLEU",
+    "size": "models",
+    "mauve_sd": "its s.d.",
+    "seconds_sd": "its s.d.",
+    "doublings": "A doubling of the denoiser",
+}
+
+
+def name(short: object) -> str:
+    return (_KNOWN | HEADINGS).get(str(short), str(short))
+
+
+def heading(short: object) -> str:
+    """Of a column or an axis."""
+    words = name(short)
+    return words if words == "n" else words[:1].upper() + words[1:]

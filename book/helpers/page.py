@@ -1,0 +1,135 @@
+"""A chapter's output. Every string is escaped here, so that a record's text stays text."""
+
+import base64
+import io
+from collections.abc import Collection, Iterable
+from html import escape
+from typing import Any
+from urllib.parse import quote
+
+import pandas as pd
+from IPython.display import display
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from book.helpers import charts
+from book.helpers.factorial import FITS, MARGIN, Interval
+from book.helpers.names import heading, name
+from ldlm_core.study.tables import without_formulas
+
+OURS, PUBLISHED = ("Ours",), ("Published",)  # where a table's or figure's numbers come from
+BOTH = OURS + PUBLISHED
+_PHONE_INCHES = 3.7
+
+
+def table(rows: pd.DataFrame, caption: str, by: Collection[str] = OURS) -> None:
+    """A `run` leads to its samples and its command."""
+    if rows.empty:
+        return notice(f"No record: {_subject(caption)}.")
+    flat = rows.reset_index(drop=not any(rows.index.names))
+    cells = {heading(k): flat[k].map(_link if k == "run" else _cell) for k in flat.columns}
+    head = "".join(f"<th>{as_text(title)}</th>" for title in cells)
+    body = "".join(
+        f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in zip(*cells.values(), strict=True)
+    )
+    grid = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return html(f'<figure>{_caption(caption, by)}<div class="ldlm-scroll">{grid}</div></figure>')
+
+
+def effects(rows: pd.DataFrame, caption: str, margin: float = MARGIN) -> None:
+    """One effect, from `Study.effects`: as a forest plot, and in numbers."""
+    figure(
+        charts.forest(rows, "metric", margin),
+        f"{caption}. The band is what counts as nothing.",
+        BOTH,
+    )
+    intervals = [repr(Interval(*row)) for row in rows[list(Interval._fields)].to_numpy()]
+    numbers = rows.assign(interval=intervals).pivot_table(
+        "interval", [*FITS, "models"], "metric", "first", sort=False
+    )
+    table(numbers, "The same, as estimates and 95% intervals.", BOTH)
+
+
+def figure(drawn: Figure, caption: str, by: Collection[str] = OURS) -> None:
+    wide, narrow = _address(drawn), _address(for_a_phone(drawn))
+    image = f'<img src="{wide}" alt="{escape(_subject(caption))}">'
+    picture = f'<picture><source media="(max-width: 600px)" srcset="{narrow}">{image}</picture>'
+    html(f"<figure>{picture}{_caption(caption, by)}</figure>")
+
+
+def sentences(tagged: Iterable[Any], caption: str) -> None:
+    """Generated text: pairs of a tag and a sentence."""
+    items = "".join(
+        f'<li><span class="ldlm-tag">{as_text(name(tag))}</span> <bdi>{as_text(text)}</bdi></li>'
+        for tag, text in tagged
+    )
+    html(f'<figure>{_caption(caption, OURS)}<ul class="ldlm-samples">{items}</ul></figure>')
+
+
+def notice(text: str) -> None:
+    html(f'<p class="ldlm-notice">{as_text(text)}</p>')
+
+
+def html(markup: str) -> None:
+    wrapped = f'<div class="ldlm tex2jax_ignore mathjax_ignore">{markup}</div>'
+    display({"text/html": wrapped}, raw=True)
+
+
+def as_text(text: str) -> str:
+    return without_formulas(escape(text))
+
+
+def as_number(value: float) -> str:
+    return f"{value:z,.{2 if abs(value) < 10 else 0}f}".replace("-", "−")
+
+
+def as_svg(drawn: Figure) -> str:
+    for label in drawn.findobj(Text):
+        if "mathdefault" not in label.get_text():  # a name from a record may hold dollars
+            label.set_parse_math(False)
+    buffer = io.StringIO()
+    with rc_context({"svg.hashsalt": "ldlm"}):  # the same figure gives the same file
+        drawn.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()
+
+
+def for_a_phone(drawn: Figure) -> Figure:
+    """In place: its panels stand in a column, so that its labels keep their size."""
+    panels: list[Any] = drawn.axes
+    height = drawn.get_figheight() / panels[0].get_gridspec().nrows * len(panels)
+    column = drawn.add_gridspec(len(panels))
+    for place, panel in enumerate(panels):
+        panel.set_subplotspec(column[place])
+    for legend in list(drawn.legends):
+        labels = [text.get_text() for text in legend.get_texts()]
+        entries: Any = legend.legend_handles, labels
+        drawn.legend(*entries, loc="outside lower center", frameon=False)
+        legend.remove()
+        height += 0.2 * len(labels)
+    drawn.set_size_inches(_PHONE_INCHES, height)
+    return drawn
+
+
+def _address(drawn: Figure) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(as_svg(drawn).encode()).decode()
+
+
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return "–"
+    return as_number(value) if isinstance(value, float) else as_text(name(value))
+
+
+def _link(run: str) -> str:
+    return f'<a href="gallery.html#run={quote(run, safe="")}">{as_text(run)}</a>'
+
+
+def _subject(caption: str) -> str:
+    """A caption's first sentence."""
+    return caption.split(". ")[0].removesuffix(".")
+
+
+def _caption(caption: str, by: Collection[str]) -> str:
+    badges = "".join(f'<span class="ldlm-badge ldlm-{kind.lower()}">{kind}</span> ' for kind in by)
+    return f"<figcaption>{badges}{as_text(caption)}</figcaption>"

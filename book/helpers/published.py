@@ -1,0 +1,43 @@
+"""The results of Dolman (2023), as published. The files in thesis/ hold its tables."""
+
+from importlib import resources
+
+import numpy as np
+import pandas as pd
+
+from book.helpers.factorial import with_factors
+
+GRID = "published"
+# Section 4.2: how often LoRA won, out of 15 pairs of models × 5 sampling seeds.
+LORA_WIN_RATES = {"mauve": 0.44, "perplexity": 0.40, "diversity": 0.53, "memorisation": 0.57}
+# Section 4.4, in seconds.
+COEFFICIENTS = {"task[T.sst]": -3.2, "lora": 8.8, "encoder_m": 0.47, "denoiser_m": 4.8}
+
+# In millions, rounded as in Table 4.1 and section 4.3.
+_ENCODERS = {"t5_small": 60, "bart_small": 70, "bart_base": 140}
+_DENOISERS = {(384, 10): 46, (512, 10): 81, (512, 11): 88, (640, 10): 126, (640, 11): 137}
+MATRIX = ["negative/negative", "negative/positive", "positive/negative", "positive/positive"]
+_MATCHING, _CROSSED = MATRIX[::3], MATRIX[1:3]
+
+
+def cells() -> pd.DataFrame:
+    """Tables A.2, A.3 and 4.6, in the form of `Study.cells`."""
+    table = _read("table-a2").merge(_read("table-a3"), how="left").merge(_read("table-4-6"))
+    sizes = zip(table["dim"], table["layers"], strict=True)
+    return with_factors(table).assign(
+        grid=GRID,
+        decoder="frozen",
+        encoder_m=table["encoder"].map(_ENCODERS),
+        denoiser_m=[_DENOISERS[size] for size in sizes],
+        class_alignment=np.divide(table[_MATCHING].mean(axis=1), table[_CROSSED].mean(axis=1)),
+    )
+
+
+def real_text() -> pd.DataFrame:
+    """The reference rows of Table A.2, by task."""
+    return _read("table-a2-reference").set_index("task")
+
+
+def _read(name: str) -> pd.DataFrame:
+    with (resources.files(__package__) / "thesis" / f"{name}.csv").open() as file:
+        return pd.read_csv(file)

@@ -1,0 +1,76 @@
+"""The factorial model on results whose effects are planted."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made_up_results import write_grid, write_run
+from scipy import stats
+
+from book.helpers import browser
+from book.helpers.factorial import Interval, effects, with_factors
+from book.helpers.study import NoRecordError, Study
+from ldlm_core import InputError
+from ldlm_core.runtime import storage
+from ldlm_core.study.collect import collect
+
+
+def test_planted_effects_come_back(tmp_path):
+    write_grid(tmp_path, encoder_gain=0.1, lora_gain=-0.1, noise=0.002)
+    planted = {"larger encoder": 0.2, "doubled denoiser": 0, "LoRA": -0.1}
+    planted["T5 for BART"] = 0.1 * np.log2(240 / 140)
+    found = effects(Study(tmp_path).cells, "mauve")
+    assert len(found) == 4 * 2 * 2  # effects, tasks and decoders
+    assert found["estimate"].tolist() == pytest.approx(found["effect"].map(planted), abs=0.006)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000))
+def test_with_one_factor_it_is_students_test(seed):
+    values = np.random.default_rng(seed).normal(size=(2, 4))
+    cells = pd.DataFrame({"mauve": values.ravel(), "lora": [0] * 4 + [1] * 4})
+    fixed = {"grid": "a", "task": "b", "decoder": "c", "encoder": "d", "dim": 64, "layers": 1}
+    (found,) = effects(with_factors(cells.assign(**fixed)), "mauve").to_dict("records")
+    expected = stats.ttest_ind(values[1], values[0]).confidence_interval()
+    assert (found["effect"], found["low"], found["high"]) == ("LoRA", *map(pytest.approx, expected))
+
+
+def test_confounded_factors_get_no_effect(tmp_path):
+    for seed in range(3):
+        write_run(tmp_path, f"small{seed}", 0.4 + seed / 100, encoder="t5_small", seed=seed)
+        write_run(tmp_path, f"large{seed}", 0.6, encoder="t5_base", lora=True, seed=seed)
+    assert effects(Study(tmp_path).cells, "mauve").empty
+
+
+def test_grids_are_kept_apart_and_controls_left_out(tmp_path):
+    for run, n in {"a": 300, "b": 500, "control-b": 500, "stray": 200}.items():
+        write_run(tmp_path, run, n=n)
+    with pytest.raises(NoRecordError, match="differ in their oracle or sample size"):
+        _ = Study(tmp_path).cells
+    for grid, cells in {"grid-one": ["a"], "two": ["b", "control-b", "due"]}.items():
+        storage.write_record(tmp_path / f"grids/{grid}.json", {"cells": dict.fromkeys(cells)})
+    cells = Study(tmp_path).cells
+    assert dict(zip(cells["run"], cells["grid"], strict=True)) == {"a": "one", "b": "two"}
+
+
+def test_a_real_run_keeps_its_scores_and_its_command(finished_run, tmp_path):
+    collect([finished_run.path], tmp_path, "real")
+    study = Study(tmp_path)
+    (cell,) = study.cells.to_dict("records")
+    assert cell["decoder"] == "frozen"
+    for metric in ("mauve", "perplexity", "diversity", "memorisation"):
+        assert cell[metric] == pytest.approx(finished_run.metrics[metric])
+    command = browser.command(study, "real")
+    assert f"-p preset {finished_run.config.preset} -p dataset demo" in command
+    assert "-p lora" not in command
+
+
+def test_a_misspelt_folder_is_no_empty_one(tmp_path):
+    with pytest.raises(InputError, match="doesn't exist"):
+        Study(tmp_path / "reslts")
+
+
+def test_an_interval_around_zero_doesnt_show_that_nothing_happens():
+    assert not Interval(0, -0.2, 0.2).is_within(0.05)
+    assert repr(Interval(0.09, 0.004, 0.17)) == "+0.090 (+0.004 to +0.170)"
