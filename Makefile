@@ -6,7 +6,8 @@ READY := .venv/.ready
 .PHONY: quick check-gpu run explore grid book test test-browser lint generate install
 
 quick: PRESET = -p preset quick
-quick run: $(READY)
+quick: run
+run: $(READY)
 	cd notebooks && "$(BIN)/papermill" ../ldlm_core/study/notebooks/run_experiment.ipynb out.ipynb --no-progress-bar $(PRESET) $(ARGS)
 	@echo "Notebook: notebooks/out.ipynb"
 

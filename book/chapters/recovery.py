@@ -159,7 +159,18 @@ between = pd.DataFrame(study.record("recovery/interpolation")["examples"]).query
 page.sentences(between[["mix", "text"]].to_numpy(), "From one sentence's code to another's.")
 
 # %% [markdown] tags=["conclusion"]
-# PROBES
+# **The codes hold more than a bag of words, but they are brittle.** Halfway between two sentences lies a new one, far more fluent than between
+# shuffled ones. A direction ranks sentences by sentiment, which shuffled labels don't, and shuffled words do less well. But a move that flips
+# most labels leaves little of the wording, and noise that BART's latent shrugs off spoils many of GPT-2's codes. So our
+# [sentence model](sentence.ipynb) takes its vector from an encoder, and trains its writer on noise.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+fluency, _, auc, control, _, noised, bart = probes.to_numpy()
+assert fluency[0] < fluency[1] / 2 and auc[0] > auc[1] > 0.6 > control.max()
+assert noised[0] < 0.7 < 0.9 < bart[0]
+moves = pd.DataFrame(study.record("recovery/sentiment")["points"])
+assert moves["bleu"][moves["flipped"] > 24].max() < 20
 
 # %% [markdown]
 # ## Method and limits

@@ -93,7 +93,7 @@ page.table(pd.concat(by_seed.values())[compared].query("variant == 'model'"), "E
 #
 # **What does the denoiser add?** Its held-out loss is {eval}`loss_ratio["e2e"]` of the Gaussian's on E2E, whose vectors cluster by name and
 # place, and {eval}`loss_ratio["sst"]` on SST, whose 8,500 vectors are as good as Gaussian. On neither corpus does that move a score by more than the two
-# training seeds differ.
+# training seeds can differ.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims

@@ -38,7 +38,7 @@ gain, made_by = speed["speedup"], speed["provenance"]
 
 # %% [markdown] tags=["conclusion"]
 # **In fp32, a training step is {eval}`f"{gain['train_fp32']:.1f}"` times as fast as the published procedure's, and a sampling step
-# {eval}`f"{gain['sample_fp32']:.1f}"` times. In bf16, with fewer steps and greedy decoding, 1,000 sentences come
+# {eval}`f"{gain['sample_fp32']:.1f}"` times. In {eval}`speed["setting"]["default_precision"]`, with fewer steps and greedy decoding, 1,000 sentences come
 # {eval}`f"{gain['generate']:.0f}"` times as fast.** The hardware is {eval}`made_by["hardware"]`. No GPU has been measured.
 
 # %% [markdown]
@@ -62,7 +62,6 @@ page.table(
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert speed["setting"]["default_precision"] == "bf16"
 assert speed["share_of_matmul_rate"]["fp32"]["sample"] > 0.6
 assert speed["sampling_step_per_sentence"]["largest_difference"]["fp32"] < 1e-4
 

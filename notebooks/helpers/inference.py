@@ -47,7 +47,7 @@ def finished_cells(grid: Grid) -> dict[str, Path]:
 def time_cells(cells: Mapping[str, Path], results: Path, n: int, repeats: int, device: str) -> None:
     """In rounds, each in another order, so that a machine's drift falls on all cells alike.
 
-    Each device and way of sampling has its own record, which starts afresh when its cells change.
+    Each device, way of sampling and set of cells has its own record.
     """
     require_count("n", n, least=1)
     require_count("repeats", repeats, least=2)
@@ -60,21 +60,16 @@ def time_cells(cells: Mapping[str, Path], results: Path, n: int, repeats: int, d
         passes.setdefault(json.dumps(_setting(load().config, n, repeats)), []).append(name)
     for described, names in passes.items():
         setting = json.loads(described)
-        path = results / "inference" / f"{storage.key_of(setting)}.json"
-        timed = _resumed(path, {name: cells[name].parent.name for name in names})
+        runs = {name: cells[name].parent.name for name in names}
+        path = results / "inference" / f"{storage.key_of([setting, runs])}.json"
+        fresh = {k: {"run": run, "seconds": [], "other_load_cores": 0} for k, run in runs.items()}
+        timed = storage.read_record(path)["cells"] if path.exists() else fresh
         for seed in range(repeats):
             for name in np.random.default_rng(seed).permutation(names):
                 if len(timed[name]["seconds"]) == seed:
                     log.info("Timing %s, round %d of %d", name, seed + 1, repeats)
                     _time(opened[name](), n, seed, timed[name])
                     storage.write_record(path, {"setting": setting, "cells": timed})
-
-
-def _resumed(path: Path, runs: Mapping[str, str]) -> dict[str, Any]:
-    stored = storage.read_record(path)["cells"] if path.exists() else {}
-    if {name: cell["run"] for name, cell in stored.items()} == runs:
-        return stored
-    return {name: {"run": run, "seconds": [], "other_load_cores": 0} for name, run in runs.items()}
 
 
 def trace_cells(cells: Mapping[str, Path], results: Path, count: int, device: str) -> None:

@@ -55,7 +55,9 @@ def test_guides_steer_and_combine(run, tone, demo, classifier):
     texts = demo.validation["text"]
     reason = run.fit_guide(texts, texts.str.contains("because"))
     both = run.generate(30, guides=[tone.toward("negative"), reason.toward("true")])
-    assert positive(classifier, both) < 0.3 and np.mean(["because" in t for t in both]) > 0.6
+    alone = run.generate(30, guides=[tone.toward("negative")])
+    assert positive(classifier, both) < 0.3
+    assert sum("because" in text for text in both) > sum("because" in text for text in alone) + 3
 
 
 def test_an_example_or_any_function_guides(run, demo):

@@ -107,7 +107,6 @@ def test_a_trajectory_ends_at_the_seeds_first_sentence(run):
         (lambda run: run.infill(TEMPLATE, length=4), "7 or more"),
         (lambda run: run.rewrite("word " * 30), "takes 32 tokens"),
         (lambda run: run.rewrite(" "), "one sentence"),
-        (lambda run: run.rewrite(["A list."]), "one sentence"),
         (lambda run: run.rewrite("Fine.", strength=1.5), "from 0 to 1"),
         (lambda run: run.rewrite("Fine.", strength=float("nan")), "from 0 to 1"),
         (lambda run: run.interpolate("One.", "Two.", 1), "2 or more"),

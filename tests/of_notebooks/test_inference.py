@@ -6,9 +6,9 @@ from notebooks.helpers.inference import time_cells
 
 def test_two_processors_of_one_name_get_a_record_each(finished_run, tmp_path, monkeypatch):
     capabilities = dict(torch.cpu.get_capabilities())
-    for cell, cache in [("first", 1), ("second", 2), ("third", 1)]:
+    for cache in (1, 2, 1):
         changed = {**capabilities, "l2_cache_size": cache}
         monkeypatch.setattr(torch.cpu, "get_capabilities", changed.copy)
-        time_cells({cell: finished_run.path}, tmp_path, n=1, repeats=2, device="cpu")
+        time_cells({"cell": finished_run.path}, tmp_path, n=1, repeats=2, device="cpu")
     records = map(storage.read_record, (tmp_path / "inference").glob("*.json"))
-    assert sorted(list(record["cells"]) for record in records) == [["first", "third"], ["second"]]
+    assert [len(record["cells"]["cell"]["seconds"]) for record in records] == [2, 2]

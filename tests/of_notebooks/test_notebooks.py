@@ -65,7 +65,7 @@ def test_steering_is_measured_beside_its_rivals(run_cells, sentence_run, tiny, t
     found = run_cells("steer_sentences", settings="run.yaml", n=40, strengths="1")["found"]
     obeyed = {trial["method"]: trial["obeyed"] for trial in found["trials"]}
     assert obeyed["real text"] == 1 and obeyed["copy"] == 0
-    assert min(obeyed["guide"], obeyed["generate afresh"]) > 0.7 > obeyed["unguided"]
+    assert min(obeyed["guides"], obeyed["generate afresh"]) > 0.7 > obeyed["unguided"]
     assert obeyed["plain, best of 4"] > obeyed["plain, best of 2"] > 0.55
     assert found["trials"][-2]["bleu"] == pytest.approx(100)
 

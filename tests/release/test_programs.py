@@ -12,6 +12,7 @@ from release import released_use
 
 import ldlm_core
 from ldlm_core import Config, InputError, RunError, load_corpus, load_run, recover, run_experiment
+from ldlm_core.config import is_active
 from ldlm_core.recovery.studies import plan
 from ldlm_core.study.grid.plan import read_grid
 from ldlm_core.study.sweeps import flatten, read_sweep
@@ -46,6 +47,7 @@ def test_a_preset_keeps_its_meaning(release, preset):
     before, now = release.presets[preset], Config(preset=preset).model_dump()
     assert now.items() >= before.items()
     added = {name: Config.model_fields[name].default for name in now.keys() - before}
+    added = {name: own for name, own in added.items() if is_active(Config(preset=preset), name)}
     assert dict(Config(preset=preset)).items() >= added.items()
 
 

@@ -22,7 +22,10 @@ def assert_same_run(ours, theirs):
     for file in theirs.path.rglob("*.safetensors"):
         own = load_file(ours.path / file.relative_to(theirs.path))
         torch.testing.assert_close(own, load_file(file), atol=0, rtol=0)
-    histories = (run.history.drop(columns="seconds") for run in (ours, theirs))
+    histories = [run.history.drop(columns="seconds") for run in (ours, theirs)]
+    # Validation computes without gradients, where a CPU may take a kernel that rounds otherwise.
+    validated = (history.pop("validation_loss") for history in histories)
+    pd.testing.assert_series_equal(*validated, rtol=1e-6, atol=0)
     pd.testing.assert_frame_equal(*histories, check_exact=True)
     pd.testing.assert_frame_equal(ours.samples, theirs.samples, rtol=1e-4)  # for the perplexities
     expected = theirs.scores.query("metric != 'inference_seconds'")
