@@ -210,3 +210,11 @@ page.table(
     seconds.rename_axis("seconds"),
     f"For 1,000 sentences of E2E, on {timing['provenance']['hardware']}. Guided has three guides.",
 )
+
+# %% [markdown] tags=["conclusion"]
+# Sampling takes {eval}`f"{seconds['median']['unguided'] / seconds['median']['plain_writer']:.1f}"` times as long as the plain writer's, and
+# {eval}`f"{seconds['median']['guided'] / seconds['median']['plain_writer']:.1f}"` times with guides. So at equal time, the rival is the best of two drafts.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert 1.5 < seconds["median"]["guided"] / seconds["median"]["plain_writer"] < 2

@@ -66,7 +66,7 @@ def quick_cost() -> str:
     minutes, made_by = sum(result["timings"].values()) / 60, result["provenance"]
     memory = max(stage["host_gb"] for stage in result["peak_memory"].values())
     return (
-        f"`make quick` trains, samples and scores in {minutes:.0f} minutes and {memory:.1f} GB on "
+        f"The stages of `make quick` take {minutes:.0f} minutes and {memory:.1f} GB on "
         f"{made_by['hardware']}, in {made_by['precision']}."
     )
 

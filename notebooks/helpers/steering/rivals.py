@@ -108,4 +108,6 @@ def _best(asked: Asked, texts: list[str], vectors: Tensor, drafts: int) -> list[
         sum(guide(vectors[at : at + drafts]) for guide in own)
         for own, at in zip(each, starts, strict=True)
     )
-    return [texts[at + int(np.argmax(own))] for own, at in zip(scores, starts, strict=True)]
+    return [
+        texts[at + int(np.asarray(own).argmax())] for own, at in zip(scores, starts, strict=True)
+    ]
