@@ -1,6 +1,6 @@
 """The language model that reads text for MAUVE and perplexity."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from ldlm_core.evaluation.scores import Floats
 from ldlm_core.runtime.batching import read_in_batches
 from ldlm_core.runtime.causal import CausalModel
-from ldlm_core.runtime.hardware import Compute, keeping_freed_memory
+from ldlm_core.runtime.hardware import keeping_freed_memory
 
 
 class Oracle(CausalModel):
@@ -20,21 +20,20 @@ class Oracle(CausalModel):
         An empty text is read as the start mark alone, so it counts instead of being dropped.
         """
         sentences = [ids or [self.start] for ids in self.token_ids(texts, self.positions - 1)]
-        return read_in_batches(sentences, self._last_state, self._placed(), "Oracle features")
+        return self._read(sentences, self._last_state, "Oracle features")
 
     def surprise(self, texts: Sequence[str]) -> Floats:
         """[texts, 2]: each text's negative log-likelihood after a start mark, and its tokens."""
         sentences = [[self.start, *ids] for ids in self.token_ids(texts, self.positions - 1)]
-        compute = self._placed()
-        # Smaller batches, since every token has a vocabulary of logits.
         with keeping_freed_memory():
-            return read_in_batches(
-                sentences, self._surprise, compute, "Oracle perplexity", compute.batch_tokens // 4
-            )
+            return self._read(sentences, self._surprise, "Oracle perplexity")
 
-    def _placed(self) -> Compute:
+    def _read(
+        self, sentences: list[list[int]], read: Callable[[Tensor, Tensor], Tensor], stage: str
+    ) -> Floats:
         self.compute.place(self.model)  # only now, to leave the device's memory to training
-        return self.compute
+        # Smaller batches have less padding, and a token may have a vocabulary of logits.
+        return read_in_batches(sentences, read, self.compute, stage, self.compute.batch_tokens // 4)
 
     def _last_state(self, ids: Tensor, mask: Tensor) -> Tensor:
         states = self.model.base_model(input_ids=ids, use_cache=False).last_hidden_state

@@ -64,17 +64,6 @@ def measure_speed(config: Config, n: int, rounds: int) -> dict[str, Any]:
     }
 
 
-def measure_text_speed(config: Config, n: int, rounds: int) -> dict[str, Any]:
-    """The stages that need no denoiser, which take minutes where the whole takes an hour."""
-    bench = Bench(config)
-    made_by, stages = (
-        provenance(bench.compute),
-        time_text_stages(bench, min(n, _TEXT_STAGE_SENTENCES), rounds),
-    )
-    setting = {"dataset": bench.corpus.name, "encoder": bench.encoder.name}
-    return {"setting": setting, "text_stages": stages, "provenance": made_by}
-
-
 def _speedup(measurement: dict[str, Any], precision: str) -> float:
     seconds = measurement["seconds"]
     return seconds["baseline"]["median"] / seconds[precision]["median"]
