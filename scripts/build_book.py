@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from jupyter_book.sphinx import build_sphinx
+from jupyter_client import AsyncKernelManager
 
 ROOT = Path(__file__).resolve().parents[1]
 HTML = ROOT / "_build/html"
@@ -12,6 +13,8 @@ JOBS = 4
 
 
 def main() -> None:
+    # Or each chapter's kernel warns that its connection is open. myst-nb passes no setting on.
+    AsyncKernelManager.transport_encryption = "auto"
     failure = build_sphinx(
         ROOT,
         HTML,

@@ -35,6 +35,11 @@ study = open_study(results)
 # %% tags=["conclusion", "remove-input"]
 speed = study.record("speed")
 gain, made_by = speed["speedup"], speed["provenance"]
+step, whole = speed["sampling_step_per_sentence"], speed["generation"]
+tokens = whole["n"] * whole["sampling_steps"] * speed["setting"]["mean_length"]
+flops = tokens * step["useful_flops"] / step["mean_length_timed"]
+least_seconds = flops / speed["matmul_flops_per_second"]["fp32"]["median"]
+ceiling = whole["baseline_seconds_extrapolated"]["median"] / least_seconds
 
 # %% [markdown] tags=["conclusion"]
 # **In fp32, a training step is {eval}`f"{gain['train_fp32']:.1f}"` times as fast as the published procedure's, and a sampling step
@@ -58,7 +63,8 @@ page.table(
 
 # %% [markdown] tags=["conclusion"]
 # In fp32 the gain is little more than the padding that is avoided: what is left runs near the CPU's limit. From the same noise, our
-# latents then differ from the baseline's by under 0.0001.
+# latents then differ from the baseline's by under 0.0001. If the denoiser's matrix products ran at `torch.mm`'s full rate, and all else took no
+# time, 1,000 sentences would come {eval}`f"{ceiling:.0f}"` times as fast. So a much larger gain needs fewer steps, or bf16.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -90,7 +96,8 @@ page.table(
 )
 
 # %% [markdown]
-# Decoding reads all of the decoder's weights for every token, and has few rows to spread that over. So memory limits it, and not arithmetic.
+# Most of decoding's time is in matrix products. It reads all of the decoder's weights for every token, and has few rows to spread that
+# over, so memory limits them, and not arithmetic.
 #
 # ## Fewer steps
 #
