@@ -65,16 +65,22 @@ class Rivals:
         return self.model.decode(latents, sentence_seeds(0, len(latents)), self.sampling.strategy)
 
     def seconds(self, guides: Sequence[Guide], n: int, rounds: int) -> dict[str, Any]:
-        """For n sentences, the sides taking turns."""
+        """For n sentences, the sides taking turns. A side that writes more words takes longer."""
         sides: dict[str, Callable[[int, int], list[str]]] = {
             PLAIN_WRITER: partial(self.write, model=self._plain),
             "unguided": self.write,
             "guided": partial(self.write, guides=guides),
         }
+        words: dict[str, int] = {}
+
+        def write_all(side: str) -> None:
+            words[side] = sum(len(text.split()) for text in sides[side](n, 0))
+
         for write in sides.values():
             write(8, 0)
-        work = {side: Work(partial(write, n, 0), 1) for side, write in sides.items()}
-        return {"n": n, "rounds": rounds, **alternate("Timing", work, rounds, self.space.compute)}
+        work = {side: Work(partial(write_all, side), 1) for side in sides}
+        seconds = alternate("Timing", work, rounds, self.space.compute)
+        return {"n": n, "rounds": rounds, **{k: seconds[k] | {"words": words[k]} for k in sides}}
 
     def _guided(self, model: TextModel, drafts: int, asked: Asked) -> list[str]:
         """All requests' vectors are written together, which is far quicker."""

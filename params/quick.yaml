@@ -1,0 +1,3 @@
+# What `make quick` runs, for the notebooks that take a run's file.
+preset: quick
+dataset: e2e
