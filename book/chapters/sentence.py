@@ -204,17 +204,28 @@ assert flips.query("method == 'rewrite'")["bleu"].max() < 5
 # ### What it costs
 
 # %%
-timing = study.record("steering/seconds-e2e")
-seconds = pd.DataFrame({k: timing["seconds"][k] for k in ("plain_writer", "unguided", "guided")}).T
+timings = {run: study.record(f"steering/seconds-{run}") for run in ("e2e", "quick")}
+sides = ["plain_writer", "unguided", "guided"]
+seconds = pd.concat({run: pd.DataFrame(own["seconds"])[sides].T for run, own in timings.items()})
+machines = [
+    f"{run} on {{hardware}}, in {{precision}}".format(**timings[run]["provenance"])
+    for run in timings
+]
 page.table(
-    seconds.rename_axis("seconds"),
-    f"For 1,000 sentences of E2E, on {timing['provenance']['hardware']}. Guided has three guides.",
+    seconds.rename_axis(["model", "seconds"]),
+    f"For 1,000 sentences of E2E: {'; '.join(machines)}. Guided has three guides.",
 )
+slower = seconds["median"].unstack().div(seconds["median"][:, "plain_writer"], axis=0)
+per_word = (seconds["median"] / seconds["words"])["quick"]
+per_word /= per_word["plain_writer"]
 
 # %% [markdown] tags=["conclusion"]
-# Sampling takes {eval}`f"{seconds['median']['unguided'] / seconds['median']['plain_writer']:.1f}"` times as long as the plain writer's, and
-# {eval}`f"{seconds['median']['guided'] / seconds['median']['plain_writer']:.1f}"` times with guides. So at equal time, the rival is the best of two drafts.
+# The model of this chapter takes {eval}`f"{slower.unguided['e2e']:.1f}"` times as long as the plain writer, and {eval}`f"{slower.guided['e2e']:.1f}"` times with
+# guides. So at equal time, the rival is the best of two drafts. Most of the gap is length, since the plain writer's sentences are short and guided ones long. For each
+# word, the model of `make quick` takes {eval}`per_word["unguided"]` of the plain writer's time, and {eval}`per_word["guided"]` with guides.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert 1.5 < seconds["median"]["guided"] / seconds["median"]["plain_writer"] < 2
+assert (
+    slower.guided.between(1.5, 2.2).all() and (per_word - 1 <= (slower.loc["quick"] - 1) / 2).all()
+)

@@ -61,14 +61,17 @@ def guided(count: str) -> str:
     return _text(f"[{request}] {text}" for request, text in trial["samples"][: int(count)])
 
 
-def quick_cost() -> str:
-    result = _study().record("runs/quick-e2e/result")
-    minutes, made_by = sum(result["timings"].values()) / 60, result["provenance"]
-    memory = max(stage["host_gb"] for stage in result["peak_memory"].values())
-    return (
-        f"The stages of `make quick` take {minutes:.0f} minutes and {memory:.1f} GB on "
-        f"{made_by['hardware']}, in {made_by['precision']}."
-    )
+def costs() -> str:
+    rows = {}
+    for command, run in {"`make quick`": "quick-e2e", "`make run`": "default-e2e"}.items():
+        result = _study().record(f"runs/{run}/result")
+        memory = max(stage["host_gb"] for stage in result["peak_memory"].values())
+        rows[command] = {
+            "Minutes in its stages": round(sum(result["timings"].values()) / 60),
+            "Peak memory, GB": round(memory, 1),
+            "On": "{hardware}, {precision}".format(**result["provenance"]),
+        }
+    return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Command"))
 
 
 def findings() -> str:
