@@ -1,4 +1,4 @@
-"""Leaves the cells tagged `conclusion` out of a book that is built from a reader's results."""
+"""The cells tagged `conclusion` are about our results, and are left out of a reader's own book."""
 
 import json
 import os
@@ -15,10 +15,18 @@ def without_conclusions(notebook: str) -> str:
     return json.dumps(parsed | {"cells": cells})
 
 
+def _with_checks_named(notebook: str) -> str:
+    parsed = json.loads(notebook)
+    for cell in parsed["cells"]:
+        if {"conclusion", "hide-input"} <= set(cell["metadata"].get("tags", ())):
+            cell["metadata"]["mystnb"] = {"code_prompt_show": "Show the checks of these claims"}
+    return json.dumps(parsed)
+
+
 def _read(app: Sphinx, page: str, source: list[str]) -> None:
     is_ours = Path(os.environ.get("LDLM_RESULTS_DIR") or OWN_RESULTS).resolve() == OWN_RESULTS
-    if not is_ours and Path(app.env.doc2path(page)).suffix == ".ipynb":
-        source[0] = without_conclusions(source[0])
+    if Path(app.env.doc2path(page)).suffix == ".ipynb":
+        source[0] = (_with_checks_named if is_ours else without_conclusions)(source[0])
 
 
 def setup(app: Sphinx) -> dict[str, bool]:

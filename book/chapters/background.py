@@ -30,7 +30,7 @@ from book.helpers import page, teaching
 from ldlm_core.diffusion.samplers import ddim, sample
 from ldlm_core.diffusion.schedules import add_noise, alphas, linear, sampling_times, tan
 
-torch.manual_seed(0)
+_ = torch.manual_seed(0)
 
 # %% [markdown]
 # ## The forward process

@@ -41,6 +41,9 @@ study = open_study(results)
 
 
 # %%
+shown = ["seconds", "residual"]
+
+
 def fitted(cells):
     terms = [
         term for term in ("task", "lora", "encoder_m", "denoiser_m") if cells[term].nunique() > 1
@@ -58,7 +61,7 @@ page.table(
     page.PUBLISHED,
 )
 page.figure(
-    charts.lines(thesis, "denoiser_m", ["seconds", "residual"], by="encoder"),
+    charts.lines(thesis, "denoiser_m", shown, by="encoder"),
     "The thesis's times, and the fit's residuals.",
     page.PUBLISHED,
 )
@@ -79,7 +82,7 @@ for number, timing in enumerate(study.records("inference").values(), 1):
     about = "{n} sentences on {hardware}, in {precision}".format(**timing["setting"])
     page.table(coefficients(own), f"Pass {number}, in seconds for {about}.")
     page.figure(
-        charts.lines(cells, "denoiser_m", ["seconds", "residual"], by="encoder"),
+        charts.lines(cells.round({"denoiser_m": 1}), "denoiser_m", shown, by="encoder"),
         f"The times of pass {number}, and the fit's residuals.",
     )
 

@@ -221,8 +221,8 @@ per_word /= per_word["plain_writer"]
 
 # %% [markdown] tags=["conclusion"]
 # The model of this chapter takes {eval}`f"{slower.unguided['e2e']:.1f}"` times as long as the plain writer, and {eval}`f"{slower.guided['e2e']:.1f}"` times with
-# guides. So at equal time, the rival is the best of two drafts. Most of the gap is length, since the plain writer's sentences are short and guided ones long. For each
-# word, the model of `make quick` takes {eval}`per_word["unguided"]` of the plain writer's time, and {eval}`per_word["guided"]` with guides.
+# guides. So at equal time, the rival is the best of two drafts. For the model of `make quick`, whose words were counted, most of the gap is length: the plain
+# writer's sentences are short, and guided ones long. A word takes {eval}`per_word["unguided"]` times as long as the plain writer's, and {eval}`per_word["guided"]` with guides.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims

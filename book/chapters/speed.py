@@ -43,8 +43,8 @@ ceiling = whole["baseline_seconds_extrapolated"]["median"] / least_seconds
 
 # %% [markdown] tags=["conclusion"]
 # **In fp32, a training step is {eval}`f"{gain['train_fp32']:.1f}"` times as fast as the published procedure's, and a sampling step
-# {eval}`f"{gain['sample_fp32']:.1f}"` times. In {eval}`speed["setting"]["default_precision"]`, with fewer steps and greedy decoding, 1,000 sentences come
-# {eval}`f"{gain['generate']:.0f}"` times as fast.** The hardware is {eval}`made_by["hardware"]`. No GPU has been measured.
+# {eval}`f"{gain['sample_fp32']:.1f}"` times. With fewer steps and greedy decoding, 1,000 sentences come
+# {eval}`f"{gain['generate']:.0f}"` times as fast.** That is on {eval}`made_by["hardware"]`, in {eval}`made_by["precision"]`. No GPU has been measured.
 
 # %% [markdown]
 # ## Against the published procedure
@@ -91,7 +91,7 @@ assert speed["sampling_step_per_sentence"]["largest_difference"]["fp32"] < 1e-4
 
 # %%
 page.table(
-    speed_tables.text_stage_table(speed).rename(columns=lambda title: title.replace("`", "")),
+    speed_tables.text_stage_table(speed),
     "Each stage, timed once on real SST sentences, beside a library's way to the same result in fp32.",
 )
 

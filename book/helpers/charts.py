@@ -11,6 +11,8 @@ from book.helpers.factorial import FITS, MARGIN
 from book.helpers.names import heading, name
 from ldlm_core.study.figures import GREY, ORANGE, SERIES, new_figure, one_legend, series
 
+_ENCODERS = ["bart_base", "t5_small", "t5_base", "bart_small"]
+
 
 def lines(
     rows: pd.DataFrame,
@@ -28,7 +30,9 @@ def lines(
     metrics = [y] if isinstance(y, str) else [k for k in y if k in rows and rows[k].notna().any()]
     panels = [(k, value, own) for k in metrics for value, own in _groups(rows, across)]
     figure, axes = _panels(len(panels), 3.0)
-    keys = sorted((key for key, _ in _groups(rows, by)), key=str)  # the same colours in every chart
+    keys = sorted((key for key, _ in _groups(rows, by)), key=str)
+    if set(keys) <= set(_ENCODERS):  # so that each has one colour in every chart
+        keys = _ENCODERS
     styles = {key: series(number) for number, key in enumerate(keys)}
     for panel, (metric, value, own) in zip(axes, panels, strict=True):
         own = own.assign(**{x: own[x] if own[x].dtype.kind in "iuf" else own[x].map(name)})

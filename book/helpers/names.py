@@ -1,5 +1,6 @@
 """What tables and figures call things. A name that isn't known is shown as it is."""
 
+from book.helpers.published import MATRIX
 from ldlm_core.evaluation.scores import HEADINGS
 
 _KNOWN = {
@@ -32,6 +33,8 @@ _KNOWN = {
     "size": "models",
     "mauve_sd": "its s.d.",
     "seconds_sd": "its s.d.",
+    "computed_in": "Precision",
+    **{pair: pair.replace("/", " / ") for pair in MATRIX},  # so that they can wrap
     "doublings": "A doubling of the denoiser",
 }
 
@@ -43,4 +46,4 @@ def name(short: object) -> str:
 def heading(short: object) -> str:
     """Of a column or an axis."""
     words = name(short)
-    return words if words == "n" else words[:1].upper() + words[1:]
+    return words if words in ("n", "p", "d*") else words[:1].upper() + words[1:]

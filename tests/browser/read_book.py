@@ -3,8 +3,10 @@
 Its name keeps it out of `make test`. `make test-browser` builds the book and runs it.
 """
 
-from functools import cache
+from functools import cache, partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -13,6 +15,7 @@ from chromium import chromium
 from playwright.sync_api import expect
 
 BOOK = Path(__file__).parents[2] / "_build/html"
+RUNS = Path(__file__).parents[2] / "book/results/runs"
 PHONE = 390
 PAGES = sorted(str(file.relative_to(BOOK)) for file in BOOK.glob("book/*/*.html"))
 
@@ -28,7 +31,8 @@ def browser():
 def visit(browser):
     page, faults = browser.new_context(offline=True).new_page(), []
     page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("requestfailed", lambda request: faults.append(request.url))
+    # A page opened from a file may not preload its fonts, and loads them when it uses them.
+    page.on("requestfailed", lambda request: is_font(request.url) or faults.append(request.url))
 
     def open_page(name, width=1280):
         page.set_viewport_size({"width": width, "height": 800})
@@ -40,9 +44,24 @@ def visit(browser):
     assert not faults
 
 
+@pytest.fixture(scope="module")
+def served():
+    """On loopback, for the search, which fetches the pages that it quotes."""
+    handler = partial(SimpleHTTPRequestHandler, directory=BOOK)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def is_font(url):
+    return url.endswith(".woff2") and Path(unquote(urlsplit(url).path)).is_file()
+
+
 @cache
 def anchors(file):
-    return {tag["id"] for tag in BeautifulSoup(file.read_text(), "html.parser").select("[id]")}
+    ids = {tag["id"] for tag in BeautifulSoup(file.read_text(), "html.parser").select("[id]")}
+    return ids | {f"run={run.name}" for run in RUNS.iterdir() if file.name == "gallery.html"}
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -113,12 +132,14 @@ def test_a_phone_can_open_the_menus(visit, button, link):
 def test_a_cell_leads_to_its_samples_and_command_also_after_back(visit):
     page, cell, other = visit("book/chapters/appendix.html"), "sst-t5_base-128x2", "tuned-sst"
     page.get_by_role("link", name=cell, exact=True).first.click()
+    page.wait_for_url("**/gallery.html*")
     gallery = page.locator(".ldlm-gallery")
     expect(gallery.locator("pre")).to_contain_text("-p encoder t5_base -p dim 128")
     expect(gallery.locator("li").first).to_contain_text(cell)
     gallery.get_by_label("Encoder").select_option("")
     gallery.get_by_label("Run").select_option(other)
     page.locator(".bd-sidebar-primary a:text('Limits')").click()
+    page.wait_for_url("**/limits.html")
     page.go_back()
     page.wait_for_timeout(300)  # for the browser to restore the menus
     expect(gallery.locator("li").first).to_contain_text(gallery.get_by_label("Run").input_value())
@@ -128,8 +149,9 @@ def test_a_cell_leads_to_its_samples_and_command_also_after_back(visit):
     ("words", "page"),
     [("CSV", "own-data"), ("regression", "comparing"), ("custom dataset", "own-data")],
 )
-def test_search_finds_the_page(visit, words, page):
-    search = visit("search.html")
+def test_search_finds_the_page(browser, served, words, page):
+    search = browser.new_page()
+    search.goto(f"{served}/search.html")
     search.locator("main input[name=q]").fill(words)
     search.keyboard.press("Enter")
     found = search.locator(f"ul.search li:nth-child(-n + 3) > a[href*='{page}']")

@@ -34,7 +34,7 @@ def step_table(speed: Record) -> pd.DataFrame:
     }
     shares = speed["share_of_matmul_rate"]
     rows = {
-        (title, side): {
+        (title, "published procedure" if side == "baseline" else f"ours, {side}"): {
             "Seconds: median (range)": _with_range(seconds),
             "Working memory, GB": round(step["working_memory_gb"][side], 2),
             "Share of torch.mm's rate": f"{shares[side][key]:.0%}" if side in shares else None,
@@ -48,11 +48,13 @@ def step_table(speed: Record) -> pd.DataFrame:
 def text_stage_table(speed: Record) -> pd.DataFrame:
     """A column for each side. A library's shows how many times as long it takes as ours in fp32."""
     stages = speed["text_stages"]
-    titles = {"generate": "`generate`, our batches", "generate_32": "`generate`, batches of 32"}
+    titles = {"generate": "generate(), our batches", "generate_32": "generate(), batches of 32"}
     titles |= {"mauve_text": "mauve-text", "fp32": "Ours, fp32", "bf16": "Ours, bf16"}
     rows = {}
     for stage, sides in stages["sides"].items():
-        row = rows[stage.replace("_", " ").capitalize()] = dict[str, str]()
+        row = rows[stage.replace("_", " ").capitalize().replace("Mauve", "MAUVE")] = dict[
+            str, str
+        ]()
         for side, seconds in sides.items():
             ratio = f" ({seconds['median'] / sides['fp32']['median']:.1f}×)"
             row[titles[side]] = f"{seconds['median']:.1f}" + ratio * (side not in stages["seconds"])
