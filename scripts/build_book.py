@@ -14,7 +14,7 @@ JOBS = 4
 
 def main() -> None:
     # Or each chapter's kernel warns that its connection is open. myst-nb passes no setting on.
-    AsyncKernelManager.transport_encryption = "auto"
+    AsyncKernelManager.transport_encryption = "auto"  # type: ignore[assignment]
     failure = build_sphinx(
         ROOT,
         HTML,

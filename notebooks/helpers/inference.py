@@ -63,7 +63,7 @@ def time_cells(cells: Mapping[str, Path], results: Path, n: int, repeats: int, d
         runs = {name: cells[name].parent.name for name in names}
         path = results / "inference" / f"{storage.key_of([setting, runs])}.json"
         fresh = {k: {"run": run, "seconds": [], "other_load_cores": 0} for k, run in runs.items()}
-        timed = storage.read_record(path)["cells"] if path.exists() else fresh
+        timed: dict[str, Any] = storage.read_record(path)["cells"] if path.exists() else fresh
         for seed in range(repeats):
             for name in np.random.default_rng(seed).permutation(names):
                 if len(timed[name]["seconds"]) == seed:
