@@ -23,6 +23,7 @@ from ldlm_core.runtime import own_code, storage
 from ldlm_core.runtime.progress import log
 from ldlm_core.study.collect import collect
 from ldlm_core.study.grid import processes
+from ldlm_core.study.notebook_files import EXPERIMENT
 
 PARAMETERS = "parameters.yaml"
 NOTEBOOK = "notebook.ipynb"
@@ -72,22 +73,22 @@ class Cell:
             return str(error)
         return None
 
-    def run(self, notebook: Path, environment: Mapping[str, str], stop: Event) -> str | None:
+    def run(self, environment: Mapping[str, str], stop: Event) -> str | None:
         """Finish the cell or note why not, and `collect` it. Setting `stop` raises StoppedError."""
         with _holding(self.folder, stop):
             if not self.is_finished:  # another process may have held the folder
                 self.note_failure(None)
                 (self.folder / NOTEBOOK).unlink(missing_ok=True)  # its error is not this attempt's
-                status = _execute(self.command(notebook), environment, self.folder / LOG, stop)
+                status = _execute(self.command(), environment, self.folder / LOG, stop)
                 if status or not self.is_finished:
                     self.note_failure(self._explain(status))
             return self.collect() if self.is_finished else None
 
-    def command(self, notebook: Path) -> list[str]:
+    def command(self) -> list[str]:
         """It gives every setting, so that a preset edited meanwhile can't move the result."""
         parameters = self.folder / PARAMETERS
         storage.write_text(parameters, yaml.safe_dump(self.config.model_dump(), sort_keys=False))
-        paths = [_literal(notebook), _literal(self.folder / NOTEBOOK)]
+        paths = [_literal(EXPERIMENT), _literal(self.folder / NOTEBOOK)]
         options = ["-f", str(parameters), "--no-progress-bar", "--start-timeout", "600"]
         return [sys.executable, "-m", "papermill", *paths, *options]
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event
 
@@ -33,7 +32,7 @@ def require_devices(cells: Sequence[Cell], gpus: Sequence[str]) -> None:
     refuse("The grid can't be run", by_problem(faults))
 
 
-def run_here(cells: Sequence[Cell], notebook: Path, gpus: Sequence[str], board: Board) -> None:
+def run_here(cells: Sequence[Cell], gpus: Sequence[str], board: Board) -> None:
     """In the grid's order. However this ends, no cell is left running."""
     for_gpus: SimpleQueue[Cell] = SimpleQueue()
     for_cpu: SimpleQueue[Cell] = SimpleQueue()
@@ -43,21 +42,21 @@ def run_here(cells: Sequence[Cell], notebook: Path, gpus: Sequence[str], board: 
     stop = Event()
     with ThreadPoolExecutor(len(slots)) as pool:
         try:
-            workers = [pool.submit(_work, *slot, notebook, board, stop) for slot in slots]
+            workers = [pool.submit(_work, *slot, board, stop) for slot in slots]
             for worker in wait(workers, return_when=FIRST_EXCEPTION).done:
                 worker.result()
         finally:
             stop.set()
 
 
-def _work(gpu: str, queue: SimpleQueue[Cell], notebook: Path, board: Board, stop: Event) -> None:
+def _work(gpu: str, queue: SimpleQueue[Cell], board: Board, stop: Event) -> None:
     """`gpu` is empty for the CPU, which hides every GPU from the cell."""
     with suppress(Empty):
         while not stop.is_set():
             cell = queue.get_nowait()
             board.start(cell, f"On GPU {gpu}" if gpu else "On the CPU")
             try:
-                failure = cell.run(notebook, {**cell_variables(cell.config), _VISIBLE: gpu}, stop)
+                failure = cell.run({**cell_variables(cell.config), _VISIBLE: gpu}, stop)
             except StoppedError:
                 board.set(cell.name, "stopped")
             except (OSError, InputError, RunError) as error:

@@ -15,7 +15,6 @@ from ldlm_core.study.grid.cell import Cell
 from ldlm_core.study.grid.collected import is_record_of, write_cell_list
 from ldlm_core.study.grid.plan import Grid, cpu_seconds
 from ldlm_core.study.grid.status import Board
-from ldlm_core.study.notebook_files import EXPERIMENT
 from ldlm_core.study.sweeps import choose
 
 
@@ -59,9 +58,9 @@ class Runner:
             if cell not in unfinished and (failure := cell.collect()):
                 self.board.end(cell, failure)
         if job_parameters:
-            slurm.run_on_slurm(unfinished, EXPERIMENT, job_parameters, self.board)
+            slurm.run_on_slurm(unfinished, job_parameters, self.board)
         else:
-            local.run_here(unfinished, EXPERIMENT, gpus, self.board)
+            local.run_here(unfinished, gpus, self.board)
 
     def _survey(self, fetch: bool) -> list[Cell]:
         """The cells that can be run or collected: not those that have only a record."""

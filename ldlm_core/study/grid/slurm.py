@@ -6,7 +6,6 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -37,11 +36,10 @@ class _Job(submitit.helpers.Checkpointable):
     """submitit requeues it as it stands: the run folder holds all that there is to resume."""
 
     cell: Cell
-    notebook: Path
     environment: Mapping[str, str]
 
     def __call__(self) -> None:
-        self.cell.run(self.notebook, self.environment, stop=Event())
+        self.cell.run(self.environment, stop=Event())
         if not self.cell.is_finished:
             # Slurm signals all of a job's processes, so the notebook may die just before the
             # signal that requeues this job arrives.
@@ -57,9 +55,7 @@ def require_slurm() -> None:
         )
 
 
-def run_on_slurm(
-    cells: Sequence[Cell], notebook: Path, parameters: Mapping[str, Any], board: Board
-) -> None:
+def run_on_slurm(cells: Sequence[Cell], parameters: Mapping[str, Any], board: Board) -> None:
     """Submit the cells that have no job yet, and wait for all. The jobs outlive this process."""
     if not cells:
         return
@@ -68,9 +64,7 @@ def run_on_slurm(
         waiting = [
             cell
             for cell in cells
-            if job_name(cell) in queue
-            or cell.is_finished
-            or _submit(cell, notebook, parameters, board)
+            if job_name(cell) in queue or cell.is_finished or _submit(cell, parameters, board)
         ]
     log.info("Waiting for the jobs. Ctrl-C stops only the waiting.")
     _watch(waiting, board)
@@ -92,13 +86,13 @@ def read_queue() -> dict[str, Entry]:
     return {row[3]: Entry(*row[:3]) for row in rows if len(row) == 4}
 
 
-def _submit(cell: Cell, notebook: Path, parameters: Mapping[str, Any], board: Board) -> bool:
+def _submit(cell: Cell, parameters: Mapping[str, Any], board: Board) -> bool:
     """Whether Slurm took the job."""
     executor = submitit.SlurmExecutor(cell.folder / "slurm", max_num_timeout=MOST_TIMEOUTS)
     executor.update_parameters(job_name=job_name(cell), **parameters)
     cell.note_failure(None)
     try:
-        job = executor.submit(_Job(cell, notebook, cell_variables(cell.config)))
+        job = executor.submit(_Job(cell, cell_variables(cell.config)))
     except (FailedJobError, FailedSubmissionError) as error:
         cell.note_failure(f"Slurm refused it: {' '.join(str(error).split()).rstrip('.')}.")
         board.end(cell)

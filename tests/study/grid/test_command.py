@@ -26,7 +26,7 @@ FAILS, VANISHES, INTERRUPTS, KILLS, MEETS = 100, 101, 102, 103, 200  # as in fak
 def calls(tmp_path, monkeypatch):
     """Puts fake_cell.py in papermill's place, and reads which cells it ran, on which GPU."""
 
-    def command(cell, _):
+    def command(cell):
         arguments = tmp_path, cell.folder, cell.scoring, cell.config.seed
         return [sys.executable, Path(__file__).with_name("fake_cell.py"), *map(str, arguments)]
 
