@@ -16,6 +16,7 @@ from ldlm_core.latents.cache import cache_folder, is_cached
 from ldlm_core.latents.decoding import STRATEGIES
 from ldlm_core.latents.sentence import SentenceSpace
 from ldlm_core.latents.tokens import TokenSpace
+from ldlm_core.runtime.hardware import has_fast_bf16
 from ldlm_core.training.decoder import BATCH_SIZE as DECODER_BATCH_SIZE
 from ldlm_core.training.writer import BATCH_SIZE as WRITER_BATCH_SIZE
 
@@ -36,7 +37,9 @@ def estimate_seconds(
         flops = _flops_per_token_of_length(config, space, classes, encodings * len(texts))
     else:
         flops = _writer_flops_per_token_of_length(config, space, classes, len(texts))
-    rate = space.compute.matmul_rate(size=1024)
+    # Without bf16 in hardware, the larger product would itself take up to minutes.
+    is_emulated = space.compute.precision == "bf16" and not has_fast_bf16(space.compute.device)
+    rate = space.compute.matmul_rate(size=128 if is_emulated else 1024)
     return {
         stage: flops[stage] * length / (rate * share) for stage, share in _SHARE_OF_PEAK.items()
     }

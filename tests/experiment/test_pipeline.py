@@ -10,6 +10,7 @@ from ldlm_core.data import demo_label
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.generation.model import TextModel
 from ldlm_core.runtime import storage
+from ldlm_core.runtime.hardware import Compute
 from ldlm_core.training.loop import Trainer
 
 
@@ -180,3 +181,12 @@ def test_load_run_explains_what_it_cant_open(finished_run, tiny, tmp_path):
     (unfinished / "weights.safetensors").unlink()
     with pytest.raises(InputError, match="not finished training"):
         load_run(unfinished)
+
+
+@pytest.mark.parametrize(("precision", "size"), [("fp32", 1024), ("bf16", 128)])
+def test_the_estimate_spares_a_cpu_that_emulates_bf16(config, monkeypatch, precision, size):
+    sizes = set()
+    monkeypatch.setattr("ldlm_core.experiment.estimate.has_fast_bf16", lambda device: False)
+    monkeypatch.setattr(Compute, "matmul_rate", lambda self, size: sizes.add(size) or 1e11)
+    Experiment(config.replace(precision=precision, device="cpu")).estimate()
+    assert sizes == {size}
