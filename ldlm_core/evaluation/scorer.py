@@ -18,7 +18,7 @@ from ldlm_core.evaluation.perplexity import perplexities
 from ldlm_core.evaluation.readings import Readings
 from ldlm_core.evaluation.scores import PURE_NOISE, REFERENCE, Row, score_row
 from ldlm_core.runtime import own_code
-from ldlm_core.runtime.progress import Progress
+from ldlm_core.runtime.progress import UnevenProgress
 
 # (the sentences to score, as many real ones, the scorer) → a number, or NaN where there is none
 Metric = Callable[[list[str], list[str], "Scorer"], float]
@@ -114,7 +114,7 @@ class Scorer:
         for readings in (self.features, self.surprise):
             _expect(readings, tasks)
         _expect(self.judge_features, [t for t in tasks if t.metrics.keys() & BY_JUDGE])
-        progress, rows = Progress(stage, sum(task.draw.n for task in tasks)), list[Row]()
+        progress, rows = UnevenProgress(stage, sum(task.draw.n for task in tasks)), list[Row]()
         for task in tasks:
             rows += self._rows(task)
             progress.advance(task.draw.n)

@@ -37,13 +37,23 @@ class Progress:
             self._report(f"done in {duration(elapsed)}")
         elif now - self._reported >= SECONDS_BETWEEN_REPORTS and self.done > self._done_at_start:
             self._reported = now
-            pace = elapsed / (self.done - self._done_at_start)
-            self._report(f"{_rate(pace)}, about {duration(pace * (self.total - self.done))} left")
+            self._report(self._outlook(elapsed))
+
+    def _outlook(self, elapsed: float) -> str:
+        pace = elapsed / (self.done - self._done_at_start)
+        return f"{_rate(pace)}, about {duration(pace * (self.total - self.done))} left"
 
     def _report(self, note: str, continues: bool = True) -> None:
         message = f"{self.stage}: {self.done:,} of {self.total:,} {self.unit}, {note}"
         if self.stage:  # work without a name is part of another's
             log.info(message, extra={"stage": self.stage, "continues": continues})
+
+
+class UnevenProgress(Progress):
+    """For work whose first steps do most of it, so that their pace foretells nothing."""
+
+    def _outlook(self, elapsed: float) -> str:
+        return f"after {duration(elapsed)}"
 
 
 def _rate(pace: float) -> str:

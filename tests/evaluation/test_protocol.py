@@ -6,9 +6,10 @@ from ldlm_core.evaluation import diversity
 from ldlm_core.evaluation.draws import Draw, Sizes
 from ldlm_core.evaluation.oracle import Oracle
 from ldlm_core.evaluation.protocol import evaluate
-from ldlm_core.evaluation.scorer import Scorer
+from ldlm_core.evaluation.scorer import COUNTING, Scorer, Task
 from ldlm_core.evaluation.scores import headline, read_scores, score_row, score_table, summarise
 from ldlm_core.experiment.parts import choose_compute
+from ldlm_core.runtime import progress
 from ldlm_core.runtime.pretrained import find_model
 
 
@@ -70,3 +71,11 @@ def test_a_label_called_na_stays_text(tmp_path):
     table = score_table([score_row("mauve", 0.5, "model", Draw((0, 1), 10), label="NA")])
     table.to_csv(tmp_path / "scores.csv", index=False)
     pd.testing.assert_frame_equal(read_scores(tmp_path / "scores.csv"), table)
+
+
+def test_the_first_task_which_reads_every_sentence_sets_no_time_left(demo, caplog, monkeypatch):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_REPORTS", 0)
+    task = Task({"copied": COUNTING["copied"]}, "model", Draw((0,), 1), ["A cat."])
+    with caplog.at_level("INFO", "ldlm_core"):
+        Scorer(demo, None).score("Scoring", [task] * 2)
+    assert caplog.messages[1].startswith("Scoring: 1 of 2 sentences, after ")
