@@ -43,8 +43,8 @@ ceiling = whole["baseline_seconds_extrapolated"]["median"] / least_seconds
 
 # %% [markdown] tags=["conclusion"]
 # **In fp32, a training step is {eval}`f"{gain['train_fp32']:.1f}"` times as fast as the published procedure's, and a sampling step
-# {eval}`f"{gain['sample_fp32']:.1f}"` times. With fewer steps and greedy decoding, 1,000 sentences come
-# {eval}`f"{gain['generate']:.0f}"` times as fast.** That is on {eval}`made_by["hardware"]`, in {eval}`made_by["precision"]`. No GPU has been measured.
+# {eval}`f"{gain['sample_fp32']:.1f}"` times. In bf16, with fewer steps and greedy decoding, 1,000 sentences come
+# {eval}`f"{gain['generate']:.0f}"` times as fast.** That is on {eval}`made_by["hardware"]`, with matrix units for bf16. No GPU has been measured.
 
 # %% [markdown]
 # ## Against the published procedure
@@ -64,10 +64,12 @@ page.table(
 # %% [markdown] tags=["conclusion"]
 # In fp32 the gain is little more than the padding that is avoided: what is left runs near the CPU's limit. From the same noise, our
 # latents then differ from the baseline's by under 0.0001. If the denoiser's matrix products ran at `torch.mm`'s full rate, and all else took no
-# time, 1,000 sentences would come {eval}`f"{ceiling:.0f}"` times as fast. So a much larger gain needs fewer steps, or bf16.
+# time, 1,000 sentences would come {eval}`f"{ceiling:.0f}"` times as fast in fp32. A larger gain needs fewer steps, or bf16,
+# whose latents differ from the baseline's by up to {eval}`step["largest_difference"]["bf16"]`.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
+assert made_by["precision"] == "bf16"
 assert speed["share_of_matmul_rate"]["fp32"]["sample"] > 0.6
 assert speed["sampling_step_per_sentence"]["largest_difference"]["fp32"] < 1e-4
 
