@@ -1,6 +1,7 @@
 import json
 import shutil
 import socket
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,7 @@ from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.generation.model import TextModel
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.training.loop import Trainer
 
 
@@ -94,7 +96,14 @@ def test_keys_are_pinned(demo):
     assert storage.key_of(keyed_settings(thesis, "scoring")) == "434888d158d2"
 
 
-def test_a_real_runs_folder_is_pinned(real_models):
+def test_a_real_runs_folder_is_pinned(real_models, monkeypatch):
+    """At this revision of BART. A mirror may serve the model under another, and so another key."""
+
+    def at_revision(setting, name):
+        model, pinned = find_model(setting, name), "aadd2ab0ae0c8268c7c9693540e9904811f36177"
+        return replace(model, revision=pinned) if setting == "encoder" else model
+
+    monkeypatch.setattr("ldlm_core.experiment.parts.find_model", at_revision)
     experiment = Experiment(Config(preset="smoke", dataset="demo"))
     assert (
         f"{experiment.path.name}/{experiment.scoring_path.name}"
