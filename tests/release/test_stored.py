@@ -10,6 +10,21 @@ from release.released_use import RECOVERY, RUNS, STOPPED_AT, config_of, sentence
 from safetensors.torch import load_file
 
 from ldlm_core import load_run, run_experiment
+from ldlm_core.runtime.batching import read_in_batches
+
+
+@pytest.fixture
+def same_batches(monkeypatch):
+    """The oracle reads in the release's batches, and so rounds as it did.
+
+    These models write a few sentences over and over, so MAUVE's clustering is full of ties, and
+    a feature's last bit can break one the other way.
+    """
+
+    def read_whole_batches(sentences, read, compute, stage, max_tokens):
+        return read_in_batches(sentences, read, compute, stage)
+
+    monkeypatch.setattr("ldlm_core.evaluation.oracle.read_in_batches", read_whole_batches)
 
 
 def stored(release, name):
@@ -52,11 +67,11 @@ def test_a_finished_run_keeps_its_keys(release, tiny, tmp_path, caplog, name):
 
 
 @pytest.mark.parametrize("name", ["plain", "lora", "compact"])
-def test_the_same_settings_give_the_same_run(release, tiny, name):
+def test_the_same_settings_give_the_same_run(release, tiny, same_batches, name):
     assert_same_run(run_experiment(config_of(name, tiny)), stored(release, name))
 
 
-def test_a_stopped_run_resumes_from_its_checkpoint(release, tiny, tmp_path, caplog):
+def test_a_stopped_run_resumes_from_its_checkpoint(release, tiny, same_batches, tmp_path, caplog):
     shutil.copytree(release.root / "stopped", tmp_path, dirs_exist_ok=True)
     assert_same_run(run_experiment(config_of("resumed", tiny)), stored(release, "resumed"))
     assert f"Training: {STOPPED_AT - 1} of 20 steps, starting" in caplog.text
