@@ -111,5 +111,7 @@ def simulated_gpu():
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **stand_ins))
         stack.enter_context(mock.patch.object(torch, "Generator", lambda device="cpu": generator()))
+        # A CUDA build's cuDNN would ask the driver about the card.
+        stack.enter_context(mock.patch("torch.backends.cudnn.is_acceptable", lambda _: False))
         stack.enter_context(SimulatedGpu())
         yield

@@ -185,6 +185,11 @@ def test_the_notebook_shows_a_widget(local_run, tmp_path):
     assert "application/vnd.jupyter.widget-view+json" in output.data
 
 
+def test_the_tabs_have_names(results):
+    tabs = opened(results).tabs
+    assert [tabs.get_title(index) for index in range(2)] == ["Browse", "Generate"]
+
+
 def test_sentence_vectors_get_guides_and_a_map(sentence_run, results):
     shutil.copytree(sentence_run.path, storage.runs_dir() / sentence_run.path.name)
     explorer = opened(results, tab=1)

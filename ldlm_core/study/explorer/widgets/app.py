@@ -33,7 +33,9 @@ class Explorer:
             self.browse.widget if self.browse else hint(_NO_SAMPLES),
             self.live.widget if self.live else hint(_NO_MODEL),
         ]
-        self.tabs = w.Tab(pages, titles=["Browse", "Generate"])
+        self.tabs = w.Tab(pages)
+        for index, title in enumerate(["Browse", "Generate"]):
+            self.tabs.set_title(index, title)  # ipywidgets 7 ignores `titles`
         self.tabs.observe(lambda _: self._open_tab(), "selected_index")
         self.widget = styled(w.VBox([w.HTML(f"<style>{STYLE}</style>"), self.tabs]), "explorer")
         self._open_tab()
@@ -47,7 +49,9 @@ class Explorer:
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         words = "The explorer appears here when this notebook runs in JupyterLab: make explore"
-        return {**self.widget._repr_mimebundle_(**options), "text/plain": words}
+        # Spelt out, since a widget of ipywidgets 7 has no such method to ask.
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.widget.model_id}
+        return {"application/vnd.jupyter.widget-view+json": view, "text/plain": words}
 
     def _open_tab(self) -> None:
         if tab := (self.browse, self.live)[self.tabs.selected_index or 0]:
