@@ -12,7 +12,7 @@ from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.latents.updates import Updates
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import Rows, TrainingOrder, batches_by_length
-from ldlm_core.runtime.hardware import send
+from ldlm_core.runtime.hardware import keeping_freed_memory, send
 from ldlm_core.runtime.seeds import derive_seed, seeded
 from ldlm_core.runtime.tensor_files import tensors_digest
 from ldlm_core.training import adapters
@@ -42,9 +42,10 @@ def tuned_decoder(
     }
     key = storage.key_of({**inputs, "corruption": corruption_key, "steps": steps})
     path = storage.cache_dir() / "decoders" / key / "decoder.safetensors"
-    return trained_once(
-        path, lambda: _DecoderTrainer(autoencoder, texts, normaliser, corrupt, steps)
-    )
+    with keeping_freed_memory():
+        return trained_once(
+            path, lambda: _DecoderTrainer(autoencoder, texts, normaliser, corrupt, steps)
+        )
 
 
 class _DecoderTrainer(Trainer):
