@@ -1,6 +1,6 @@
 """fp32 linear layers through oneDNN, for CPUs on which PyTorch's default library is slow.
 
-PyTorch sends an fp32 matrix product to Intel's MKL, which leaves an AMD CPU half idle, and a
+PyTorch sends an fp32 matrix product to Intel's MKL, which can leave an AMD CPU half idle, and a
 convolution to oneDNN, which doesn't. A 1 × 1 convolution is the same product: it needs no private
 operator and no second copy of the weights.
 """
@@ -15,6 +15,8 @@ from torch.nn import functional as F
 _FEWEST_TOKENS = 256  # below, rearranging the weights for oneDNN costs more than it saves
 _FEW_TOKENS = range(2, 17)  # where MKL is twice as fast with the weight on the left
 _ALIGNMENT = 64  # bytes
+# Without it, MKL is as fast on a repeated shape, and twice as fast on GPT-2's changing ones.
+_HAS_AVX512 = bool(torch.cpu.get_capabilities().get("avx512_f"))
 
 
 def is_faster(device: torch.device) -> bool:
@@ -37,11 +39,12 @@ def reroute(model: nn.Module) -> None:
 
 def _forward(layer: Any, x: Tensor) -> Tensor:
     in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    # Without AVX-512, oneDNN takes three times as long over a weight's gradient.
+    # oneDNN can take three times as long over a weight's gradient.
     learning = torch.is_grad_enabled() and layer.weight.requires_grad
     tokens = x.shape[:-1].numel()
     few = tokens in _FEW_TOKENS and isinstance(layer, nn.Linear)
-    if learning or not in_fp32 or (tokens < _FEWEST_TOKENS and not few):
+    many = tokens >= _FEWEST_TOKENS and _HAS_AVX512
+    if learning or not in_fp32 or not (few or many):
         return type(layer).forward(layer, x)
     if few:  # as when a few sentences are decoded
         product = (layer.weight @ x.reshape(tokens, -1).T).T.contiguous().view(*x.shape[:-1], -1)

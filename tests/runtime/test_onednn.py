@@ -8,6 +8,11 @@ from transformers.pytorch_utils import Conv1D
 from ldlm_core.runtime import onednn
 
 
+@pytest.fixture(autouse=True)
+def as_with_avx512(monkeypatch):
+    monkeypatch.setattr(onednn, "_HAS_AVX512", True)
+
+
 @pytest.mark.parametrize("shape", [(3, 8), (300, 8), (20, 15, 8)])
 def test_rerouted_layers_give_pytorchs_values_and_gradients(shape):
     torch.manual_seed(0)
@@ -39,7 +44,9 @@ def test_a_few_tokens_get_the_same_product():
     torch.testing.assert_close(layer(x), expected)
 
 
-def test_one_thread_still_goes_through_onednn():
+@pytest.mark.parametrize("has_avx512", [True, False])
+def test_even_one_thread_goes_through_onednn_but_only_with_avx512(monkeypatch, has_avx512):
+    monkeypatch.setattr(onednn, "_HAS_AVX512", has_avx512)
     layer, threads = nn.Linear(64, 64).requires_grad_(False), torch.get_num_threads()
     onednn.reroute(layer)
     torch.set_num_threads(1)
@@ -47,4 +54,6 @@ def test_one_thread_still_goes_through_onednn():
         layer(torch.ones(512, 64))
     torch.set_num_threads(threads)
     used = {event.name for event in profile.events()}
-    assert ("aten::mkldnn_convolution" in used) == torch.backends.mkldnn.is_available()
+    assert ("aten::mkldnn_convolution" in used) == (
+        has_avx512 and torch.backends.mkldnn.is_available()
+    )
