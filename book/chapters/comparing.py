@@ -37,12 +37,16 @@ study = open_study(results)
 # | laptop | E2E and SST × three encoders × three sizes, with LoRA twins and two more seeds | The same design, 128 to 256 wide, 1,000 steps | GPT-2 and BERT, n = 300 |
 # | answers | SST × three encoders × two depths × three seeds, by [a plan fixed beforehand](plan.md) | Compact, 384 wide, 1,200 steps | GPT-2 and BERT, n = 1,000 |
 #
-# **Our conclusions rest on the laptop grid.** Of the {eval}`list(study.planned.values()).count("grid-answers")` planned
-# cells of the answers grid, {eval}`int((study.runs["grid"] == "answers").sum())` have finished, which is too few for a fit.
+# **An effect of ours is the laptop grid's, unless we name the answers grid.** Of that grid's
+# {eval}`list(study.planned.values()).count("grid-answers")` planned cells, {eval}`int((study.runs["grid"] == "answers").sum())` have
+# finished. All have two blocks and no LoRA, so they test only the choice of encoder. Only one has a twin with another seed, so their
+# intervals rest on one degree of freedom, and some run off the plots. They settle nothing yet, and leave the plan as it is.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert not (study.effects("larger encoder", "mauve")["grid"] == "answers").any()
+finished = study.cells.query("grid == 'answers'")
+assert (finished["layers"] == 2).all() and not finished["lora"].any()
+assert finished["run"].nunique() - finished["encoder"].nunique() == 1
 
 # %% [markdown]
 # The grids' scores are never set against each other, since their oracles and sample sizes differ. What can be compared is
@@ -89,8 +93,8 @@ page.table(
 # | Lies within ±0.05 | There is no effect |
 # | Any other | How large an effect is ruled out |
 #
-# The intervals are somewhat too narrow: cells with one encoder and task share a tuned decoder and their real sentences, and
-# no allowance is made for testing many effects. The model was chosen after the laptop grid had run.
+# The intervals are somewhat too narrow: cells with one encoder and task share a tuned decoder, their starting noise and their real
+# sentences, and no allowance is made for testing many effects. The model was chosen after the laptop grid had run.
 #
 # ## How much is noise?
 

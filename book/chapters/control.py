@@ -74,13 +74,16 @@ page.figure(
 # {eval}`study.effect("LoRA", "label_agreement").high`. The thesis's own tables are too noisy to show that T5 harms control:
 # {eval}`study.effect("T5 for BART", "class_alignment", grid="published")`.
 #
-# No grid uses guidance. [With it](tuned.ipynb), or with [a guide on a sentence's vector](sentence.ipynb), labels are obeyed far more often.
+# The [answers grid's first cells](comparing.ipynb) obey {eval}`f"{intervals['mean']['label_agreement', 'answers', 'tuned']:.0%}"` of their
+# labels. They are too few to say what changes that. No grid uses guidance. [With it](tuned.ipynb), or with [a guide on a sentence's vector](sentence.ipynb), labels are obeyed far more often.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 assert (
     intervals.low["label_agreement", "laptop"] > 0.5
 ).all() and tuned.label_agreement.max() < real
+assert intervals.low["label_agreement", "answers", "tuned"] > 0.5
+assert study.effect("larger encoder", "label_agreement", grid="answers").low < 0
 assert intervals.low["class_alignment", "published", "frozen"] > 1
 assert study.effect("larger encoder", "label_agreement").low > 0
 assert study.effect("doubled denoiser", "label_agreement").is_within(0.05)

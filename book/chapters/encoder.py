@@ -43,7 +43,8 @@ page.effects(study.effects("T5 for BART", "mauve", "judge_mauve"), "From BART to
 
 # %% [markdown] tags=["conclusion"]
 # We set T5-base against BART-base, which has less than two thirds of its parameters, so T5's lead under BERT may be its size's. Through frozen
-# decoders, BERT scores both near zero, and can't rank them.
+# decoders, BERT scores both near zero, and can't rank them. The [answers grid's first cells](comparing.ipynb) give no sign through tuned
+# decoders: {eval}`study.effect(swap, grid="answers")` by GPT-2, and {eval}`study.effect(swap, "judge_mauve", grid="answers")` by BERT.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -51,6 +52,8 @@ frozen = [study.effect(swap, task=task, decoder="frozen") for task in ("sst", "e
 assert all(effect.high < 0 for effect in [*frozen, study.effect(swap, grid="published")])
 assert study.effect(swap).low > -0.05 and study.effect(swap, "judge_mauve").low > 0
 assert study.cells.query("grid == 'laptop' and decoder == 'frozen'")["judge_mauve"].max() < 0.1
+early = [study.effect(swap, metric, grid="answers") for metric in ("mauve", "judge_mauve")]
+assert all(effect.low < 0 < effect.high for effect in early)
 sizes = study.cells.groupby("encoder")["encoder_m"].first()
 assert sizes["bart_base"] < 2 / 3 * sizes["t5_base"]
 
@@ -89,14 +92,22 @@ page.table(
 )
 
 # %% [markdown] tags=["conclusion"]
-# **BART's tuned decoder does about as well from pure noise**: {eval}`means.mauve["laptop", "bart_base", "pure_noise"]` against
+# **In the laptop grid, BART's tuned decoder does about as well from pure noise**: {eval}`means.mauve["laptop", "bart_base", "pure_noise"]` against
 # {eval}`means.mauve["laptop", "bart_base", "model"]`. At this size its score is the decoder's. T5-base gains most from its denoiser.
+#
+# **With the answers grid's denoiser, BERT sees a difference that GPT-2 hardly does.** By BERT, BART gets
+# {eval}`means.judge_mauve["answers", "bart_base", "model"]` against {eval}`means.judge_mauve["answers", "bart_base", "pure_noise"]` from noise, and by GPT-2
+# {eval}`means.mauve["answers", "bart_base", "model"]` against {eval}`means.mauve["answers", "bart_base", "pure_noise"]`. These are means of two seeds.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 laptop = means.loc["laptop"].unstack("variant")
 lift = laptop.xs("model", axis=1, level=1) - laptop.xs("pure_noise", axis=1, level=1)
 assert lift.loc["bart_base"].abs().max() < 0.1 and (lift.idxmax() == "t5_base").all()
+bart = means.loc["answers", "bart_base"]
+gain = bart.loc["model"] - bart.loc["pure_noise"]
+assert gain["judge_mauve"] > 0.25 and 0 < gain["mauve"] < 0.1
+assert len(study.runs.query("grid == 'answers' and encoder == 'bart_base'")) == 2
 
 # %% tags=["hide-input"]
 small = published.cells().query(

@@ -20,18 +20,27 @@ from ldlm_core.study import session
 
 session.use_helpers()
 
+import pandas as pd
+
 from book.helpers import page
 from book.helpers.chapter import open_study
 
 study = open_study(results)
+
+# %% tags=["conclusion", "remove-input"]
+answers = study.runs.query("grid == 'answers'").index
+seconds = pd.DataFrame(study.record(f"runs/{run}/result")["timings"] for run in answers)
+minutes = round(seconds[["training", "sampling", "scoring"]].sum(axis=1).mean() / 60)
 
 # %% [markdown] tags=["conclusion"]
 # ## Of these results
 #
 # - **Nothing was trained at the thesis's scale.** Our denoisers are a tenth to a hundredth of its sizes, and train for a fiftieth
 #   of its steps. An effect here says nothing certain about one there.
-# - **The grid that was planned to answer its questions is unfinished**, and needs about ten more hours of two CPU cores. The laptop
-#   grid has one training seed for most cells, denoisers too narrow for their latents, and a bound on length that cuts some sentences.
+# - **The grid that was planned to answer its questions is unfinished.** Its {eval}`len(answers)` finished cells took {eval}`minutes`
+#   minutes of one core each, once their encoder's latents and tuned decoder were made. Most of the others are larger. No control has run,
+#   and no cell with six blocks or LoRA.
+# - The laptop grid has one training seed for most cells, denoisers too narrow for their latents, and a bound on length that cuts some sentences.
 # - **No GPU has been run**, and neither has BART-small.
 # - The runs ran on several virtual machines, whose speed drifts. Times are compared only within one record.
 # - The laptop grid's MAUVE by GPT-2, and the scores of the runs in the chapter on the tuned recipe, are from before

@@ -55,11 +55,16 @@ page.effects(
 # Through a *frozen* decoder, a larger T5 doesn't help on SST, and does harm on E2E. [Frozen T5 writes so badly](encoder.ipynb)
 # that its size is beside the point. With a tuned decoder, the larger model also has the larger decoder, so this design can't say which
 # half earns the gain.
+#
+# The [answers grid's first cells](comparing.ipynb) lean the same way: {eval}`study.effect(encoder, "judge_mauve", grid="answers")` by BERT,
+# and {eval}`study.effect(encoder, grid="answers")` by GPT-2. That is no sign on both judges. It takes the plan's other seeds to give one.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 assert all(study.effect(encoder, metric).low > 0 for metric in ("mauve", "judge_mauve"))
 assert study.effect(encoder, grid="published").low > 0
+early = study.effect(encoder, grid="answers")
+assert early.low < 0 < min(early.estimate, study.effect(encoder, "judge_mauve", grid="answers").low)
 assert study.effect(encoder, task="e2e").low < 0 < study.effect(encoder, task="e2e").high
 assert (
     study.effect(encoder, decoder="frozen").low
@@ -93,7 +98,8 @@ page.effects(
 # On the thesis's SST cells there is no effect: {eval}`study.effect(denoiser, grid="published")`. Two of our fits find a small gain:
 # {eval}`study.effect(denoiser, task="e2e")` on E2E, and {eval}`study.effect(denoiser, decoder="frozen")` on SST through the frozen
 # decoder. That need not be capacity. The laptop grid's denoisers grow wider as they grow larger, and
-# [all are too narrow to carry a latent](hidden.ipynb). The [answers grid](plan.md) fixes the width to settle this.
+# [all are too narrow to carry a latent](hidden.ipynb). The [answers grid](plan.md) fixes the width to settle this, but its nine
+# deep cells have yet to run.
 #
 # Every denoiser in a grid trains for the same number of steps. A larger one that is stopped early may not have shown what it can do.
 
@@ -112,7 +118,8 @@ page.figure(
     "The thesis's Figure 4.2, from its Table 4.1.",
     page.PUBLISHED,
 )
-for grid, cells in ours.groupby("grid"):
+sized = ours.groupby("grid").filter(lambda cells: cells["doublings"].nunique() > 1)
+for grid, cells in sized.groupby("grid"):
     page.figure(
         charts.lines(cells, "denoiser_m", "mauve", by="encoder", across="task"),
         f"Figure 4.2 for the grid {grid}, through the tuned decoder.",

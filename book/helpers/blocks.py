@@ -7,12 +7,12 @@ import json
 import logging
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, get_args
+from typing import get_args
 
 import pandas as pd
 
 from book.helpers import published
-from book.helpers.factorial import EFFECTS
+from book.helpers.factorial import EFFECTS, effects, with_intervals
 from book.helpers.names import heading
 from book.helpers.study import OWN_RESULTS, Study
 from ldlm_core.config import Config, Preset
@@ -75,16 +75,16 @@ def costs() -> str:
 
 
 def findings() -> str:
-    fits: dict[str, dict[str, Any]] = {
-        "The thesis's tables": {"grid": published.GRID},
-        "Ours, frozen decoder": {"decoder": "frozen"},
-        "Ours, tuned decoder": {},
+    fits = {
+        (published.GRID, "frozen"): "The thesis's tables",
+        ("laptop", "frozen"): "Laptop grid, frozen decoder",
+        ("laptop", "tuned"): "Laptop grid, tuned",
+        ("answers", "tuned"): "Answers grid so far, tuned",
     }
-    columns = {
-        title: {heading(effect): _study().effect(effect, **fit) for effect in EFFECTS}
-        for title, fit in fits.items()
-    }
-    return _markdown(pd.DataFrame(columns).rename_axis("Effect on MAUVE, SST"))
+    found = with_intervals(effects(_study().with_published, "mauve").query("task == 'sst'"))
+    table = found.pivot(index="effect", columns=["grid", "decoder"], values="interval")
+    table = table.reindex(index=EFFECTS, columns=list(fits)).set_axis(list(fits.values()), axis=1)
+    return _markdown(table.fillna("not run").rename(heading).rename_axis("Effect on MAUVE, SST"))
 
 
 def _text(lines: Iterable[str]) -> str:

@@ -54,6 +54,12 @@ def effects(cells: pd.DataFrame, *metrics: str) -> pd.DataFrame:
     return table.sort_values("effect", key=lambda names: names.map(EFFECTS.index), kind="stable")
 
 
+def with_intervals(rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows of `effects`, each with its `interval` as text."""
+    parts = rows[list(Interval._fields)].to_numpy()
+    return rows.assign(interval=[repr(Interval(*row)) for row in parts])
+
+
 def contrast(fit: Any, weights: dict[str, float]) -> Interval:
     """A weighted sum of a statsmodels fit's coefficients."""
     test = fit.t_test(_row(fit, weights))

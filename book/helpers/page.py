@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from book.helpers import charts
-from book.helpers.factorial import FITS, MARGIN, Interval
+from book.helpers.factorial import FITS, MARGIN, with_intervals
 from book.helpers.names import heading, name
 from ldlm_core.study.tables import without_formulas
 
@@ -44,8 +44,7 @@ def effects(rows: pd.DataFrame, caption: str, margin: float = MARGIN) -> None:
         f"{caption}. The band is what counts as nothing.",
         BOTH,
     )
-    intervals = [repr(Interval(*row)) for row in rows[list(Interval._fields)].to_numpy()]
-    numbers = rows.assign(interval=intervals).pivot_table(
+    numbers = with_intervals(rows).pivot_table(
         "interval", [*FITS, "models"], "metric", "first", sort=False
     )
     table(numbers, "The same, as estimates and 95% intervals.", BOTH)
