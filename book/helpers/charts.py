@@ -58,6 +58,7 @@ def forest(effects: pd.DataFrame, across: str = "effect", margin: float = MARGIN
     places = {label: place for place, label in enumerate(labels.unique())}
     figure, axes = _panels(len(groups), 0.9 + (0.16 + 0.1 * len(kinds)) * len(places))
     effects, labels = effects.reset_index(drop=True), labels.reset_index(drop=True)
+    span = _span(effects, margin)
     for panel, (title, own) in zip(axes, _groups(effects, across), strict=True):
         panel.axvspan(-margin, margin, color=GREY, alpha=0.15, lw=0)
         panel.axvline(0, color=GREY, lw=1)
@@ -69,7 +70,7 @@ def forest(effects: pd.DataFrame, across: str = "effect", margin: float = MARGIN
             panel.hlines(y, part["low"], part["high"], color=colour)
             panel.plot(part["estimate"], y, mark, color=colour, markersize=4, label=label)
         panel.set_yticks(list(places.values()), list(places))
-        panel.set(title=heading(title), xlim=_span(effects, margin), ylim=(len(places) - 0.5, -0.5))
+        panel.set(title=heading(title), xlim=span, ylim=(len(places) - 0.5, -0.5))
     return one_legend(figure)
 
 
