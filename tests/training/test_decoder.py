@@ -75,8 +75,9 @@ def test_runs_share_a_decoder_and_the_floor_ignores_the_denoiser(tuning, caplog)
     ],
 )
 def test_a_decoder_isnt_shared_where_it_would_differ(tuning, tmp_path, both, second):
-    run_experiment(tuning.replace(**both))
-    run_experiment(tuning.replace(**both, **second))
+    first = tuning.replace(**both, sampling_repeats=1, class_samples=0)
+    run_experiment(first)
+    run_experiment(first.replace(**second))
     assert len(list(tmp_path.glob("cache/decoders/*/decoder.safetensors"))) == 2
 
 
