@@ -58,7 +58,6 @@ def forest(effects: pd.DataFrame, across: str = "effect", margin: float = MARGIN
     places = {label: place for place, label in enumerate(labels.unique())}
     figure, axes = _panels(len(groups), 0.9 + (0.16 + 0.1 * len(kinds)) * len(places))
     effects, labels = effects.reset_index(drop=True), labels.reset_index(drop=True)
-    span = _span(effects, margin)
     for panel, (title, own) in zip(axes, _groups(effects, across), strict=True):
         panel.axvspan(-margin, margin, color=GREY, alpha=0.15, lw=0)
         panel.axvline(0, color=GREY, lw=1)
@@ -70,17 +69,9 @@ def forest(effects: pd.DataFrame, across: str = "effect", margin: float = MARGIN
             panel.hlines(y, part["low"], part["high"], color=colour)
             panel.plot(part["estimate"], y, mark, color=colour, markersize=4, label=label)
         panel.set_yticks(list(places.values()), list(places))
-        panel.set(title=heading(title), xlim=span, ylim=(len(places) - 0.5, -0.5))
+        panel.set(title=heading(title), ylim=(len(places) - 0.5, -0.5))
+        panel.update_datalim([(effects["low"].min(), 0), (effects["high"].max(), 0)])  # one scale
     return one_legend(figure)
-
-
-def _span(effects: pd.DataFrame, margin: float) -> tuple[float, float]:
-    """One scale for all panels. A very wide interval runs off it, or it would crush the rest."""
-    widths = effects["high"] - effects["low"]
-    usual = effects[widths <= 4 * widths.median()]
-    shown = [-margin, margin, *effects["estimate"], *usual["low"], *usual["high"]]
-    room = 0.05 * (max(shown) - min(shown)) or MARGIN
-    return min(shown) - room, max(shown) + room
 
 
 def _groups(rows: pd.DataFrame, column: str | None) -> Iterator[tuple[Any, pd.DataFrame]]:

@@ -95,11 +95,3 @@ def test_a_lone_run_of_hostile_text_stays_text(read, tmp_path, chapter):
 def test_a_name_in_a_chart_is_no_formula():
     cells = pd.DataFrame({"x": [1, 2], "y": [1.0, 2.0], "by": HOSTILE})
     assert "<svg" in page.as_svg(page.for_a_phone(charts.lines(cells, "x", "y", by="by")))
-
-
-def test_a_very_wide_interval_doesnt_set_a_forests_scale():
-    fit = {"effect": "LoRA", "task": "sst", "decoder": "tuned", "metric": "mauve"}
-    ends = {"estimate": [0.1, 0.2, 0.6], "low": [0, 0.1, -1.4], "high": [0.2, 0.3, 2.6]}
-    (panel,) = charts.forest(pd.DataFrame({"grid": list("abc"), **fit, **ends})).axes
-    low, high = panel.get_xlim()
-    assert -0.1 < low < -0.05 and 0.6 < high < 0.7
