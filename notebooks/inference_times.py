@@ -2,6 +2,11 @@
 # jupyter:
 #   jupytext:
 #     formats: ipynb,py:percent
+#     text_representation:
+#       extension: .py
+#       format_name: percent
+#       format_version: '1.3'
+#       jupytext_version: 1.19.8
 #   kernelspec:
 #     display_name: Python 3
 #     language: python
@@ -11,7 +16,7 @@
 # %% [markdown]
 # # Time a grid's models
 #
-# In each of several rounds, every finished cell is loaded and writes n sentences. Run this on one device,
+# In each of several rounds, every finished cell but the controls is loaded and writes n sentences. Run this on one device,
 # with nothing else running. It needs the run folders, since records hold no weights. A pass that is
 # stopped goes on when the command is repeated.
 #

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import torch
 
-from book.helpers.study import TRAJECTORIES
+from book.helpers.study import CONTROL, TRAJECTORIES
 from ldlm_core.config import Config
 from ldlm_core.diffusion.schedules import sampling_times
 from ldlm_core.errors import InputError, require_count
@@ -31,8 +31,8 @@ BUSY_CORES = 0.25  # other processes' load, above which a CPU's times are not to
 
 def finished_cells(grid: Grid) -> dict[str, Path]:
     """The scoring folder of each cell whose model is on this machine. The grid is the user's own,
-    so any code that these name is trusted."""
-    scorings = {name: scoring_folder(config) for name, config in grid.cells.items()}
+    so any code that these name is trusted. Controls stay out, as they do of the regression."""
+    scorings = {k: scoring_folder(c) for k, c in grid.cells.items() if not k.startswith(CONTROL)}
     finished = {name: folder for name, folder in scorings.items() if folders.is_scored(folder)}
     if not finished:
         raise InputError(

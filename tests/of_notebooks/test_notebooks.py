@@ -150,10 +150,10 @@ def test_diagnostics_need_no_denoiser(run_cells, config, tmp_path):
 def test_a_grids_models_are_timed_and_traced(run_cells, finished_run, config, caplog, tmp_path):
     shutil.copytree(finished_run.path, tmp_path / "runs" / finished_run.path.name)
     collect([finished_run.path], tmp_path / "results", "done")
-    grid = {"base": config.model_dump(), "cells": {"done": {}, "due": {"seed": 1}}}
-    (tmp_path / "grid.yaml").write_text(yaml.dump(grid))
+    cells = {"done": {}, "due": {"seed": 1}, "control-due": {"seed": 2}}
+    (tmp_path / "grid.yaml").write_text(yaml.dump({"base": config.model_dump(), "cells": cells}))
     run_cells("inference_times", grid="grid.yaml", n=4, repeats=2, trajectories=2)
-    assert "left out: due" in caplog.text
+    assert "left out: due" in caplog.text and "control-due" not in caplog.text
     (timing,) = Study(tmp_path / "results").records("inference").values()
     assert (list(timing["cells"]), len(timing["cells"]["done"]["seconds"])) == (["done"], 2)
     second = storage.read_lines(tmp_path / "results/runs/done/trajectories.jsonl")[1]
