@@ -23,6 +23,8 @@ from ldlm_core.study import session
 
 session.use_helpers()
 
+import pandas as pd
+
 from book.helpers import page
 from book.helpers.chapter import open_study
 from book.helpers.factorial import coefficients
@@ -37,16 +39,14 @@ study = open_study(results)
 # | laptop | E2E and SST × three encoders × three sizes, with LoRA twins and two more seeds | The same design, 128 to 256 wide, 1,000 steps | GPT-2 and BERT, n = 300 |
 # | answers | SST × three encoders × two depths × three seeds, by [a plan fixed beforehand](plan.md) | Compact, 384 wide, 1,200 steps | GPT-2 and BERT, n = 1,000 |
 #
-# **An effect of ours is the laptop grid's, unless we name the answers grid.** Of that grid's
+# **An effect of ours is the answers grid's, unless we name the laptop grid**, which alone has E2E and LoRA. Of the answers grid's
 # {eval}`list(study.planned.values()).count("grid-answers")` planned cells, {eval}`int((study.runs["grid"] == "answers").sum())` have
-# finished. All have two blocks and no LoRA, so they test only the choice of encoder. Only one has a twin with another seed, so their
-# intervals rest on one degree of freedom, and some run off the plots. They settle nothing yet, and leave the plan as it is.
+# finished: three seeds of each encoder with two blocks, one or two with six, and the controls.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-finished = study.cells.query("grid == 'answers'")
-assert (finished["layers"] == 2).all() and not finished["lora"].any()
-assert finished["run"].nunique() - finished["encoder"].nunique() == 1
+finished = study.cells.query("grid == 'answers'").groupby(["layers", "encoder"])["run"].nunique()
+assert finished[2].tolist() == [3, 3, 3] and finished[6].between(1, 2).sum() == 3
 
 # %% [markdown]
 # The grids' scores are never set against each other, since their oracles and sample sizes differ. What can be compared is
@@ -76,11 +76,11 @@ page.table(scores[["run", "variant", "metric", "n", "value"]].head(3), "The firs
 import statsmodels.formula.api as smf
 
 cells = study.cells.query("task == 'sst' and decoder == 'tuned'")
-cells = cells[cells["grid"] == cells["grid"].mode()[0]]
+cells = cells[cells["grid"] == cells["grid"].iloc[0]]  # one grid at a time
 fit = smf.ols("mauve ~ 0 + encoder + doublings + lora", cells).fit()
 page.table(
-    coefficients(fit).loc[["doublings", "lora"]],
-    "Two coefficients, with their 95% intervals: SST, through the tuned decoder.",
+    coefficients(fit).loc[["doublings"]],
+    "One coefficient, with its 95% interval: SST, through the tuned decoder.",
 )
 
 # %% [markdown]
@@ -94,7 +94,7 @@ page.table(
 # | Any other | How large an effect is ruled out |
 #
 # The intervals are somewhat too narrow: cells with one encoder and task share a tuned decoder, their starting noise and their real
-# sentences, and no allowance is made for testing many effects. The model was chosen after the laptop grid had run.
+# sentences, and no allowance is made for testing many effects. The model was chosen after the laptop grid had run, and before the answers grid.
 #
 # ## How much is noise?
 
@@ -109,3 +109,68 @@ page.table(
 # %% [markdown] tags=["conclusion"]
 # Training again gives another model. The regression's residual s.d. is {eval}`fit.scale**0.5`, so the best of many cells
 # flatters its settings. A headline here is always a mean.
+#
+# ## Is it the machine?
+#
+# The answers grid's first two shallow seeds ran in fp32. The third, and the deep cells, ran in bf16 on other CPUs, which also tuned their own
+# decoders. That could pass for an effect of depth, so we fit again with a term for it.
+
+# %% tags=["conclusion"]
+answers = study.cells.query("grid == 'answers' and decoder == 'tuned'")
+answers = answers.assign(bf16=answers["run"].map(study.runs["computed_in"] == "bf16").astype(int))
+checks = {
+    judge: coefficients(smf.ols(f"{judge} ~ 0 + encoder + doublings + bf16", answers).fit())
+    for judge in ("mauve", "judge_mauve")
+}
+check = pd.concat(checks, names=["metric"]).query("term in ('doublings', 'bf16')")
+page.table(check, "The answers grid through tuned decoders, with a term for bf16.")
+
+# %% [markdown] tags=["conclusion"]
+# The precision shows no clear effect. With its term, a doubling adds a little more, and at most
+# {eval}`check.xs("doublings", level="term").high.max()`. So the bound on the denoiser holds roughly, and a small gain is likelier than none.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+precision, depth = (check.xs(term, level="term") for term in ("bf16", "doublings"))
+assert (precision["low"] < 0).all() and (precision["high"] > 0).all()
+assert (depth["estimate"] > 0).all() and (depth["high"] < 0.07).all()
+assert depth["estimate"]["mauve"] > study.effect("doubled denoiser").estimate
+assert list(answers["bf16"]) == list((answers["layers"] == 6) | (answers["training_seed"] == 2))
+
+# %% [markdown] tags=["conclusion"]
+# ## Is it the protocol?
+#
+# The thesis trains for far longer than we do, and decodes with four beams. Two controls change one of these each, on BART with two blocks.
+# The first also puts a fitted Gaussian in the denoiser's place.
+
+# %% tags=["conclusion"]
+measures = ["mauve", "judge_mauve", "label_agreement"]
+usual = study.scores.filter(like="sst-bart_base-384x2-seed", axis=0)[measures].groupby("variant")
+protocols = pd.concat(
+    {
+        "as in the grid, mean of three seeds": usual.mean(),
+        "three times the steps": study.scores.loc["control-steps", measures],
+        "four beams": study.scores.loc["control-beam", measures],
+    },
+    names=["protocol"],
+).drop("reference", level="variant")
+page.table(
+    protocols, "The controls, which have one training seed each. The model has the tuned decoder."
+)
+gains = protocols.sub(usual.mean(), level="variant").xs("model", level="variant").iloc[1:]
+
+# %% [markdown] tags=["conclusion"]
+# **Both controls gain a little through the tuned decoder**: from {eval}`gains[measures[:2]].min(axis=None)` to
+# {eval}`gains[measures[:2]].max(axis=None)` of MAUVE, which is far less than the larger encoder's effect. Neither mends the frozen decoder. With one
+# seed and one encoder, they can't show whether an *effect* would change.
+#
+# The fitted Gaussian does worse than pure noise, and by BERT both are far below the model. With a latent for each token, the trained denoiser earns its place.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert (gains[measures[:2]] > 0).all(axis=None)
+assert all(gains[k].max() < study.effect("larger encoder", k).low / 2 for k in measures[:2])
+assert (protocols.xs("frozen_decoder", level="variant")["judge_mauve"] < 0.3).all()
+floors = protocols.loc["three times the steps"]
+assert all(floors[k]["fitted_gaussian"] < floors[k]["pure_noise"] for k in measures[:2])
+assert floors["judge_mauve"]["pure_noise"] < floors["judge_mauve"]["model"] / 2

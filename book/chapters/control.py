@@ -33,15 +33,20 @@ from book.helpers.factorial import effects
 study = open_study(results)
 
 # %% tags=["conclusion", "remove-input"]
-tuned = study.cells.query("grid == 'laptop' and decoder == 'tuned'").dropna(
+tuned = study.cells.query("grid == 'answers' and decoder == 'tuned'").dropna(
     subset="label_agreement"
 )
 real = study.scores.label_agreement[tuned["run"].iloc[0], "reference"]
 
+
+def obeyed(change, **fit):
+    return study.effect(change, "label_agreement", **fit)
+
+
 # %% [markdown] tags=["conclusion"]
 # **Yes, but weakly.** A classifier finds the requested label in {eval}`f"{tuned.label_agreement.mean():.0%}"` of our samples, where
-# chance is 50% and real text gets {eval}`f"{real:.0%}"`. A larger encoder raises that share by
-# {eval}`study.effect("larger encoder", "label_agreement")`. A larger denoiser doesn't move it.
+# chance is 50% and real text gets {eval}`f"{real:.0%}"`. A larger encoder adds at most
+# {eval}`obeyed("larger encoder").high` to that share, and a doubled denoiser at most {eval}`obeyed("doubled denoiser").high`.
 
 # %%
 metrics = ["label_agreement", "class_alignment"]
@@ -69,26 +74,25 @@ page.figure(
 )
 
 # %% [markdown] tags=["conclusion"]
-# T5 obeys less than BART through a frozen decoder, {eval}`study.effect("T5 for BART", "label_agreement", decoder="frozen")`, and
-# through a tuned one {eval}`study.effect("T5 for BART", "label_agreement")`. LoRA adds at most
-# {eval}`study.effect("LoRA", "label_agreement").high`. The thesis's own tables are too noisy to show that T5 harms control:
-# {eval}`study.effect("T5 for BART", "class_alignment", grid="published")`.
+# **We find no harm from T5-base**: {eval}`obeyed("T5 for BART")` against BART, and {eval}`obeyed("T5 for BART", decoder="frozen")` through
+# frozen decoders. The laptop grid's frozen decoders do show one, {eval}`obeyed("T5 for BART", grid="laptop", decoder="frozen")`, and the
+# thesis's own tables are too noisy to: {eval}`study.effect("T5 for BART", "class_alignment", grid="published")` of class alignment.
 #
-# The [answers grid's first cells](comparing.ipynb) obey {eval}`f"{intervals['mean']['label_agreement', 'answers', 'tuned']:.0%}"` of their
-# labels. They are too few to say what changes that. No grid uses guidance. [With it](tuned.ipynb), or with [a guide on a sentence's vector](sentence.ipynb), labels are obeyed far more often.
+# Through frozen decoders, the larger encoder is obeyed more: {eval}`obeyed("larger encoder", decoder="frozen")`. In the laptop grid, LoRA adds at most
+# {eval}`obeyed("LoRA", grid="laptop").high`. A model's share is counted on 200 sentences, so chance alone moves it by about 0.03. More
+# `class_samples` would narrow these intervals more cheaply than more seeds.
+#
+# No grid uses guidance. [With it](tuned.ipynb), or with [a guide on a sentence's vector](sentence.ipynb), labels are obeyed far more often.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert (
-    intervals.low["label_agreement", "laptop"] > 0.5
-).all() and tuned.label_agreement.max() < real
-assert intervals.low["label_agreement", "answers", "tuned"] > 0.5
-assert study.effect("larger encoder", "label_agreement", grid="answers").low < 0
+assert (intervals.low["label_agreement"] > 0.5).all() and tuned.label_agreement.max() < real
 assert intervals.low["class_alignment", "published", "frozen"] > 1
-assert study.effect("larger encoder", "label_agreement").low > 0
-assert study.effect("doubled denoiser", "label_agreement").is_within(0.05)
-assert study.effect("T5 for BART", "label_agreement", decoder="frozen").high < 0
+assert obeyed("larger encoder", decoder="frozen").low > 0
+assert all(obeyed("T5 for BART", decoder=k).high > 0 for k in ("frozen", "tuned"))
+assert obeyed("T5 for BART", grid="laptop", decoder="frozen").high < 0
 assert study.effect("T5 for BART", "class_alignment", grid="published").high > 0
+assert study.samples(tuned["run"].iloc[0]).query("variant == 'model'")["label"].count() == 200
 
 # %% tags=["hide-input"]
 run = study.cells.dropna(subset="class_alignment")["run"].iloc[-1]

@@ -34,26 +34,33 @@ study = open_study(results)
 swap = "T5 for BART"
 
 # %% [markdown] tags=["conclusion"]
-# **T5 is worse only while its decoder is frozen.** On SST it then changes MAUVE by {eval}`study.effect(swap, decoder="frozen")`,
-# much as in the thesis. With the decoder tuned, the change is {eval}`study.effect(swap)` by GPT-2, and
-# {eval}`study.effect(swap, "judge_mauve")` by BERT. The fault was the decoder's, and not the latents'.
+# **Most of T5's loss is its frozen decoder's.** On SST it changes MAUVE by {eval}`study.effect(swap, decoder="frozen")` by GPT-2, and by
+# {eval}`study.effect(swap, "judge_mauve", decoder="frozen")` by BERT. With the decoder tuned, GPT-2 still finds a small loss,
+# {eval}`study.effect(swap)`, and BERT finds none: {eval}`study.effect(swap, "judge_mauve")`. So the judges agree on no sign, but on a bound:
+# a loss of the thesis's size, {eval}`study.effect(swap, grid="published").estimate`, is ruled out.
 
 # %%
 page.effects(study.effects("T5 for BART", "mauve", "judge_mauve"), "From BART to T5")
 
 # %% [markdown] tags=["conclusion"]
-# We set T5-base against BART-base, which has less than two thirds of its parameters, so T5's lead under BERT may be its size's. Through frozen
-# decoders, BERT scores both near zero, and can't rank them. The [answers grid's first cells](comparing.ipynb) give no sign through tuned
-# decoders: {eval}`study.effect(swap, grid="answers")` by GPT-2, and {eval}`study.effect(swap, "judge_mauve", grid="answers")` by BERT.
+# We set T5-base against BART-base, which has less than two thirds of its parameters, so the comparison favours T5. The judges' intervals don't overlap, so more seeds
+# are unlikely to reconcile them. They [see different faults](seeing.ipynb), and choosing between them would take readers.
+#
+# The laptop grid finds the same loss through frozen decoders by GPT-2, and none through tuned ones. Its frozen decoders all score near zero by BERT,
+# which can't rank them.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-frozen = [study.effect(swap, task=task, decoder="frozen") for task in ("sst", "e2e")]
-assert all(effect.high < 0 for effect in [*frozen, study.effect(swap, grid="published")])
-assert study.effect(swap).low > -0.05 and study.effect(swap, "judge_mauve").low > 0
+thesis = study.effect(swap, grid="published")
+frozen = [study.effect(swap, metric, decoder="frozen") for metric in ("mauve", "judge_mauve")]
+frozen += [study.effect(swap, grid="laptop", task=k, decoder="frozen") for k in ("sst", "e2e")]
+assert all(effect.high < 0 for effect in [*frozen, thesis])
+assert thesis.estimate < study.effect(swap).low
+assert frozen[0].estimate / 2 < study.effect(swap).estimate
+by_bert = study.effect(swap, "judge_mauve")
+assert study.effect(swap).high < min(0, by_bert.low) and by_bert.low > -0.05
+assert study.effect(swap, grid="laptop").high > 0
 assert study.cells.query("grid == 'laptop' and decoder == 'frozen'")["judge_mauve"].max() < 0.1
-early = [study.effect(swap, metric, grid="answers") for metric in ("mauve", "judge_mauve")]
-assert all(effect.low < 0 < effect.high for effect in early)
 sizes = study.cells.groupby("encoder")["encoder_m"].first()
 assert sizes["bart_base"] < 2 / 3 * sizes["t5_base"]
 
@@ -97,7 +104,7 @@ page.table(
 #
 # **With the answers grid's denoiser, BERT sees a difference that GPT-2 hardly does.** By BERT, BART gets
 # {eval}`means.judge_mauve["answers", "bart_base", "model"]` against {eval}`means.judge_mauve["answers", "bart_base", "pure_noise"]` from noise, and by GPT-2
-# {eval}`means.mauve["answers", "bart_base", "model"]` against {eval}`means.mauve["answers", "bart_base", "pure_noise"]`. These are means of two seeds.
+# {eval}`means.mauve["answers", "bart_base", "model"]` against {eval}`means.mauve["answers", "bart_base", "pure_noise"]`.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -107,7 +114,6 @@ assert lift.loc["bart_base"].abs().max() < 0.1 and (lift.idxmax() == "t5_base").
 bart = means.loc["answers", "bart_base"]
 gain = bart.loc["model"] - bart.loc["pure_noise"]
 assert gain["judge_mauve"] > 0.25 and 0 < gain["mauve"] < 0.1
-assert len(study.runs.query("grid == 'answers' and encoder == 'bart_base'")) == 2
 
 # %% tags=["hide-input"]
 small = published.cells().query(

@@ -47,10 +47,10 @@ fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).set_index
 #
 # - **[A larger pretrained model helps.](size.ipynb)** It adds {eval}`study.effect(encoder)`, and in the thesis's tables
 #   {eval}`study.effect(encoder, grid="published")`. On simple restaurant descriptions, neither finds a gain.
-# - **[A larger denoiser helps little.](size.ipynb)** Doubling it adds at most {eval}`study.effect(denoiser).high`, and
+# - **[A larger denoiser helps little, if at all.](size.ipynb)** Doubling it adds at most {eval}`study.effect(denoiser).high`, and
 #   [its parameters cost the most time](inference.ipynb).
-# - **[T5 is worse than BART only while its decoder is frozen](encoder.ipynb)**: {eval}`study.effect(swap, decoder="frozen")`, and
-#   {eval}`study.effect(swap)` once that is tuned. Its German [needs no diffusion](hidden.ipynb).
+# - **[T5's loss to BART is mostly its frozen decoder's](encoder.ipynb)**: {eval}`study.effect(swap, decoder="frozen")`, and
+#   {eval}`study.effect(swap)` once that is tuned, and a second judge then finds no loss. Its German [needs no diffusion](hidden.ipynb).
 # - **[LoRA on the encoder does nothing in the thesis's tables.](lora.ipynb)** Our models leave the question open.
 # - **[A label steers the text, but weakly](control.ipynb)**, and [a fine-tuned GPT-2 writes better](tuned.ipynb) than the thesis's
 #   method at this size.
@@ -62,14 +62,15 @@ fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).set_index
 # What the text above claims
 assert study.effect(encoder).low > 0 < study.effect(encoder, grid="published").low
 assert all(study.effect(encoder, grid=grid, task="e2e").low < 0 for grid in ("laptop", "published"))
-assert study.effect(swap, decoder="frozen").high < 0 < study.effect(swap).high
+assert study.effect(swap, decoder="frozen").high < study.effect(swap).low
+assert study.effect(swap, "judge_mauve").low > -0.05 and study.effect(denoiser).is_within(0.05)
 assert fields.obeyed["three fields", "guides"] > fields.obeyed["three fields", "plain, best of 4"]
 
 # %% tags=["hide-input"]
 page.figure(
     charts.forest(effects(study.with_published, "mauve")),
     "Four changes to the model, and their effects on MAUVE with 95% intervals. Each row is a grid of models, a "
-    "task and a decoder. The band is what counts as nothing. The answers grid is unfinished, so its intervals are wide.",
+    "task and a decoder. The band is what counts as nothing.",
     page.BOTH,
 )
 
@@ -90,7 +91,7 @@ page.sentences(
 #
 # ## How sure this is
 #
-# Our models are far smaller than the thesis's, most were trained once, and no metric checks that a sentence makes sense. The intervals allow
+# Our models are far smaller than the thesis's, none was trained more than three times, and no metric checks that a sentence makes sense. The intervals allow
 # for chance, and not for scale: nothing here says what a large model would do. [The limits](limits.ipynb) have the rest.
 
 # %% [markdown]

@@ -28,9 +28,10 @@ from book.helpers.chapter import open_study
 study = open_study(results)
 
 # %% tags=["conclusion", "remove-input"]
-answers = study.runs.query("grid == 'answers'").index
-seconds = pd.DataFrame(study.record(f"runs/{run}/result")["timings"] for run in answers)
+answers = study.runs.query("grid == 'answers'")
+seconds = pd.DataFrame(study.record(f"runs/{run}/result")["timings"] for run in answers.index)
 minutes = round(seconds[["training", "sampling", "scoring"]].sum(axis=1).mean() / 60)
+assert not answers["lora"].any()
 
 # %% [markdown] tags=["conclusion"]
 # ## Of these results
@@ -38,8 +39,7 @@ minutes = round(seconds[["training", "sampling", "scoring"]].sum(axis=1).mean() 
 # - **Nothing was trained at the thesis's scale.** Our denoisers are a tenth to a hundredth of its sizes, and train for a fiftieth
 #   of its steps. An effect here says nothing certain about one there.
 # - **The grid that was planned to answer its questions is unfinished.** Its {eval}`len(answers)` finished cells took {eval}`minutes`
-#   minutes of one core each, once their encoder's latents and tuned decoder were made. Most of the others are larger. No control has run,
-#   and no cell with six blocks or LoRA.
+#   minutes of one core each, once their encoder's latents and tuned decoder were made. Its deep cells have one or two seeds of three, and no LoRA twin has run.
 # - The laptop grid has one training seed for most cells, denoisers too narrow for their latents, and a bound on length that cuts some sentences.
 # - **No GPU has been run**, and neither has BART-small.
 # - The runs ran on several virtual machines, whose speed drifts. Times are compared only within one record.

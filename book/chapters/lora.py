@@ -33,7 +33,8 @@ study = open_study(results)
 
 # %% [markdown] tags=["conclusion"]
 # **Not in the thesis's tables, where LoRA changes MAUVE on SST by {eval}`study.effect("LoRA", grid="published")`. Our cells
-# can only rule out a gain above {eval}`study.effect("LoRA").high` by GPT-2, and {eval}`study.effect("LoRA", "judge_mauve").high`
+# can only rule out a gain above {eval}`study.effect("LoRA", grid="laptop").high` by GPT-2, and
+# {eval}`study.effect("LoRA", "judge_mauve", grid="laptop").high`
 # by BERT.**
 
 # %%
@@ -42,7 +43,7 @@ page.effects(
 )
 
 # %% [markdown] tags=["conclusion"]
-# We have two twins on each task, and their adapters trained for only 100 steps. **The question stays open.** With our noise,
+# Only the laptop grid has twins, two on each task, and their adapters trained for only 100 steps. **The question stays open.** With our noise,
 # showing that there is no effect would take some twenty pairs of models, with adapters that train long enough to move.
 #
 # A null result also has two readings: that adapting the encoder doesn't help, or that it didn't happen. The
@@ -51,10 +52,9 @@ page.effects(
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 assert study.effect("LoRA", grid="published").is_within(0.05)
-assert all(
-    study.effect("LoRA", k).low < 0 < 0.05 < study.effect("LoRA", k).high
-    for k in ("mauve", "judge_mauve")
-)
+ours = [study.effect("LoRA", metric, grid="laptop") for metric in ("mauve", "judge_mauve")]
+assert all(effect.low < 0 < 0.05 < effect.high for effect in ours)
+assert not study.cells.query("grid == 'answers'")["lora"].any()
 
 # %% [markdown]
 # ## How often LoRA wins

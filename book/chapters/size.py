@@ -33,9 +33,8 @@ encoder, denoiser = "larger encoder", "doubled denoiser"
 
 # %% [markdown] tags=["conclusion"]
 # **Into the encoder-decoder, on hard text.** On SST the larger one adds {eval}`study.effect(encoder)` of MAUVE by GPT-2, and
-# {eval}`study.effect(encoder, "judge_mauve")` by BERT. Doubling the denoiser adds at most
-# {eval}`study.effect(denoiser).high` and {eval}`study.effect(denoiser, "judge_mauve").high`. On E2E the larger encoder adds at
-# most {eval}`study.effect(encoder, task="e2e").high`. These are through the tuned decoder.
+# {eval}`study.effect(encoder, "judge_mauve")` by BERT. Doubling the denoiser has no effect of interest: {eval}`study.effect(denoiser)`
+# and {eval}`study.effect(denoiser, "judge_mauve")`. These are through the tuned decoder.
 
 # %% [markdown]
 # ## The encoder's size
@@ -50,27 +49,23 @@ page.effects(
 
 # %% [markdown] tags=["conclusion"]
 # The thesis's own effect is one on SST, {eval}`study.effect(encoder, grid="published")`. On E2E its tables give
-# {eval}`study.effect(encoder, grid="published", task="e2e")`. E2E's few names and phrases ask little of an encoder.
+# {eval}`study.effect(encoder, grid="published", task="e2e")`, and our laptop grid {eval}`study.effect(encoder, grid="laptop", task="e2e")`.
+# E2E's few names and phrases ask little of an encoder.
 #
-# Through a *frozen* decoder, a larger T5 doesn't help on SST, and does harm on E2E. [Frozen T5 writes so badly](encoder.ipynb)
+# Through a *frozen* decoder, a larger T5 gains little on SST, and does harm on E2E. [Frozen T5 writes so badly](encoder.ipynb)
 # that its size is beside the point. With a tuned decoder, the larger model also has the larger decoder, so this design can't say which
 # half earns the gain.
-#
-# The [answers grid's first cells](comparing.ipynb) lean the same way: {eval}`study.effect(encoder, "judge_mauve", grid="answers")` by BERT,
-# and {eval}`study.effect(encoder, grid="answers")` by GPT-2. That is no sign on both judges. It takes the plan's other seeds to give one.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert all(study.effect(encoder, metric).low > 0 for metric in ("mauve", "judge_mauve"))
+for metric in ("mauve", "judge_mauve"):
+    assert all(study.effect(encoder, metric, grid=grid).low > 0 for grid in ("answers", "laptop"))
+    frozen, tuned = (study.effect(encoder, metric, decoder=k) for k in ("frozen", "tuned"))
+    assert frozen.estimate < tuned.low
 assert study.effect(encoder, grid="published").low > 0
-early = study.effect(encoder, grid="answers")
-assert early.low < 0 < min(early.estimate, study.effect(encoder, "judge_mauve", grid="answers").low)
-assert study.effect(encoder, task="e2e").low < 0 < study.effect(encoder, task="e2e").high
-assert (
-    study.effect(encoder, decoder="frozen").low
-    < 0
-    > study.effect(encoder, task="e2e", decoder="frozen").high
-)
+on_e2e = study.effect(encoder, grid="laptop", task="e2e")
+assert on_e2e.low < 0 < on_e2e.high
+assert study.effect(encoder, grid="laptop", task="e2e", decoder="frozen").high < 0
 
 # %% tags=["hide-input"]
 barts = published.cells().query("encoder != 't5_small' and lora == 0")
@@ -95,22 +90,23 @@ page.effects(
 )
 
 # %% [markdown] tags=["conclusion"]
-# On the thesis's SST cells there is no effect: {eval}`study.effect(denoiser, grid="published")`. Two of our fits find a small gain:
-# {eval}`study.effect(denoiser, task="e2e")` on E2E, and {eval}`study.effect(denoiser, decoder="frozen")` on SST through the frozen
-# decoder. That need not be capacity. The laptop grid's denoisers grow wider as they grow larger, and
-# [all are too narrow to carry a latent](hidden.ipynb). The [answers grid](plan.md) fixes the width to settle this, but its nine
-# deep cells have yet to run.
+# On the thesis's SST cells there is no effect either: {eval}`study.effect(denoiser, grid="published")`. Through our *frozen* decoders a gain
+# is likely: {eval}`study.effect(denoiser, decoder="frozen")` by GPT-2, and {eval}`study.effect(denoiser, "judge_mauve", decoder="frozen")` by BERT.
+# Two fits of the laptop grid also find one:
+# {eval}`study.effect(denoiser, grid="laptop", task="e2e")` on E2E, and {eval}`study.effect(denoiser, grid="laptop", decoder="frozen")` on SST
+# through the frozen decoder. That need not be capacity, since its denoisers grow wider as they grow larger, and
+# [all are too narrow to carry a latent](hidden.ipynb). The answers grid changes only the depth.
 #
 # Every denoiser in a grid trains for the same number of steps. A larger one that is stopped early may not have shown what it can do.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 assert study.effect(denoiser, grid="published").is_within(0.05)
-assert study.effect(denoiser, task="e2e").low > 0 < study.effect(denoiser, decoder="frozen").low
-assert all(
-    study.effect(denoiser, k).high < study.effect(encoder, k).estimate
-    for k in ("mauve", "judge_mauve")
-)
+assert all(study.effect(denoiser, metric).is_within(0.05) for metric in ("mauve", "judge_mauve"))
+assert study.effect(denoiser, decoder="frozen").estimate > 0
+assert study.effect(denoiser, "judge_mauve", decoder="frozen").low > 0
+assert study.effect(denoiser, grid="laptop", task="e2e").low > 0
+assert study.effect(denoiser, grid="laptop", decoder="frozen").low > 0
 
 # %% tags=["hide-input"]
 page.figure(

@@ -80,7 +80,7 @@ assert speed["sampling_step_per_sentence"]["largest_difference"]["fp32"] < 1e-4
 # | Latents encoded once, into a shared cache | No encoder in a training step |
 # | One timestep for a whole sampling batch | Time conditioning is computed once a step |
 # | bf16 where the hardware computes in it | Weights are cast once for inference; training autocasts |
-# | Frozen fp32 layers through oneDNN on AMD CPUs with AVX-512 | PyTorch's default library is slower there |
+# | Frozen fp32 layers through oneDNN on AMD CPUs with AVX-512 | PyTorch's default library was slower on one AMD CPU, and faster on one without AVX-512. We infer that this is the cause |
 # | Dropout masks from 16-bit draws on a CPU | Cheaper random numbers |
 # | A sentence leaves its batch when it ends | No work on finished rows |
 #

@@ -77,9 +77,9 @@ def costs() -> str:
 def findings() -> str:
     fits = {
         (published.GRID, "frozen"): "The thesis's tables",
-        ("laptop", "frozen"): "Laptop grid, frozen decoder",
+        ("answers", "frozen"): "Answers grid, frozen decoder",
+        ("answers", "tuned"): "Answers grid, tuned",
         ("laptop", "tuned"): "Laptop grid, tuned",
-        ("answers", "tuned"): "Answers grid so far, tuned",
     }
     found = with_intervals(effects(_study().with_published, "mauve").query("task == 'sst'"))
     table = found.pivot(index="effect", columns=["grid", "decoder"], values="interval")

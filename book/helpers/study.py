@@ -96,7 +96,7 @@ class Study:
         name: str,
         metric: str = "mauve",
         *,
-        grid: str = "laptop",
+        grid: str = "answers",
         task: str = "sst",
         decoder: str = "tuned",
     ) -> Interval:
