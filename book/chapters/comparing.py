@@ -77,7 +77,8 @@ import statsmodels.formula.api as smf
 
 cells = study.cells.query("task == 'sst' and decoder == 'tuned'")
 cells = cells[cells["grid"] == cells["grid"].iloc[0]]  # one grid at a time
-fit = smf.ols("mauve ~ 0 + encoder + doublings + lora", cells).fit()
+lora = " + lora" if cells["lora"].any() else ""  # where the grid has twins
+fit = smf.ols(f"mauve ~ 0 + encoder + doublings{lora}", cells).fit()
 page.table(
     coefficients(fit).loc[["doublings"]],
     "One coefficient, with its 95% interval: SST, through the tuned decoder.",
