@@ -103,12 +103,12 @@ page.table(
 same = ["grid", "task", "encoder", "dim", "layers", "lora", "decoder"]
 seeds = study.cells[study.cells.duplicated(same, keep=False)]
 page.table(
-    seeds.set_index(["run", "decoder"]).filter(["mauve", "judge_mauve", "label_agreement"]),
+    seeds.set_index(["grid", "run", "decoder"]).filter(["mauve", "judge_mauve", "label_agreement"]),
     "Cells that differ only in their training seed.",
 )
 
 # %% [markdown] tags=["conclusion"]
-# Training again gives another model. The regression's residual s.d. is {eval}`fit.scale**0.5`, so the best of many cells
+# Training again gives another model. This regression's residual s.d. is {eval}`fit.scale**0.5`, so the best of many cells
 # flatters its settings. A headline here is always a mean.
 #
 # ## Is it the machine?

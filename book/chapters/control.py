@@ -74,8 +74,8 @@ page.figure(
 )
 
 # %% [markdown] tags=["conclusion"]
-# **We find no harm from T5-base**: {eval}`obeyed("T5 for BART")` against BART, and {eval}`obeyed("T5 for BART", decoder="frozen")` through
-# frozen decoders. The laptop grid's frozen decoders do show one, {eval}`obeyed("T5 for BART", grid="laptop", decoder="frozen")`, and the
+# **If T5-base harms control, it is by little**: {eval}`obeyed("T5 for BART")` against BART, and {eval}`obeyed("T5 for BART", decoder="frozen")` through
+# frozen decoders. The laptop grid's frozen decoders do show a harm, {eval}`obeyed("T5 for BART", grid="laptop", decoder="frozen")`, and the
 # thesis's own tables are too noisy to: {eval}`study.effect("T5 for BART", "class_alignment", grid="published")` of class alignment.
 #
 # Through frozen decoders, the larger encoder is obeyed more: {eval}`obeyed("larger encoder", decoder="frozen")`. In the laptop grid, LoRA adds at most
@@ -89,7 +89,7 @@ page.figure(
 assert (intervals.low["label_agreement"] > 0.5).all() and tuned.label_agreement.max() < real
 assert intervals.low["class_alignment", "published", "frozen"] > 1
 assert obeyed("larger encoder", decoder="frozen").low > 0
-assert all(obeyed("T5 for BART", decoder=k).high > 0 for k in ("frozen", "tuned"))
+assert all(obeyed("T5 for BART", decoder=k).is_within(0.1) for k in ("frozen", "tuned"))
 assert obeyed("T5 for BART", grid="laptop", decoder="frozen").high < 0
 assert study.effect("T5 for BART", "class_alignment", grid="published").high > 0
 assert study.samples(tuned["run"].iloc[0]).query("variant == 'model'")["label"].count() == 200

@@ -37,16 +37,16 @@ swap = "T5 for BART"
 # **Most of T5's loss is its frozen decoder's.** On SST it changes MAUVE by {eval}`study.effect(swap, decoder="frozen")` by GPT-2, and by
 # {eval}`study.effect(swap, "judge_mauve", decoder="frozen")` by BERT. With the decoder tuned, GPT-2 still finds a small loss,
 # {eval}`study.effect(swap)`, and BERT finds none: {eval}`study.effect(swap, "judge_mauve")`. So the judges agree on no sign, but on a bound:
-# a loss of the thesis's size, {eval}`study.effect(swap, grid="published").estimate`, is ruled out.
+# tuned T5 loses at most {eval}`-study.effect(swap).low`.
 
 # %%
 page.effects(study.effects("T5 for BART", "mauve", "judge_mauve"), "From BART to T5")
 
 # %% [markdown] tags=["conclusion"]
-# We set T5-base against BART-base, which has less than two thirds of its parameters, so the comparison favours T5. The judges' intervals don't overlap, so more seeds
+# We set T5-base against BART-base, which has less than two thirds of its parameters, and that should favour T5. The judges' intervals don't overlap, so more seeds
 # are unlikely to reconcile them. They [see different faults](seeing.ipynb), and choosing between them would take readers.
 #
-# The laptop grid finds the same loss through frozen decoders by GPT-2, and none through tuned ones. Its frozen decoders all score near zero by BERT,
+# The laptop grid also finds a loss through frozen decoders by GPT-2, and none through tuned ones. Its frozen decoders all score near zero by BERT,
 # which can't rank them.
 
 # %% tags=["conclusion", "hide-input"]
@@ -55,7 +55,6 @@ thesis = study.effect(swap, grid="published")
 frozen = [study.effect(swap, metric, decoder="frozen") for metric in ("mauve", "judge_mauve")]
 frozen += [study.effect(swap, grid="laptop", task=k, decoder="frozen") for k in ("sst", "e2e")]
 assert all(effect.high < 0 for effect in [*frozen, thesis])
-assert thesis.estimate < study.effect(swap).low
 assert frozen[0].estimate / 2 < study.effect(swap).estimate
 by_bert = study.effect(swap, "judge_mauve")
 assert study.effect(swap).high < min(0, by_bert.low) and by_bert.low > -0.05
@@ -104,7 +103,8 @@ page.table(
 #
 # **With the answers grid's denoiser, BERT sees a difference that GPT-2 hardly does.** By BERT, BART gets
 # {eval}`means.judge_mauve["answers", "bart_base", "model"]` against {eval}`means.judge_mauve["answers", "bart_base", "pure_noise"]` from noise, and by GPT-2
-# {eval}`means.mauve["answers", "bart_base", "model"]` against {eval}`means.mauve["answers", "bart_base", "pure_noise"]`.
+# {eval}`means.mauve["answers", "bart_base", "model"]` against {eval}`means.mauve["answers", "bart_base", "pure_noise"]`. T5-small gains next to nothing from its
+# denoiser by either judge, while T5-base gains much.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -114,6 +114,10 @@ assert lift.loc["bart_base"].abs().max() < 0.1 and (lift.idxmax() == "t5_base").
 bart = means.loc["answers", "bart_base"]
 gain = bart.loc["model"] - bart.loc["pure_noise"]
 assert gain["judge_mauve"] > 0.25 and 0 < gain["mauve"] < 0.1
+lifts = (means.xs("model", level="variant") - means.xs("pure_noise", level="variant")).loc[
+    "answers"
+]
+assert lifts.loc["t5_small"].max() < 0.07 and lifts.loc["t5_base"].min() > 0.15
 
 # %% tags=["hide-input"]
 small = published.cells().query(

@@ -50,7 +50,7 @@ fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).set_index
 # - **[A larger denoiser helps little, if at all.](size.ipynb)** Doubling it adds at most {eval}`study.effect(denoiser).high`, and
 #   [its parameters cost the most time](inference.ipynb).
 # - **[T5's loss to BART is mostly its frozen decoder's](encoder.ipynb)**: {eval}`study.effect(swap, decoder="frozen")`, and
-#   {eval}`study.effect(swap)` once that is tuned, and a second judge then finds no loss. Its German [needs no diffusion](hidden.ipynb).
+#   {eval}`study.effect(swap)` once that is tuned, when a second judge finds no loss at all. Its German [needs no diffusion](hidden.ipynb).
 # - **[LoRA on the encoder does nothing in the thesis's tables.](lora.ipynb)** Our models leave the question open.
 # - **[A label steers the text, but weakly](control.ipynb)**, and [a fine-tuned GPT-2 writes better](tuned.ipynb) than the thesis's
 #   method at this size.

@@ -70,7 +70,7 @@ def forest(effects: pd.DataFrame, across: str = "effect", margin: float = MARGIN
             panel.plot(part["estimate"], y, mark, color=colour, markersize=4, label=label)
         panel.set_yticks(list(places.values()), list(places))
         panel.set(title=heading(title), ylim=(len(places) - 0.5, -0.5))
-        panel.update_datalim([(effects["low"].min(), 0), (effects["high"].max(), 0)])  # one scale
+        panel.locator_params(axis="x", nbins=5)  # more would overlap
     return one_legend(figure)
 
 
