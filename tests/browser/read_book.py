@@ -88,7 +88,8 @@ def test_the_gallery_filters(visit):
     gallery.get_by_role("button", name="Show more").click()
     items = [item.lower() for item in gallery.locator("li").all_inner_texts()]
     assert len(items) == 50
-    assert all("film" in item and "sst" in item and "negative" in item for item in items)
+    assert all("film" in item and "negative" in item for item in items)
+    assert all("sst" in item or "control-" in item for item in items)  # the controls are on SST
     assert gallery.get_by_label("Corpus").locator("option").all_inner_texts() == ["all", "SST"]
 
 
