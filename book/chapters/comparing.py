@@ -128,13 +128,13 @@ page.table(check, "The answers grid through tuned decoders, with a term for bf16
 
 # %% [markdown] tags=["conclusion"]
 # The precision shows no clear effect. With its term, a doubling adds a little more, and at most
-# {eval}`check.xs("doublings", level="term").high.max()`. So the bound on the denoiser holds roughly, and a small gain is likelier than none.
+# {eval}`check.xs("doublings", level="term").high.max()`. So the denoiser's gain is small either way, but may just pass our margin.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 precision, depth = (check.xs(term, level="term") for term in ("bf16", "doublings"))
 assert (precision["low"] < 0).all() and (precision["high"] > 0).all()
-assert (depth["estimate"] > 0).all() and (depth["high"] < 0.07).all()
+assert (depth["estimate"] > 0).all() and 0.05 < depth["high"].max() < 0.07
 assert depth["estimate"]["mauve"] > study.effect("doubled denoiser").estimate
 assert list(answers["bf16"]) == list((answers["layers"] == 6) | (answers["training_seed"] == 2))
 

@@ -47,7 +47,7 @@ fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).set_index
 #
 # - **[A larger pretrained model helps.](size.ipynb)** It adds {eval}`study.effect(encoder)`, and in the thesis's tables
 #   {eval}`study.effect(encoder, grid="published")`. On simple restaurant descriptions, neither finds a gain.
-# - **[A larger denoiser helps little, if at all.](size.ipynb)** Doubling it adds at most {eval}`study.effect(denoiser).high`, and
+# - **[A larger denoiser helps little.](size.ipynb)** Doubling it adds at most {eval}`study.effect(denoiser).high`, and
 #   [its parameters cost the most time](inference.ipynb).
 # - **[T5's loss to BART is mostly its frozen decoder's](encoder.ipynb)**: {eval}`study.effect(swap, decoder="frozen")`, and
 #   {eval}`study.effect(swap)` once that is tuned, when a second judge finds no loss at all. Its German [needs no diffusion](hidden.ipynb).

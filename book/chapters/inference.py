@@ -80,6 +80,7 @@ fits = {"published": (fit, thesis)}
 for number, timing in enumerate(study.records("inference").values(), 1):
     own, cells = fits[f"our pass {number}"] = fitted(study.timed_cells(timing))
     about = "{n} sentences on {hardware}, in {precision}".format(**timing["setting"])
+    about += ", interleaved" if timing["setting"].get("interleaved") else ""
     page.table(coefficients(own), f"Pass {number}, in seconds for {about}.")
     page.figure(
         charts.lines(cells.round({"denoiser_m": 1}), "denoiser_m", shown, by="encoder"),
@@ -102,16 +103,20 @@ page.table(passes, "How well each fit predicts.", page.BOTH)
 
 # %% [markdown] tags=["conclusion"]
 # The ratio depends on the number of sampling steps and on the way of decoding, so the agreement is partly chance: we take a tenth
-# of the thesis's steps, and a quarter of its beams. Neither of our passes covers the whole laptop grid, whose cells ran on several
-# machines. Both timed one cell after another, so a machine's drift may be in their coefficients.
+# of the thesis's steps, and a quarter of its beams. No pass of ours covers a whole grid, since a pass needs the weights and the cells ran on several
+# machines. Passes 1 and 3, on the laptop grid, timed one cell after another, so a machine's drift may be in their coefficients.
+#
+# Pass 2 interleaves five cells of the answers grid, which spreads any drift over them all. It gives the same ratio, but five cells are too few:
+# both of its slopes' intervals include zero, and it misses a cell left out by {eval}`passes.iloc[2, -1]`% on average.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 assert passes["denoiser's cost over encoder's"].between(8, 12).all()
 assert list(fit.pvalues.drop("Intercept") < 0.05) == [False, False, False, True]
-assert not any(
-    timing["setting"].get("interleaved") for timing in study.records("inference").values()
-)
+settings = [timing["setting"] for timing in study.records("inference").values()]
+assert ["interleaved" in setting for setting in settings] == [False, True, False]
+interleaved, cells = fits["our pass 2"]
+assert len(cells) == 5 and (interleaved.pvalues.drop("Intercept") > 0.05).all()
 
 # %% tags=["hide-input"]
 page.table(

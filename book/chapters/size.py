@@ -33,7 +33,7 @@ encoder, denoiser = "larger encoder", "doubled denoiser"
 
 # %% [markdown] tags=["conclusion"]
 # **Into the encoder-decoder, on hard text.** On SST the larger one adds {eval}`study.effect(encoder)` of MAUVE by GPT-2, and
-# {eval}`study.effect(encoder, "judge_mauve")` by BERT. Doubling the denoiser has no effect of interest: {eval}`study.effect(denoiser)`
+# {eval}`study.effect(encoder, "judge_mauve")` by BERT. Doubling the denoiser adds less than our smallest effect of interest, 0.05: {eval}`study.effect(denoiser)`
 # and {eval}`study.effect(denoiser, "judge_mauve")`. These are through the tuned decoder.
 
 # %% [markdown]
@@ -90,8 +90,8 @@ page.effects(
 )
 
 # %% [markdown] tags=["conclusion"]
-# On the thesis's SST cells there is no effect either: {eval}`study.effect(denoiser, grid="published")`. Through our *frozen* decoders a gain
-# is likely: {eval}`study.effect(denoiser, decoder="frozen")` by GPT-2, and {eval}`study.effect(denoiser, "judge_mauve", decoder="frozen")` by BERT.
+# On the thesis's SST cells there is no effect: {eval}`study.effect(denoiser, grid="published")`. Through our *frozen* decoders both judges
+# find a gain: {eval}`study.effect(denoiser, decoder="frozen")` by GPT-2, and {eval}`study.effect(denoiser, "judge_mauve", decoder="frozen")` by BERT.
 # Two fits of the laptop grid also find one:
 # {eval}`study.effect(denoiser, grid="laptop", task="e2e")` on E2E, and {eval}`study.effect(denoiser, grid="laptop", decoder="frozen")` on SST
 # through the frozen decoder. That need not be capacity, since its denoisers grow wider as they grow larger, and
@@ -103,8 +103,7 @@ page.effects(
 # What the text above claims
 assert study.effect(denoiser, grid="published").is_within(0.05)
 assert all(study.effect(denoiser, metric).is_within(0.05) for metric in ("mauve", "judge_mauve"))
-assert study.effect(denoiser, decoder="frozen").estimate > 0
-assert study.effect(denoiser, "judge_mauve", decoder="frozen").low > 0
+assert all(study.effect(denoiser, k, decoder="frozen").low > 0 for k in ("mauve", "judge_mauve"))
 assert study.effect(denoiser, grid="laptop", task="e2e").low > 0
 assert study.effect(denoiser, grid="laptop", decoder="frozen").low > 0
 
