@@ -139,7 +139,7 @@ def test_a_cell_leads_to_its_samples_and_command_also_after_back(visit):
     expect(gallery.locator("li").first).to_contain_text(cell)
     gallery.get_by_label("Encoder").select_option("")
     gallery.get_by_label("Run").select_option(other)
-    page.locator(".bd-sidebar-primary a[href='background.html']").click()
+    page.locator(".bd-sidebar-primary a:text('Limits')").click()
     page.wait_for_url("**/limits.html")
     page.go_back()
     page.wait_for_timeout(300)  # for the browser to restore the menus
