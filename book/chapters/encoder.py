@@ -108,16 +108,11 @@ page.table(
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-laptop = means.loc["laptop"].unstack("variant")
-lift = laptop.xs("model", axis=1, level=1) - laptop.xs("pure_noise", axis=1, level=1)
-assert lift.loc["bart_base"].abs().max() < 0.1 and (lift.idxmax() == "t5_base").all()
-bart = means.loc["answers", "bart_base"]
-gain = bart.loc["model"] - bart.loc["pure_noise"]
-assert gain["judge_mauve"] > 0.25 and 0 < gain["mauve"] < 0.1
-lifts = (means.xs("model", level="variant") - means.xs("pure_noise", level="variant")).loc[
-    "answers"
-]
-assert lifts.loc["t5_small"].max() < 0.07 and lifts.loc["t5_base"].min() > 0.15
+lift = means.xs("model", level="variant") - means.xs("pure_noise", level="variant")
+laptop, answers = lift.loc["laptop"], lift.loc["answers"]
+assert laptop.loc["bart_base"].abs().max() < 0.1 and (laptop.idxmax() == "t5_base").all()
+assert answers["judge_mauve"]["bart_base"] > 0.25 and 0 < answers["mauve"]["bart_base"] < 0.1
+assert answers.loc["t5_small"].max() < 0.07 and answers.loc["t5_base"].min() > 0.15
 
 # %% tags=["hide-input"]
 small = published.cells().query(
