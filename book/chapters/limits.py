@@ -36,7 +36,7 @@ assert not answers["lora"].any()
 # %% [markdown] tags=["conclusion"]
 # ## Of these results
 #
-# - **Nothing was trained at the thesis's scale.** Our denoisers are a tenth to a hundredth of its sizes, and train for a fiftieth
+# - **Nothing was trained at the thesis's scale.** Our denoisers are about a third to a hundredth of its sizes, and train for a fiftieth
 #   of its steps. An effect here says nothing certain about one there.
 # - **The grid that was planned to answer its questions is unfinished.** Its {eval}`len(answers)` finished cells took {eval}`minutes`
 #   minutes of one core each, once their encoder's latents and tuned decoder were made. Its deep cells have one or two seeds of three, and no LoRA twin has run.
