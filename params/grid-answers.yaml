@@ -28,5 +28,6 @@ cells:
   # Controls on sst-bart_base-384x2-seed_0. The fitted Gaussian doesn't depend on the denoiser.
   control-steps: {encoder: bart_base, layers: 2, steps: 3600, gaussian_floor: true}
   control-beam: {encoder: bart_base, layers: 2, decoding: beam}
-  # LoRA twins, whose adapters train for 600 steps.
+  # The LoRA partners of the six cells with two layers. Their adapters train for 600 steps.
   sst-bart_base-384x2-lora: {encoder: bart_base, layers: 2, lora: true, adapt_share: 0.5, seed: [0, 1, 2]}
+  sst-t5_small-384x2-lora: {encoder: t5_small, layers: 2, lora: true, adapt_share: 0.5, seed: [0, 1, 2]}
