@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ldlm_core.config import Config
     from ldlm_core.data import Corpus, load_corpus
     from ldlm_core.evaluation.any_samples import score
-    from ldlm_core.experiment.pipeline import run_experiment
+    from ldlm_core.experiment.pipeline import Experiment, run_experiment
     from ldlm_core.experiment.results import load_results
     from ldlm_core.experiment.run import Run, load_run
     from ldlm_core.recovery.sentences import recover
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Config",
     "Corpus",
+    "Experiment",
     "InputError",
     "Run",
     "RunError",
@@ -36,6 +37,7 @@ _HOMES = {
     "Corpus": "data",
     "load_corpus": "data",
     "run_experiment": "experiment.pipeline",
+    "Experiment": "experiment.pipeline",
     "Run": "experiment.run",
     "load_run": "experiment.run",
     "load_results": "experiment.results",

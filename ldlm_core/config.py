@@ -1,16 +1,97 @@
-"""Every setting of an experiment, once: its type, default, meaning and the stage that it keys."""
+"""What all sets of settings share: they are read as people type them, and refused by name."""
 
+import os
 import re
 from collections.abc import Mapping
+from dataclasses import fields
 from importlib import resources
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self, TypeVar, get_args
 
 import yaml
-from pydantic import field_serializer, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from ldlm_core.errors import InputError, did_you_mean
-from ldlm_core.runtime import own_code
-from ldlm_core.settings import Settings, listed, setting
+from ldlm_core.runtime import plugins
+
+Values = TypeVar("Values")
+
+
+def setting(default: Any, meaning: str, **bounds: Any) -> Any:
+    return Field(default, description=meaning, **bounds)
+
+
+def listed(names: object) -> list[str]:
+    """Names from a list, or from text with commas or spaces between them."""
+    if isinstance(names, list | tuple):
+        return list(map(str, names))
+    return re.findall(r"[^\s,]+", "" if names is None else str(names))
+
+
+class Settings(BaseModel):
+    """Checked as they are made. One that is left out, or None, takes its default."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def __init__(self, **settings: Any) -> None:
+        self._refuse_unknown_names(settings)
+        given = {name: value for name, value in settings.items() if value is not None}
+        try:
+            super().__init__(**{**self._defaults_for(given), **given})
+        except ValidationError as error:
+            raise InputError("\n".join(map(_explain, error.errors()))) from None
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some settings changed."""
+        return type(self)(**{**self.model_dump(), **changes})
+
+    def pick(self, kind: type[Values]) -> Values:
+        """A dataclass of the few values that one part uses, each under its setting's name."""
+        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})  # type: ignore[arg-type]
+
+    @classmethod
+    def _defaults_for(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {}
+
+    @classmethod
+    def _refuse_unknown_names(cls, settings: Mapping[str, Any]) -> None:
+        known = cls.model_fields
+        complaints = [
+            f"There is no parameter {name!r}."
+            + (did_you_mean(name, known) or f" The parameters are: {', '.join(known)}.")
+            for name in settings
+            if name not in known
+        ]
+        if complaints:
+            raise InputError("\n".join(complaints))
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_as_typed(cls, value: Any, field: Any) -> Any:
+        if isinstance(value, bool) and cls.model_fields[field.field_name].annotation is not bool:
+            raise ValueError("It is not a switch, so true and false don't apply")
+        if isinstance(value, str) and not value.strip():
+            raise ValueError("It is empty; leave it out to take its usual value")
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    reason = problem["msg"].removeprefix("Value error, ")
+    reason += "" if reason.endswith("?") else "."
+    if not problem["loc"]:
+        return reason
+    return f"{problem['loc'][0]}={problem['input']!r} can't be used. {reason}"
+
+
+# Every setting of an experiment, once: its type, default, meaning and the stage that it keys.
+
 
 _HEAD_WIDTH = 64
 _SEED = 2**64 - 1  # the largest that torch takes
@@ -331,7 +412,7 @@ class Config(Settings):
         """By their form alone. Nothing is imported here: settings may come from a stranger."""
         known, is_one = BUILT_IN_PARTS[field.field_name], isinstance(given, str)
         for name in [given] if is_one else given:
-            if name not in known and not own_code.is_path(name):
+            if name not in known and not plugins.is_path(name):
                 raise ValueError(
                     f"Use {', '.join(known)}, or name your own as my_module:name."
                     f"{did_you_mean(name, known)}".rstrip(".")
@@ -403,6 +484,11 @@ class Config(Settings):
         return self
 
 
+def stored_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Complete a record's settings with the value that each later one had before it existed."""
+    return {name: field.default for name, field in Config.model_fields.items()} | dict(stored)
+
+
 def _preset_file(name: str) -> dict[str, Any]:
     file = resources.files("ldlm_core") / "presets" / f"{name}.yaml"
     return yaml.safe_load(file.read_text(encoding="utf-8")) or {}
@@ -460,5 +546,5 @@ def own_parts(config: Config, stage: Stage | None = None) -> dict[str, str]:
         for part in BUILT_IN_PARTS
         if stage in (None, _keying(part)["stage"])
         for name in (config.extra_metrics if part == "extra_metrics" else [getattr(config, part)])
-        if own_code.is_path(name)
+        if plugins.is_path(name)
     }

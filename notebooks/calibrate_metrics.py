@@ -36,9 +36,9 @@ session.use_helpers()
 from pathlib import Path
 
 from ldlm_core import load_corpus
+from ldlm_core.config import listed
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.hardware import Compute
-from ldlm_core.settings import listed
+from ldlm_core.runtime.device import Compute
 from ldlm_core.study import tables
 from notebooks.helpers.calibration import calibrate
 

@@ -48,7 +48,7 @@ from pathlib import Path
 from ldlm_core.recovery import plots, report
 from ldlm_core.recovery.probes import Probes, Probing
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.study import session, tables
 
 session.show_progress()

@@ -39,7 +39,7 @@ from IPython.display import display
 from ldlm_core.recovery import plots, report
 from ldlm_core.recovery.studies import plan
 from ldlm_core.recovery.sweep import Sweep
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.study import session, tables
 
 session.show_progress()

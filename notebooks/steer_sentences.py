@@ -42,11 +42,11 @@ import pandas as pd
 import yaml
 
 from ldlm_core import Config
+from ldlm_core.config import listed
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.generation.guides import CLASS_WEIGHT
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.provenance import provenance
-from ldlm_core.settings import listed
 from ldlm_core.study import tables
 from notebooks.helpers.steering.fields import Fields
 from notebooks.helpers.steering.labels import Labels

@@ -18,17 +18,13 @@ import torch
 from torch import Tensor
 from transformers import BartConfig, BartModel
 
-from ldlm_core.denoisers.shape import Shape
-from ldlm_core.denoisers.thesis import ThesisDenoiser
-from ldlm_core.diffusion.objective import Batch
-from ldlm_core.diffusion.process import Diffusion
-from ldlm_core.diffusion.schedules import alphas, linear
+from ldlm_core.denoisers import Shape, ThesisDenoiser
+from ldlm_core.diffusion import Batch, Diffusion, alphas, linear
 from ldlm_core.errors import InputError, RunError
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import Rows, batches_by_length, length_mask
-from ldlm_core.runtime.hardware import Compute, send
+from ldlm_core.runtime.device import Compute, seeded, send
 from ldlm_core.runtime.provenance import peak_memory, provenance
-from ldlm_core.runtime.seeds import seeded
 from ldlm_core.training.denoiser import Recipe
 from notebooks.helpers.benchmark.published_procedure import SAMPLING_STEPS, PublishedProcedure
 from notebooks.helpers.benchmark.steps import Steps, randomise, time_sampling, time_training

@@ -13,14 +13,14 @@ from simulated_gpu import simulated_gpu
 
 from ldlm_core import RunError, load_run, recover, run_experiment
 from ldlm_core.config import Config
-from ldlm_core.denoisers.shape import Shape
+from ldlm_core.denoisers import Shape
 from ldlm_core.evaluation.control import keeps_words
 from ldlm_core.evaluation.oracle import Oracle
 from ldlm_core.experiment.parts import choose_compute, new_diffusion
 from ldlm_core.latents.cache import cached_latents
 from ldlm_core.recovery.lstm_training import make_vocabulary, trained_model
 from ldlm_core.recovery.options import Training
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.training.denoiser import DenoiserTrainer, Recipe
 from ldlm_core.training.feed import Examples, Feed
@@ -159,7 +159,7 @@ def test_recovery_runs(tiny, demo):
     assert trained_model(training, [demo], vocabulary, Compute.choose("cuda"))[1]["best_step"] == 4
 
 
-@pytest.mark.parametrize("owner", ["ldlm_core.diffusion.objective", "ldlm_core.runtime.batching"])
+@pytest.mark.parametrize("owner", ["ldlm_core.diffusion", "ldlm_core.runtime.batching"])
 def test_a_tensor_that_is_left_on_the_host_is_caught(on_gpu, monkeypatch, owner):
     monkeypatch.setattr(f"{owner}.send", lambda tensor, device: tensor)
     with pytest.raises(RuntimeError, match="same device"):

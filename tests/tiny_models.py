@@ -4,7 +4,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
-from ldlm_core.data.demo import demo_corpus
+from ldlm_core.data.builtin import demo_corpus
 
 START, PAD, END, UNKNOWN = "<s>", "<pad>", "</s>", "<unk>"
 WIDTH = 48

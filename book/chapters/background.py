@@ -27,8 +27,7 @@ from ldlm_core.study import session
 session.use_helpers()
 
 from book.helpers import page, teaching
-from ldlm_core.diffusion.samplers import ddim, sample
-from ldlm_core.diffusion.schedules import add_noise, alphas, linear, sampling_times, tan
+from ldlm_core.diffusion import add_noise, alphas, ddim, linear, sample, sampling_times, tan
 
 _ = torch.manual_seed(0)
 

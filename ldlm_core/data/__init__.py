@@ -5,10 +5,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from ldlm_core.data.builtin import UnavailableError, demo_corpus, demo_label, load_e2e, load_sst
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.data.demo import demo_corpus, demo_label
 from ldlm_core.data.own import load_own
-from ldlm_core.data.published import UnavailableError, load_e2e, load_sst
 from ldlm_core.errors import InputError, did_you_mean, first_line, require_count
 from ldlm_core.runtime.progress import log
 

@@ -8,8 +8,8 @@ from itertools import zip_longest
 
 from ldlm_core.data import headers
 from ldlm_core.data.rows import Row, Table, check_size, quoted
-from ldlm_core.data.spelling import NESTED, column_key, is_number, label_name, word_count
 from ldlm_core.data.splitting import MIN_CLASS, SPLIT_NAMES
+from ldlm_core.data.text import NESTED, column_key, is_number, label_name, word_count
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.runtime.progress import log
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ldlm_core.data.spacing import find_spaced_marks, normalise
+from ldlm_core.data.text import find_spaced_marks, normalise
 from ldlm_core.errors import InputError
 from ldlm_core.runtime.storage import key_of
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from ldlm_core.data.headers import LABEL_WORDS, SURE_TEXT_NAMES, named_header
 from ldlm_core.data.line_formats import LineFormat
 from ldlm_core.data.rows import MAX_CHARACTERS, Row, Table, check_size, make_table, too_long
-from ldlm_core.data.spelling import column_key
+from ldlm_core.data.text import column_key
 from ldlm_core.errors import InputError
 
 _DELIMITERS = ("\t", ";", ",", "|")

@@ -19,7 +19,7 @@ from ldlm_core.data.headers import HEAD_ROWS, named_header
 from ldlm_core.data.json_files import parse_json
 from ldlm_core.data.line_formats import LineFormat
 from ldlm_core.data.rows import Table, check_size, make_table, quoted
-from ldlm_core.data.spelling import NESTED
+from ldlm_core.data.text import NESTED
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.runtime.progress import log
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ldlm_core.data.rows import Row
-from ldlm_core.data.spelling import column_key, is_number, word_count
+from ldlm_core.data.text import column_key, is_number, word_count
 
 SURE_TEXT_NAMES = {"text", "texts", "sentence", "sentences"}
 TEXT_NAMES = SURE_TEXT_NAMES | {"review", "review text", "comment", "content", "body", "tweet"}

@@ -7,8 +7,8 @@ from pathlib import Path
 from ldlm_core.data.corpus import SPLITS
 from ldlm_core.data.files import FORMATS, OTHER_FORMATS, visible_entries
 from ldlm_core.data.rows import quoted
-from ldlm_core.data.spelling import label_name
 from ldlm_core.data.splitting import SPLIT_NAMES
+from ldlm_core.data.text import label_name
 from ldlm_core.errors import InputError
 from ldlm_core.runtime.progress import log
 

@@ -16,7 +16,7 @@ from ldlm_core.data.label_checks import check_labels
 from ldlm_core.data.layouts import find_layout
 from ldlm_core.data.line_formats import LineFormat, notice_marks
 from ldlm_core.data.rows import MAX_CHARACTERS, quoted, too_long
-from ldlm_core.data.spelling import NESTED, clean_text, label_name
+from ldlm_core.data.text import NESTED, clean_text, label_name
 from ldlm_core.errors import InputError
 from ldlm_core.runtime.progress import log
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ldlm_core.data.spelling import cell_text
+from ldlm_core.data.text import cell_text
 from ldlm_core.errors import InputError
 
 MAX_BYTES = 100_000_000  # of one file, on disk and unpacked

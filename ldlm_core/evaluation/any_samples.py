@@ -16,7 +16,7 @@ from ldlm_core.evaluation.oracle import Oracle
 from ldlm_core.evaluation.protocol import evaluate
 from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import MODEL, score_table
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 
 DEFAULT_JUDGE = "bert"

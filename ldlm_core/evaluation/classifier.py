@@ -10,12 +10,11 @@ from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.data.spacing import normalise
-from ldlm_core.data.spelling import label_name
+from ldlm_core.data.text import label_name, normalise
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scores import Floats
 from ldlm_core.runtime.batching import read_in_batches
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import Pretrained
 from ldlm_core.runtime.tensor_files import cached_readings
 

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ldlm_core.data.spacing import normalise
-from ldlm_core.diffusion.guidance import Condition
+from ldlm_core.data.text import normalise
+from ldlm_core.diffusion import Condition
 from ldlm_core.evaluation.classifier import Classifier
 from ldlm_core.evaluation.draws import Draw
 from ldlm_core.evaluation.ngrams import words
 from ldlm_core.evaluation.scorer import PERPLEXITIES, Scorer, Task
 from ldlm_core.evaluation.scores import LEVEL, MODEL, REFERENCE, UNCONSTRAINED, Row, score_row
+from ldlm_core.generation.constraints import GAP
 from ldlm_core.generation.infilling import infill
 from ldlm_core.generation.model import Sampling, TextModel
-from ldlm_core.latents.template import GAP
 from ldlm_core.runtime.progress import Progress
 
 FEWEST_WORDS = 4  # in a sentence that becomes a template

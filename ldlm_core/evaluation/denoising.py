@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import torch
 
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.diffusion.objective import Batch, diffusion_loss
-from ldlm_core.diffusion.process import Diffusion
+from ldlm_core.diffusion import Batch, Diffusion, diffusion_loss
 from ldlm_core.evaluation.draws import Draw, Sizes
 from ldlm_core.evaluation.scores import FITTED_GAUSSIAN, MODEL, Row, score_row
 from ldlm_core.generation.model import TextModel
-from ldlm_core.runtime.seeds import derive_seed
+from ldlm_core.runtime.device import derive_seed
 
 _NOISINGS = 8  # of each sentence
 

@@ -4,7 +4,7 @@ The oracle's feature is its state at the last token, so the final punctuation do
 al., 2023). A mean over all tokens has no such blind spot.
 """
 
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pooled import PooledEncoder
 from ldlm_core.runtime.pretrained import Pretrained
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ldlm_core.evaluation.scores import Floats
 from ldlm_core.runtime.batching import read_in_batches
 from ldlm_core.runtime.causal import CausalModel
-from ldlm_core.runtime.hardware import keeping_freed_memory
+from ldlm_core.runtime.device import keeping_freed_memory
 
 
 class Oracle(CausalModel):

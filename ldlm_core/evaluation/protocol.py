@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ldlm_core.data import demo_label
-from ldlm_core.data.spacing import normalise
+from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.classifier import Classifier
 from ldlm_core.evaluation.comparisons import Plan
 from ldlm_core.evaluation.control import level_scores

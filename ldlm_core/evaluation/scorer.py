@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.language import english_share
-from ldlm_core.data.spacing import normalise
+from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.detector import detector_accuracy
 from ldlm_core.evaluation.divergence import mauve_score
 from ldlm_core.evaluation.draws import Draw
@@ -17,7 +17,7 @@ from ldlm_core.evaluation.oracle import Oracle
 from ldlm_core.evaluation.perplexity import perplexities
 from ldlm_core.evaluation.readings import Readings
 from ldlm_core.evaluation.scores import PURE_NOISE, REFERENCE, Row, score_row
-from ldlm_core.runtime import own_code
+from ldlm_core.runtime import plugins
 from ldlm_core.runtime.progress import UnevenProgress
 
 # (the sentences to score, as many real ones, the scorer) → a number, or NaN where there is none
@@ -125,7 +125,7 @@ class Scorer:
         for name, metric in task.metrics.items():
             reads_alone = name in COUNTING or name == "length_distance"
             reader = None if reads_alone else self.judge if name in BY_JUDGE else self.oracle
-            if reader or reads_alone or own_code.is_path(name):
+            if reader or reads_alone or plugins.is_path(name):
                 value = float(metric(list(task.texts), list(task.real), self))
                 yield score_row(
                     name, value, task.variant, task.draw, reader.name if reader else None, **tags
@@ -142,4 +142,4 @@ def _expect(readings: Readings, tasks: Sequence[Task]) -> None:
 def find_own_metrics(names: Iterable[str]) -> dict[str, Metric]:
     """The built-in ones are always scored."""
     own = (name for name in names if name not in METRICS)
-    return {name: own_code.find_part("extra_metrics", name, METRICS) for name in own}
+    return {name: plugins.find_part("extra_metrics", name, METRICS) for name in own}

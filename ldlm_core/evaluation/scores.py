@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from ldlm_core.evaluation.draws import Draw
 from ldlm_core.runtime import storage
 
+# Raise it when a score's meaning is corrected. Version 1 didn't normalise the text's spacing.
+SCORING_VERSION = 2
+
 MODEL = "model"
 REFERENCE = "reference"
 FROZEN_DECODER = "frozen_decoder"  # the model's latents, read by the pretrained decoder

@@ -7,18 +7,18 @@ import torch
 
 from ldlm_core.config import Config, own_parts
 from ldlm_core.data.corpus import Corpus, random_subset
-from ldlm_core.denoisers.size import count_parameters, token_flops
+from ldlm_core.denoisers import count_parameters, token_flops
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scores import BASELINE, FITTED_GAUSSIAN, PURE_NOISE
 from ldlm_core.experiment.parts import Space, new_diffusion
 from ldlm_core.experiment.sample_sets import plan_orders
+from ldlm_core.generation.decoding import STRATEGIES
 from ldlm_core.latents.cache import cache_folder, is_cached
-from ldlm_core.latents.decoding import STRATEGIES
 from ldlm_core.latents.sentence import SentenceSpace
 from ldlm_core.latents.tokens import TokenSpace
-from ldlm_core.runtime.hardware import has_fast_bf16
+from ldlm_core.runtime.device import has_fast_bf16
 from ldlm_core.training.decoder import BATCH_SIZE as DECODER_BATCH_SIZE
-from ldlm_core.training.writer import BATCH_SIZE as WRITER_BATCH_SIZE
+from ldlm_core.training.finetune import BATCH_SIZE as WRITER_BATCH_SIZE
 
 # Rough shares of the matrix-product rate that each kind of work reaches on a CPU.
 _SHARE_OF_PEAK = {"encoding": 0.8, "training": 0.55, "sampling": 0.65, "decoding": 0.35}

@@ -7,7 +7,7 @@ from torch import nn
 
 from ldlm_core.config import Config
 from ldlm_core.errors import InputError
-from ldlm_core.experiment import folders
+from ldlm_core.experiment import records
 from ldlm_core.experiment.run import Run, load_run
 from ldlm_core.experiment.weights import denoiser_weights, read_weights
 from ldlm_core.runtime import storage
@@ -33,7 +33,7 @@ class Parent:
             for name in _SHAPING
             if getattr(theirs, name) != getattr(config, name)
         ]
-        if storage.read_record(run.path / folders.CONFIG)["encoder_revision"] != encoder_revision:
+        if storage.read_record(run.path / records.CONFIG)["encoder_revision"] != encoder_revision:
             misfits.append(f"encoder={theirs.encoder!r}, as it was then")
         if misfits:
             raise InputError(
@@ -50,7 +50,7 @@ class Parent:
                 f"init_from doesn't fit: {run.path.name} learnt an adapted encoder's latents. "
                 "Start from a run without lora or unfreeze_layers."
             )
-        return cls(run, storage.key_of(storage.file_digest(run.path / folders.WEIGHTS)))
+        return cls(run, storage.key_of(storage.file_digest(run.path / records.WEIGHTS)))
 
     def start(self, denoiser: nn.Module, labels: tuple[str, ...]) -> None:
         """Give `denoiser` the parent's averaged weights."""

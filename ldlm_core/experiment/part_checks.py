@@ -10,18 +10,23 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ldlm_core.config import Config, own_parts
-from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.diffusion.process import Diffusion
-from ldlm_core.diffusion.samplers import Noise, Sampler, sample
-from ldlm_core.diffusion.schedules import DIFFUSION_STEPS, sampling_times
+from ldlm_core.diffusion import (
+    DIFFUSION_STEPS,
+    Diffusion,
+    Noise,
+    Sampler,
+    SentenceNoise,
+    sample,
+    sampling_times,
+)
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.draws import THESIS_N, Draw
 from ldlm_core.evaluation.scorer import Metric, Scorer, find_own_metrics
 from ldlm_core.experiment.parts import find_sampler, new_diffusion
 from ldlm_core.latents.space import LatentSpace
-from ldlm_core.runtime import own_code
+from ldlm_core.runtime import plugins
 from ldlm_core.runtime.batching import length_mask
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.training.denoiser import muon_weights
 
 _BATCH = 3
@@ -38,7 +43,7 @@ def check_own_parts(
     noise = SentenceNoise(range(_BATCH), lengths.tolist(), space.width, space.compute.device)
     mask = length_mask(lengths).to(space.compute.device)
     for name, setting in named.items():
-        with own_code.blaming(setting, name):
+        with plugins.blaming(setting, name):
             if setting == "schedule":
                 _check_schedule(diffusion.alpha)
             elif setting == "denoiser":

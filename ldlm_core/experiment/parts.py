@@ -6,23 +6,17 @@ import torch
 from torch import nn
 
 from ldlm_core.config import Config, Stage, own_parts
-from ldlm_core.denoisers import DENOISERS
-from ldlm_core.denoisers.shape import Shape
-from ldlm_core.denoisers.size import count_parameters
-from ldlm_core.denoisers.vector import VectorDenoiser
-from ldlm_core.diffusion.process import Diffusion
-from ldlm_core.diffusion.samplers import SAMPLERS, Sampler
-from ldlm_core.diffusion.schedules import alphas, built_in_schedules
+from ldlm_core.denoisers import DENOISERS, Shape, VectorDenoiser, count_parameters
+from ldlm_core.diffusion import SAMPLERS, Diffusion, Sampler, alphas, built_in_schedules
 from ldlm_core.errors import InputError
 from ldlm_core.latents.sentence import SentenceSpace, check_models
 from ldlm_core.latents.space import LatentSpace
 from ldlm_core.latents.tokens import TokenSpace, check_architecture
-from ldlm_core.latents.updates import Updates
-from ldlm_core.runtime import own_code
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime import plugins
+from ldlm_core.runtime.device import Compute, seeded
 from ldlm_core.runtime.pooled import PooledEncoder
 from ldlm_core.runtime.pretrained import Pretrained, find_model
-from ldlm_core.runtime.seeds import seeded
+from ldlm_core.training.finetune import Updates
 
 Space = TokenSpace | SentenceSpace
 
@@ -64,14 +58,14 @@ def find_models(config: Config, *settings: str) -> dict[str, Pretrained]:
 
 def new_diffusion(config: Config, space: LatentSpace, classes: int) -> Diffusion:
     """Untrained, on the CPU, with the initial weights of the run's seed."""
-    design = own_code.find_part("denoiser", config.denoiser, DENOISERS)
+    design = plugins.find_part("denoiser", config.denoiser, DENOISERS)
     settings = config.dim, config.layers, config.dropout, config.self_conditioning
-    with own_code.blaming("denoiser", config.denoiser), seeded(config.seed, torch.device("cpu")):
+    with plugins.blaming("denoiser", config.denoiser), seeded(config.seed, torch.device("cpu")):
         denoiser = design(Shape(space.width, space.max_length, classes, *settings))
         if not isinstance(denoiser, nn.Module) or not count_parameters(denoiser):
             raise InputError("Called with a shape, it must give a torch.nn.Module with weights.")
-    schedule = own_code.find_part("schedule", config.schedule, built_in_schedules(config.tan_d))
-    with own_code.blaming("schedule", config.schedule):
+    schedule = plugins.find_part("schedule", config.schedule, built_in_schedules(config.tan_d))
+    with plugins.blaming("schedule", config.schedule):
         alpha = torch.as_tensor(alphas(schedule), dtype=torch.float64)
     if isinstance(denoiser, VectorDenoiser) and isinstance(space, SentenceSpace):
         denoiser.start_from(space.projection.variances, alpha)
@@ -79,10 +73,10 @@ def new_diffusion(config: Config, space: LatentSpace, classes: int) -> Diffusion
 
 
 def find_sampler(config: Config) -> Sampler:
-    return own_code.find_part("sampler", config.sampler, SAMPLERS)
+    return plugins.find_part("sampler", config.sampler, SAMPLERS)
 
 
 def source_digests(config: Config, stage: Stage | None = None) -> dict[str, str]:
     """Of each of the user's own parts, by its name."""
     named = own_parts(config, stage).items()
-    return {name: own_code.source_digest(setting, name) for name, setting in named}
+    return {name: plugins.source_digest(setting, name) for name, setting in named}

@@ -10,20 +10,19 @@ import pandas as pd
 from ldlm_core.config import SPACE_MODELS, Config, idle_settings, keyed_settings
 from ldlm_core.data import Corpus
 from ldlm_core.data.corpus import BUILT_IN
-from ldlm_core.denoisers.size import count_parameters
+from ldlm_core.denoisers import count_parameters
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.classifier import SENTIMENT_LABELS, Classifier
 from ldlm_core.evaluation.judge import Judge
 from ldlm_core.evaluation.oracle import Oracle
 from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import MODEL, headline
-from ldlm_core.experiment import folders
-from ldlm_core.experiment.at_hand import corpus_of
+from ldlm_core.experiment import records
 from ldlm_core.experiment.estimate import estimate_seconds, require_memory
-from ldlm_core.experiment.folders import UNSCORED
 from ldlm_core.experiment.parent import Parent
 from ldlm_core.experiment.part_checks import check_own_parts
 from ldlm_core.experiment.parts import Space, choose_compute, find_models, new_space, source_digests
+from ldlm_core.experiment.records import UNSCORED, corpus_of
 from ldlm_core.experiment.run import Run
 from ldlm_core.experiment.sample_sets import plan_orders
 from ldlm_core.experiment.scoring_stage import Scoring
@@ -77,14 +76,14 @@ class Experiment:
             self._parent = Parent.find(config, self._encoder.revision)
             self.config = self.config.replace(init_from=self._parent.run.path)
         self.path = storage.runs_dir() / self._name()
-        if prepare and not folders.is_trained(self.path):
+        if prepare and not records.is_trained(self.path):
             require_memory(config, self.space, len(self.labels))
             if config.tensorboard:
                 require_tensorboard()
             if self.compute.device.type == "cpu":
                 self._say_how_long()  # before the oracle, which may be a large download
         self._find_judges()
-        if prepare and not folders.is_scored(self.scoring_path):
+        if prepare and not records.is_scored(self.scoring_path):
             storage.ensure_writable(storage.runs_dir(), "LDLM_RUNS_DIR")
             storage.ensure_writable(storage.cache_dir(), "LDLM_CACHE_DIR")
             if self.path.exists():
@@ -131,17 +130,32 @@ class Experiment:
     def run(self) -> Run:
         self.train()
         with self.compute.explaining_memory():
-            storage.ensure_made(self._score, self.scoring_path / folders.RESULT)
-        folders.mark_latest(self.scoring_path)
+            storage.ensure_made(self._score, self.scoring_path / records.RESULT)
+        records.mark_latest(self.scoring_path)
         return Run(self.path, self.scoring_path, self.config, trust_code=True)
 
-    def train(self, watcher: Watcher | None = None) -> None:
+    score = run
+
+    def sample(self) -> pd.DataFrame:
+        return self.run().samples.drop(columns="perplexity")
+
+    def describe(self) -> str:
+        config = self.config
+        kind = "SYNTHETIC text" if self._source.synthetic else "real text"
+        return (
+            f"The {config.preset} preset on {self._source.name} ({kind}): a {config.dim}×"
+            f"{config.layers} denoiser, {config.steps:,} steps.\n"
+            f"Computing on {self.compute.hardware}, in {self.compute.precision}."
+        )
+
+    def train(self, watcher: Watcher | None = None) -> pd.DataFrame:
         with self.compute.explaining_memory():
             storage.ensure_made(
                 partial(self._train, watcher),
-                self.path / folders.WEIGHTS,
-                self.path / folders.CONFIG,
+                self.path / records.WEIGHTS,
+                self.path / records.CONFIG,
             )
+        return pd.DataFrame(records.stored_history(self.path, self.config.steps))
 
     def estimate(self) -> dict[str, float]:
         return estimate_seconds(self.config, self.space, self._source, len(self.labels))
@@ -216,7 +230,7 @@ class Experiment:
             "own_code": self._own_code,
             "spaced_marks": self._source.spaced_marks,
         }
-        storage.write_record(self.path / folders.CONFIG, record)
+        storage.write_record(self.path / records.CONFIG, record)
         train(
             self.config,
             self.corpus,
@@ -230,9 +244,9 @@ class Experiment:
 
     def _earlier_attempts(self) -> list[dict[str, Any]]:
         """What made the checkpoint, if there is one. `precision=auto` may differ here."""
-        if not all((self.path / file).exists() for file in (CHECKPOINT, folders.CONFIG)):
+        if not all((self.path / file).exists() for file in (CHECKPOINT, records.CONFIG)):
             return []
-        earlier = storage.read_record(self.path / folders.CONFIG).get("attempts", [])
+        earlier = storage.read_record(self.path / records.CONFIG).get("attempts", [])
         if earlier and earlier[-1]["precision"] != self.compute.precision:
             log.warning(
                 "This run has trained in %s, and goes on in %s. Set precision to keep to one.",
@@ -256,8 +270,8 @@ class Experiment:
         samples = sum(order.n for order in plan_orders(self.config, self.labels))
         result["rows"] = {"samples": samples, "scores": len(scores)}
         if own_folders := {k: m.source for k, m in self._models.items() if m.source != m.name}:
-            storage.write_record(self.scoring_path / folders.SOURCES, {"models": own_folders})
-        storage.write_record(self.scoring_path / folders.RESULT, result)
+            storage.write_record(self.scoring_path / records.SOURCES, {"models": own_folders})
+        storage.write_record(self.scoring_path / records.RESULT, result)
         (self.scoring_path / UNSCORED).unlink()
 
     def _result(

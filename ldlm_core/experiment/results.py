@@ -10,9 +10,14 @@ import pandas as pd
 from ldlm_core.config import Config
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scores import read_scores
-from ldlm_core.experiment import folders
-from ldlm_core.experiment.at_hand import has_outdated_scores
-from ldlm_core.experiment.stored import stored_history, stored_result, stored_samples, stored_scores
+from ldlm_core.experiment import records
+from ldlm_core.experiment.records import (
+    has_outdated_scores,
+    stored_history,
+    stored_result,
+    stored_samples,
+    stored_scores,
+)
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.progress import log
 
@@ -21,7 +26,7 @@ SETTING_COLUMNS = {name: name for name in Config.model_fields} | {
     "seed": "training_seed",
     "oracle": "run_oracle",
 }
-_OWN_SCORES = Path(folders.SCORES).stem
+_OWN_SCORES = Path(records.SCORES).stem
 _PROVENANCE = ("commit", "date", "hardware", "data_fingerprint", "encoder_revision")
 
 
@@ -60,16 +65,16 @@ def read_samples(folder: str) -> pd.DataFrame:
 def read_history(folder: str) -> pd.DataFrame:
     """Of a `folder` in the table. A run keeps it beside its scorings, and a record inside."""
     scoring = Path(folder)
-    home = scoring.parent if (scoring.parent / folders.CONFIG).exists() else scoring
+    home = scoring.parent if (scoring.parent / records.CONFIG).exists() else scoring
     return pd.DataFrame(stored_history(home, stored_result(scoring)["config"]["steps"]))
 
 
 def _scorings(root: Path) -> Iterator[tuple[str, Path]]:
     """Finished or not, each by its name."""
     home = root / "runs" if (root / "runs").is_dir() else root
-    is_one = any((home / file).exists() for file in (folders.CONFIG, folders.RESULT))
+    is_one = any((home / file).exists() for file in (records.CONFIG, records.RESULT))
     for folder in [home] if is_one else sorted(home.glob("[!.]*/")):
-        if (folder / folders.CONFIG).exists():
+        if (folder / records.CONFIG).exists():
             inside = [own for own in folder.glob("?" * storage.KEY_LENGTH) if own.is_dir()]
             for scoring in sorted(inside) or [folder]:
                 yield scoring.relative_to(folder.parent).as_posix(), scoring
@@ -78,13 +83,13 @@ def _scorings(root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _read(scoring: Path, scores: str) -> tuple[pd.DataFrame, dict[str, Any]]:
-    if not folders.is_scored(scoring):
-        raise InputError(f"It is unfinished: there is no {folders.RESULT}.")
+    if not records.is_scored(scoring):
+        raise InputError(f"It is unfinished: there is no {records.RESULT}.")
     is_own, file = scores == _OWN_SCORES, scoring / f"{scores}.csv"
     if not is_own and not file.exists():
         raise InputError(f"It has no {file.name}.")
     result = stored_result(scoring)
-    with storage.reading(scoring / folders.RESULT, "Restore it"):
+    with storage.reading(scoring / records.RESULT, "Restore it"):
         outdated = is_own and has_outdated_scores(result, lambda: None)
         facts = {**_facts(result), "outdated": outdated, "folder": str(scoring)}
     return stored_scores(scoring) if is_own else read_scores(file), facts

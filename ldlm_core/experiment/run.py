@@ -13,10 +13,10 @@ from torch import Tensor
 from ldlm_core.config import MODELS, SPACE_MODELS, Config, own_parts
 from ldlm_core.data import Corpus
 from ldlm_core.data.corpus import checked_texts
-from ldlm_core.diffusion.guidance import Condition
+from ldlm_core.diffusion import Condition
 from ldlm_core.errors import InputError, did_you_mean, require_count
-from ldlm_core.experiment.at_hand import corpus_at_hand, has_outdated_scores
-from ldlm_core.experiment.folders import (
+from ldlm_core.experiment.parts import new_space, source_digests
+from ldlm_core.experiment.records import (
     CONFIG,
     DECODER,
     RESULT,
@@ -24,12 +24,16 @@ from ldlm_core.experiment.folders import (
     SCORES,
     SOURCES,
     WEIGHTS,
+    corpus_at_hand,
+    has_outdated_scores,
     is_own_folder,
     is_scored,
     latest_scoring,
+    stored_history,
+    stored_result,
+    stored_samples,
+    stored_scores,
 )
-from ldlm_core.experiment.parts import new_space, source_digests
-from ldlm_core.experiment.stored import stored_history, stored_result, stored_samples, stored_scores
 from ldlm_core.experiment.weights import encoder_updates, read_decoder, read_weights, text_model
 from ldlm_core.generation import editing, guides
 from ldlm_core.generation.conditions import checked_latents, condition_for
@@ -70,6 +74,10 @@ class Run:
     @property
     def labels(self) -> tuple[str, ...]:
         return tuple(self._record["labels"])
+
+    @property
+    def controls(self) -> frozenset[str]:
+        return frozenset({"guides"} if self.config.has_writer else {"infill", "length"})
 
     @property
     def history(self) -> pd.DataFrame:

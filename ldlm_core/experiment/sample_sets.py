@@ -20,10 +20,10 @@ from ldlm_core.evaluation.scores import (
     Row,
     score_row,
 )
-from ldlm_core.experiment.folders import UNSCORED
+from ldlm_core.experiment.records import UNSCORED
 from ldlm_core.generation.model import Generated, OnBatch
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.progress import Progress
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from ldlm_core.config import Config, own_parts
 from ldlm_core.data import Corpus
 from ldlm_core.data.corpus import HELD_OUT, random_subset
-from ldlm_core.data.spacing import normalise
+from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.adaptation import adaptation_scores
 from ldlm_core.evaluation.classifier import Classifier
 from ldlm_core.evaluation.control import infill_scores
@@ -32,7 +32,7 @@ from ldlm_core.evaluation.scores import (
     score_table,
     write_scores,
 )
-from ldlm_core.experiment import folders
+from ldlm_core.experiment import records
 from ldlm_core.experiment.parts import Space, new_diffusion
 from ldlm_core.experiment.sample_sets import (
     Order,
@@ -48,11 +48,11 @@ from ldlm_core.generation.gaussian import fitted_gaussian
 from ldlm_core.generation.guides import sentence_space
 from ldlm_core.generation.infilling import token_space
 from ldlm_core.generation.model import Generated, OnBatch, Sampling, TextModel
-from ldlm_core.latents.updates import prefixed
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.tensor_files import Stored, tensors_digest, write_tensors
 from ldlm_core.training import corruption
 from ldlm_core.training.decoder import tuned_decoder
+from ldlm_core.training.finetune import prefixed
 
 _GAUSSIAN_SENTENCES = 1000  # some 25 vectors for each dimension
 
@@ -73,7 +73,7 @@ class Scoring:
         frozen = text_model(config, self.labels, tensors, self._adapted)
         if not config.tune_decoder:
             return {MODEL: frozen}
-        if not (self.folder / folders.DECODER).exists():
+        if not (self.folder / records.DECODER).exists():
             self._tune_decoder(frozen, self._model_key())
         tuned = replace(frozen, space=self._adapted.with_updates(read_decoder(self.folder)[0]))
         return {MODEL: tuned, FROZEN_DECODER: frozen}
@@ -118,8 +118,8 @@ class Scoring:
         scores = score_table(rows)
         finite = [round(float(value), 3) if np.isfinite(value) else None for value in each]
         samples["perplexity"] = pd.Series(finite, dtype=object)
-        storage.write_lines(self.folder / folders.SAMPLES, (dict(s) for _, s in samples.iterrows()))
-        write_scores(self.folder / folders.SCORES, scores)
+        storage.write_lines(self.folder / records.SAMPLES, (dict(s) for _, s in samples.iterrows()))
+        write_scores(self.folder / records.SCORES, scores)
         timings = {"sampling": sum(s.seconds for s in sets), "scoring": time.monotonic() - start}
         return scores, timings | self._decoder_timing()
 
@@ -184,4 +184,4 @@ class Scoring:
         tuned = tuned_decoder(
             token_space(self._adapted), texts, model.normaliser, corrupt, key, steps
         )
-        write_tensors(self.folder / folders.DECODER, *tuned)
+        write_tensors(self.folder / records.DECODER, *tuned)

@@ -7,7 +7,7 @@ import torch
 from ldlm_core.data.corpus import Corpus, random_subset
 from ldlm_core.data.rows import quoted
 from ldlm_core.errors import InputError, first_line
-from ldlm_core.latents.decoding import STRATEGIES
+from ldlm_core.generation.decoding import STRATEGIES
 from ldlm_core.latents.round_trips import share_lost
 from ldlm_core.latents.space import LatentSpace
 from ldlm_core.runtime.progress import log

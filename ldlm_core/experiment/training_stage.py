@@ -13,22 +13,22 @@ from torch import Tensor
 
 from ldlm_core.config import Config
 from ldlm_core.data.corpus import BUILT_IN, Corpus, random_subset
-from ldlm_core.experiment import folders
+from ldlm_core.experiment import records
 from ldlm_core.experiment.parent import Parent
 from ldlm_core.experiment.parts import Space, new_diffusion
 from ldlm_core.experiment.weights import model_tensors, text_model
 from ldlm_core.experiment.writer_stage import with_writer
 from ldlm_core.generation.model import Sampling
 from ldlm_core.latents.sentence import SentenceSpace
-from ldlm_core.latents.updates import Updates
+from ldlm_core.runtime.device import derive_seed
 from ldlm_core.runtime.progress import log
 from ldlm_core.runtime.provenance import peak_memory
-from ldlm_core.runtime.seeds import derive_seed
 from ldlm_core.runtime.tensor_files import write_tensors
 from ldlm_core.training.denoiser import DenoiserTrainer, Recipe
 from ldlm_core.training.encoder import Adaptation, AdaptingFeed
 from ldlm_core.training.events import Events
 from ldlm_core.training.feed import Feed, cached_feed
+from ldlm_core.training.finetune import Updates
 from ldlm_core.training.loop import CHECKPOINT, Reading, fit
 
 VALIDATION_SENTENCES = 256  # behind the validation loss; fewer beside a tiny training set
@@ -81,7 +81,7 @@ def train(
 
     first_loss = trainer.validation_loss()
     with closing(Events(folder / "tensorboard")) as events:
-        fit(trainer, folder / CHECKPOINT, folder / folders.HISTORY, on_reading)
+        fit(trainer, folder / CHECKPOINT, folder / records.HISTORY, on_reading)
     if (last_loss := trainer.history[-1]["validation_loss"]) > first_loss:
         log.warning(
             f"The validation loss ended at {last_loss:.3g}, above the {first_loss:.3g} where it "
@@ -97,7 +97,7 @@ def train(
         "peak_memory": peak_memory(compute),
         "provenance": {**attempts[-1], "resumed_from": attempts[:-1]},
     }
-    write_tensors(folder / folders.WEIGHTS, tensors(), notes)
+    write_tensors(folder / records.WEIGHTS, tensors(), notes)
     (folder / CHECKPOINT).unlink(missing_ok=True)
 
 

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from ldlm_core.config import Config
-from ldlm_core.experiment.folders import DECODER, WEIGHTS
 from ldlm_core.experiment.parts import find_sampler, new_diffusion
+from ldlm_core.experiment.records import DECODER, WEIGHTS
 from ldlm_core.generation.model import TextModel
 from ldlm_core.latents.space import LatentSpace, Normaliser
-from ldlm_core.latents.updates import Updates, prefixed, under
-from ldlm_core.runtime import own_code
+from ldlm_core.runtime import plugins
 from ldlm_core.runtime.batching import Rows
 from ldlm_core.runtime.tensor_files import Stored, read_tensors
+from ldlm_core.training.finetune import Updates, prefixed, under
 
 _DENOISER, _ENCODER = "denoiser.", "encoder_update."
 
@@ -49,7 +49,7 @@ def text_model(
 ) -> TextModel:
     compute, diffusion = space.compute, new_diffusion(config, space, len(labels))
     denoiser = diffusion.denoiser
-    with own_code.blaming("denoiser", config.denoiser):  # a user's may have been edited since
+    with plugins.blaming("denoiser", config.denoiser):  # a user's may have been edited since
         denoiser.load_state_dict(denoiser_weights(tensors))
     # A user's denoiser samples in fp32, unless it says that it can follow its weights' precision.
     dtype = compute.dtype if getattr(denoiser, "casts_inputs", False) else None

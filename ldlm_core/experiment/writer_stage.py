@@ -6,9 +6,9 @@ from typing import Any
 from ldlm_core.config import Config
 from ldlm_core.data.corpus import Corpus, random_subset
 from ldlm_core.latents.sentence import SentenceSpace
-from ldlm_core.latents.updates import Updates
+from ldlm_core.latents.writer import WriterRecipe, trained_writer
 from ldlm_core.runtime.progress import log
-from ldlm_core.training.steered import WriterRecipe, trained_writer
+from ldlm_core.training.finetune import Updates
 
 _HELD_OUT_SENTENCES = 128
 _SHOWN_AT = (0.15, 0.5)  # shares of the training

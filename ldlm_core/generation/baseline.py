@@ -12,17 +12,15 @@ import pandas as pd
 import torch
 
 from ldlm_core.data.corpus import Corpus
+from ldlm_core.generation.decoding import Bounds, NextTokens, Strategy, as_written, write_tokens
 from ldlm_core.generation.model import Generated, OnBatch, redrawing_empty
-from ldlm_core.latents.decoding import Bounds, Strategy, as_written, write_tokens
-from ldlm_core.latents.next_tokens import NextTokens
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import Rows
 from ldlm_core.runtime.causal import CausalModel
-from ldlm_core.runtime.hardware import Compute, keeping_freed_memory, send
+from ldlm_core.runtime.device import Compute, derive_seed, keeping_freed_memory, send
 from ldlm_core.runtime.pretrained import Pretrained
-from ldlm_core.runtime.seeds import derive_seed
+from ldlm_core.training.finetune import Sentence, WriterTrainer
 from ldlm_core.training.loop import trained_once
-from ldlm_core.training.writer import Sentence, WriterTrainer
 
 _STRATEGY = Strategy(top_p=0.95, min_length=0, no_repeated_ngram=0, repetition_penalty=1.0)
 VALIDATION_SENTENCES = 256

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ldlm_core.data.spacing import collapse_spaces
-from ldlm_core.data.spelling import label_name
-from ldlm_core.diffusion.guidance import Condition
+from ldlm_core.data.text import collapse_spaces, label_name
+from ldlm_core.diffusion import Condition
 from ldlm_core.errors import InputError, did_you_mean, first_line, require_count, require_share
 from ldlm_core.latents.space import LatentSpace
 

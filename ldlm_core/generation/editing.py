@@ -10,14 +10,12 @@ import torch
 from torch import Tensor
 
 from ldlm_core.data.corpus import checked_texts
-from ldlm_core.data.spacing import normalise
-from ldlm_core.diffusion.guidance import Condition, estimator
-from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.diffusion.schedules import DIFFUSION_STEPS, times_below
+from ldlm_core.data.text import normalise
+from ldlm_core.diffusion import DIFFUSION_STEPS, Condition, SentenceNoise, estimator, times_below
 from ldlm_core.errors import require_count, require_share
 from ldlm_core.generation.conditions import one_sentence, require_fit
+from ldlm_core.generation.decoding import UNCONSTRAINED, Strategy
 from ldlm_core.generation.model import MOST_SENTENCES, Sampling, TextModel, sentence_seeds
-from ldlm_core.latents.decoding import UNCONSTRAINED, Strategy
 from ldlm_core.latents.round_trips import share_lost
 from ldlm_core.latents.space import LatentSpace
 from ldlm_core.runtime.batching import Rows, padded

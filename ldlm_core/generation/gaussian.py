@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ldlm_core.diffusion.samplers import Estimator
+from ldlm_core.diffusion import Estimator
 from ldlm_core.generation.model import TextModel
 from ldlm_core.latents.sentence import SentenceSpace
 from ldlm_core.runtime.batching import length_mask

@@ -12,8 +12,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ldlm_core.data.spelling import label_name
-from ldlm_core.diffusion.guidance import Guides, Score
+from ldlm_core.data.text import label_name
+from ldlm_core.diffusion import Guides, Score
 from ldlm_core.errors import InputError, did_you_mean, first_line
 from ldlm_core.latents.sentence import SentenceSpace
 from ldlm_core.latents.space import LatentSpace

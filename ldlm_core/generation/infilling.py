@@ -6,17 +6,15 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from ldlm_core.diffusion.guidance import Condition, estimator, holding
-from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.diffusion.schedules import sampling_times
+from ldlm_core.diffusion import Condition, SentenceNoise, estimator, holding, sampling_times
 from ldlm_core.errors import InputError
 from ldlm_core.generation.conditions import one_sentence, require_fit
+from ldlm_core.generation.constraints import GAP, Template
 from ldlm_core.generation.model import Sampling, TextModel, sentence_seeds
 from ldlm_core.latents.space import LatentSpace
-from ldlm_core.latents.template import GAP, Template
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.batching import Rows, pad_tokens
-from ldlm_core.runtime.hardware import send
+from ldlm_core.runtime.device import send
 
 GAP_SLACK = 4
 

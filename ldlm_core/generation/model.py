@@ -6,18 +6,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from ldlm_core.diffusion.guidance import Condition, Guides, estimator
-from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.diffusion.process import Diffusion
-from ldlm_core.diffusion.samplers import Estimator, Noise, Sampler, sample
-from ldlm_core.diffusion.schedules import sampling_times
+from ldlm_core.diffusion import (
+    Condition,
+    Diffusion,
+    Estimator,
+    Guides,
+    Noise,
+    Sampler,
+    SentenceNoise,
+    estimator,
+    sample,
+    sampling_times,
+)
 from ldlm_core.errors import require_count
 from ldlm_core.generation.conditions import condition_for, require_length
-from ldlm_core.latents.decoding import STRATEGIES, Strategy
+from ldlm_core.generation.decoding import STRATEGIES, Strategy
 from ldlm_core.latents.space import LatentSpace, Normaliser, encoded_batches
 from ldlm_core.runtime.batching import Rows, batches_by_length, length_mask, padded, unpad
-from ldlm_core.runtime.hardware import send
-from ldlm_core.runtime.seeds import derive_seed
+from ldlm_core.runtime.device import derive_seed, send
 
 MOST_SENTENCES = 10**6  # in one call
 REDRAWS = 3  # of an empty output, before it is left empty

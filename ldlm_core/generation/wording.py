@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ldlm_core.errors import InputError
 from ldlm_core.generation.conditions import one_sentence
-from ldlm_core.latents.template import GAP
+from ldlm_core.generation.constraints import GAP
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.latents.decoding import UNCONSTRAINED
+from ldlm_core.diffusion import SentenceNoise
+from ldlm_core.generation.decoding import UNCONSTRAINED
 from ldlm_core.latents.space import LatentSpace, encoded_batches
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.batching import Rows

@@ -11,20 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ldlm_core.diffusion.noise import SentenceNoise
+from ldlm_core.diffusion import SentenceNoise
 from ldlm_core.errors import InputError
-from ldlm_core.latents.decoding import Bounds, Strategy, as_written, write_tokens
-from ldlm_core.latents.keywords import RequireWords
+from ldlm_core.generation.constraints import RequireWords, word_endings
+from ldlm_core.generation.decoding import Bounds, Strategy, as_written, write_tokens
 from ldlm_core.latents.projection import Projection
-from ldlm_core.latents.template import word_endings
-from ldlm_core.latents.updates import Updates, prefixed, under
 from ldlm_core.latents.writer import SteeredTokens, Writer
 from ldlm_core.runtime.batching import Rows
-from ldlm_core.runtime.hardware import Compute, send
+from ldlm_core.runtime.device import Compute, derive_seed, send
 from ldlm_core.runtime.pooled import PooledEncoder
 from ldlm_core.runtime.pretrained import Pretrained
-from ldlm_core.runtime.seeds import derive_seed
 from ldlm_core.runtime.tensor_files import cached_readings
+from ldlm_core.training.finetune import Updates, prefixed, under
 
 _CHUNK = 8192  # sentences under one key of the cache, so that encoding can resume
 
@@ -81,6 +79,11 @@ class SentenceSpace:
     def token_counts(self, texts: Sequence[str]) -> Rows:
         """The writer's tokens for each text, with its end mark."""
         return np.array([len(ids) + 1 for ids in self.writer.token_ids(texts, 10**9)])
+
+    def round_trips(self, texts: Sequence[str]) -> Any:
+        from ldlm_core.latents.round_trips import round_trips
+
+        return round_trips(self, texts)
 
     def as_held(self, texts: Sequence[str]) -> list[str]:
         tokenizer = self.encoder.tokenizer

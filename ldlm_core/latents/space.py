@@ -7,9 +7,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ldlm_core.latents.decoding import Strategy
+from ldlm_core.generation.decoding import Strategy
 from ldlm_core.runtime.batching import Rows, batches_by_length
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 
 
 class LatentSpace(Protocol):

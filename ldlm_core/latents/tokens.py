@@ -12,14 +12,13 @@ from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
 from ldlm_core.errors import InputError
-from ldlm_core.latents.decoding import Bounds, Strategy, as_written, write_tokens
-from ldlm_core.latents.next_tokens import NextTokens
-from ldlm_core.latents.template import KeepTemplates, Template, word_endings
-from ldlm_core.latents.updates import Updates, merge
+from ldlm_core.generation.constraints import KeepTemplates, Template, word_endings
+from ldlm_core.generation.decoding import Bounds, NextTokens, Strategy, as_written, write_tokens
 from ldlm_core.runtime.batching import Rows, pad_tokens
-from ldlm_core.runtime.hardware import Compute, send
+from ldlm_core.runtime.device import Compute, send
 from ldlm_core.runtime.pretrained import Pretrained
 from ldlm_core.runtime.tensor_files import tensors_digest
+from ldlm_core.training.finetune import Updates, merge
 
 _CHUNK = 8192  # sentences tokenised at once
 
@@ -92,6 +91,11 @@ class TokenSpace:
         return np.array([len(ids) for chunk in encoded for ids in chunk])
 
     token_counts = whole_lengths  # of each text, were none cut
+
+    def round_trips(self, texts: Sequence[str]) -> Any:
+        from ldlm_core.latents.round_trips import round_trips
+
+        return round_trips(self, texts)
 
     def as_held(self, texts: Sequence[str]) -> list[str]:
         return self.detokenize(self.tokenizer(list(texts), verbose=False)["input_ids"])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ldlm_core.recovery.sentence_space import biased
 from ldlm_core.recovery.steerable import Tokens
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 
 LAYERS = 2
 # From PyTorch's small default, a short training leaves rare tokens with nearly the same output

@@ -11,15 +11,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ldlm_core.data.corpus import Corpus, random_subset
-from ldlm_core.denoisers.size import count_parameters
+from ldlm_core.denoisers import count_parameters
 from ldlm_core.errors import RunError
 from ldlm_core.recovery.lstm import LanguageModel, Vocabulary
 from ldlm_core.recovery.options import Training
 from ldlm_core.recovery.steerable import Tokens
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import Rows, TrainingOrder, batches_by_length, pad_tokens
-from ldlm_core.runtime.hardware import Compute
-from ldlm_core.runtime.seeds import seeded
+from ldlm_core.runtime.device import Compute, seeded
 from ldlm_core.training.loop import VALIDATIONS, Reading, Trainer, trained_once
 
 PATIENCE = 2  # training stops after this many readings without a gain

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ldlm_core.settings import Settings, setting
+from ldlm_core.config import Settings, setting
 
 
 class Search(Settings):

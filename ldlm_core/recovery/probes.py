@@ -11,6 +11,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
+from ldlm_core.config import setting
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import checked_texts
 from ldlm_core.errors import InputError
@@ -24,10 +25,9 @@ from ldlm_core.recovery.matches import bleu
 from ldlm_core.recovery.sentences import SentenceCodec
 from ldlm_core.recovery.studies import Trial, draw, held_out, shuffle_words
 from ldlm_core.recovery.transformer import TransformerDecoder
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.runtime.provenance import provenance
-from ldlm_core.settings import setting
 
 NEGATIVE, POSITIVE = SENTIMENT_LABELS
 MIXES = (0.0, 0.25, 0.5, 0.75, 1.0)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ldlm_core.errors import InputError
-from ldlm_core.runtime.seeds import derive_seed
+from ldlm_core.runtime.device import derive_seed
 
 START_SD = 0.1  # not zero: attention could never tell equal columns apart
 _START, _PROJECTION = range(2)  # keeps the two seeds' streams apart

@@ -15,7 +15,7 @@ from ldlm_core.recovery.options import Search
 from ldlm_core.recovery.sentence_space import Space
 from ldlm_core.recovery.steerable import UNKNOWN, Decoder, Tokens
 from ldlm_core.recovery.transformer import TransformerDecoder
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.runtime.progress import log
 

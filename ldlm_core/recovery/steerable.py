@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 
 Tokens = list[int]
 UNKNOWN = -1  # stands for text that a vocabulary lacks. No model writes it, so it never matches

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from pydantic import model_validator
 
+from ldlm_core.config import setting
 from ldlm_core.data import Corpus
 from ldlm_core.errors import InputError
 from ldlm_core.recovery.options import Search, Training
 from ldlm_core.recovery.steerable import Decoder
-from ldlm_core.settings import setting
 from ldlm_core.study.sweeps import read_sweep
 
 LSTM = "lstm"

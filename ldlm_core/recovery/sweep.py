@@ -18,7 +18,7 @@ from ldlm_core.recovery.steerable import Decoder
 from ldlm_core.recovery.studies import LSTM, Cell, Study, held_out, shuffle_words
 from ldlm_core.recovery.transformer import TransformerDecoder, checked_layer
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.runtime.progress import log
 from ldlm_core.runtime.provenance import provenance

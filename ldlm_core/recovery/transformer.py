@@ -11,7 +11,7 @@ from ldlm_core.errors import InputError, first_line
 from ldlm_core.recovery.sentence_space import biased
 from ldlm_core.recovery.steerable import UNKNOWN, Tokens
 from ldlm_core.runtime.causal import CausalModel, blocks_of
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import Pretrained
 
 _ORDINARY_TEXT = "The story was slow at first, and the ending was very clever."

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ldlm_core.runtime.hardware import Compute, send
+from ldlm_core.runtime.device import Compute, send
 from ldlm_core.runtime.progress import Progress
 
 Rows = NDArray[np.int64]

@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import AutoModel
 
 from ldlm_core.runtime.batching import read_in_batches
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import Pretrained
 
 _LONGEST = 510  # tokens that are read of a text

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.storage import is_checkout
 
 _PACKAGES = ("ldlm-core", "torch", "transformers", "mauve-text", "spacy", "numpy")

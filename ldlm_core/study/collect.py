@@ -11,8 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from ldlm_core.errors import DamagedError, InputError, RunError
-from ldlm_core.experiment import folders
-from ldlm_core.experiment.stored import stored_history, stored_result, stored_samples, stored_scores
+from ldlm_core.experiment import records
+from ldlm_core.experiment.records import (
+    stored_history,
+    stored_result,
+    stored_samples,
+    stored_scores,
+)
 from ldlm_core.runtime import storage
 
 HISTORY_ROWS = 100
@@ -20,9 +25,9 @@ HISTORY_ROWS = 100
 
 def collect(sources: Iterable[Path], into: Path, name: str | None = None) -> list[Path]:
     """Collect every finished scoring at or under `sources`, as `<into>/runs/<name>/`."""
-    scorings = sorted({file.parent for folder in sources for file in folder.rglob(folders.RESULT)})
+    scorings = sorted({file.parent for folder in sources for file in folder.rglob(records.RESULT)})
     if not scorings:
-        raise InputError(f"No {folders.RESULT} was found there. Name folders of finished runs.")
+        raise InputError(f"No {records.RESULT} was found there. Name folders of finished runs.")
     if name and len(scorings) > 1:
         listing = ", ".join(map(str, scorings))
         raise InputError(f"One name can't serve several scorings. Name one of: {listing}")
@@ -52,16 +57,16 @@ def _copy(scoring: Path, target: Path) -> Path:
     stride, rare = -(-len(history) // HISTORY_ROWS), {"validation_loss", "latent_spread"}
     kept = [row for i, row in enumerate(history) if i % stride == 0 or rare & row.keys()]
     draft = target.with_name(f".{target.name}.draft")
-    copied = (folders.SAMPLES, folders.SCORES, folders.RESULT)
+    copied = (records.SAMPLES, records.SCORES, records.RESULT)
     try:
-        storage.write_lines(draft / folders.HISTORY, kept)
+        storage.write_lines(draft / records.HISTORY, kept)
         for file in copied:
             storage.write_text(draft / file, (scoring / file).read_text(encoding="utf-8"))
         with storage.writing(target):
             target.mkdir(exist_ok=True)
             # The result must never vouch for a mixed folder.
-            (target / folders.RESULT).unlink(missing_ok=True)
-            for file in (folders.HISTORY, *copied):  # renaming needs no space
+            (target / records.RESULT).unlink(missing_ok=True)
+            for file in (records.HISTORY, *copied):  # renaming needs no space
                 (draft / file).replace(target / file)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 
-from ldlm_core.config import BUILT_IN_PARTS, Config, is_active, stage_of
+from ldlm_core.config import BUILT_IN_PARTS, Config, is_active, listed, stage_of
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.evaluation.scores import MODEL
-from ldlm_core.experiment.at_hand import CORPUS_SETTINGS
+from ldlm_core.experiment.records import CORPUS_SETTINGS
 from ldlm_core.experiment.results import SETTING_COLUMNS
 from ldlm_core.runtime.progress import log
-from ldlm_core.settings import listed
 
 _SEED = SETTING_COLUMNS["seed"]
 _WITHOUT_EFFECT = ("preset", "device", "batch_tokens", "checkpoint_seconds", "tensorboard")

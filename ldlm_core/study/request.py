@@ -6,6 +6,7 @@ from typing import Any, Self
 import pandas as pd
 from pydantic import ConfigDict
 
+from ldlm_core.config import Settings, setting
 from ldlm_core.errors import InputError, require_share
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.experiment.run import Options, Run
@@ -15,7 +16,6 @@ from ldlm_core.generation.guides import sentence_space
 from ldlm_core.generation.infilling import shortest, template_pieces, token_space
 from ldlm_core.generation.wording import Wording
 from ldlm_core.latents.sentence import SentenceSpace
-from ldlm_core.settings import Settings, setting
 from ldlm_core.study import steering
 
 

@@ -10,10 +10,11 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
+from ldlm_core.config import Settings, listed
 from ldlm_core.data.columns import Columns
 from ldlm_core.data.corpus import HELD_OUT, Corpus
 from ldlm_core.data.files import read_table
-from ldlm_core.data.spelling import clean_text
+from ldlm_core.data.text import clean_text
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.any_samples import (
     DEFAULT_JUDGE,
@@ -26,14 +27,12 @@ from ldlm_core.evaluation.draws import Sizes
 from ldlm_core.evaluation.protocol import evaluate
 from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import LEVEL, MODEL, score_table, write_scores
-from ldlm_core.experiment import folders
-from ldlm_core.experiment.at_hand import CORPUS_SETTINGS, corpus_of
-from ldlm_core.experiment.stored import stored_samples
+from ldlm_core.experiment import records
+from ldlm_core.experiment.records import CORPUS_SETTINGS, corpus_of, stored_samples
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.progress import log
 from ldlm_core.runtime.provenance import provenance
-from ldlm_core.settings import Settings, listed
 
 
 class Rescoring(Settings):
@@ -89,7 +88,7 @@ def _sources(asked: Rescoring) -> dict[Path, Corpus]:
     if not paths:
         raise InputError(f"samples={asked.samples!r} names no file or folder in {Path.cwd()}.")
     if asked.name and f"{asked.name}.csv".lower() in (
-        folders.SCORES,
+        records.SCORES,
         "result.csv",
         "config.csv",
         "latest.csv",
@@ -97,7 +96,7 @@ def _sources(asked: Rescoring) -> dict[Path, Corpus]:
         raise InputError(f"name={asked.name!r} would overwrite a run's own record. Choose another.")
     read, sources = cache(lambda settings: corpus_of(json.loads(settings))), {}
     for path in (_scoring_in(path) if path.is_dir() else path for path in paths):
-        result = storage.read_record(path / folders.RESULT) if path.is_dir() else {}
+        result = storage.read_record(path / records.RESULT) if path.is_dir() else {}
         settings = result.get("config", {"dataset": "sst", "train_limit": 0})
         settings = {k: settings[k] for k in CORPUS_SETTINGS if k in settings}
         corpus = read(json.dumps(settings | ({"dataset": asked.dataset} if asked.dataset else {})))
@@ -111,17 +110,17 @@ def _sources(asked: Rescoring) -> dict[Path, Corpus]:
 
 
 def _scoring_in(folder: Path) -> Path:
-    scoring = folder / (folders.latest_scoring(folder) or "")
-    if not folders.is_scored(scoring):
+    scoring = folder / (records.latest_scoring(folder) or "")
+    if not records.is_scored(scoring):
         raise InputError(
-            f"{folder} holds no {folders.RESULT}. Name a finished run or record, or a file."
+            f"{folder} holds no {records.RESULT}. Name a finished run or record, or a file."
         )
     return scoring
 
 
 def _read_samples(source: Path, asked: Rescoring) -> pd.DataFrame:
     """Of a record, the sentences that were written without a label."""
-    if source.is_file() and source.name != folders.SAMPLES:
+    if source.is_file() and source.name != records.SAMPLES:
         table = read_table(source, asked.text_column)
         texts = Columns(table, asked.text_column).text(asked.text_column).cells
         return pd.DataFrame({"text": scorable(map(clean_text, texts)), "variant": MODEL})

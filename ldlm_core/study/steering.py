@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.data.spelling import label_name
+from ldlm_core.data.text import label_name
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.experiment.run import Run
 from ldlm_core.generation.guides import CLASS_WEIGHT, FEWEST_EXAMPLES, Guide

@@ -16,8 +16,8 @@ from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
+from ldlm_core.config import listed
 from ldlm_core.errors import InputError, did_you_mean
-from ldlm_core.settings import listed
 
 Changes = dict[str, Any]
 

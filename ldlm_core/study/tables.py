@@ -10,17 +10,17 @@ from IPython.display import display
 
 from ldlm_core.config import BUILT_IN_PARTS, Config, grouped_settings, own_parts
 from ldlm_core.data.corpus import HELD_OUT, Corpus, random_subset
-from ldlm_core.data.spacing import normalise
+from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.scores import LEVEL, MODEL, NO_LABEL, heading, headline, summarise
-from ldlm_core.experiment.folders import is_scored
-from ldlm_core.runtime import own_code
+from ldlm_core.experiment.records import is_scored
+from ldlm_core.runtime import plugins
 
 if TYPE_CHECKING:  # the book shows tables too, and needs no torch for it
     from matplotlib.figure import Figure
 
     from ldlm_core.experiment.parts import Space
     from ldlm_core.experiment.run import Run
-    from ldlm_core.runtime.hardware import Compute
+    from ldlm_core.runtime.device import Compute
 
 
 def show(table: pd.DataFrame) -> None:
@@ -146,7 +146,7 @@ def adaptation_table(scores: pd.DataFrame) -> pd.DataFrame:
 
 def metrics_table(scores: pd.DataFrame) -> pd.DataFrame:
     """A row for each n and variant, a column for each metric. A user's own come last."""
-    own = [name for name in scores["metric"].unique() if own_code.is_path(name)]
+    own = [name for name in scores["metric"].unique() if plugins.is_path(name)]
     metrics = [*BUILT_IN_PARTS["extra_metrics"], "in_grammar", "denoiser_loss", *own]
     summary = _summary(scores[scores["label"].isna()], metrics)
     splits = summary["reference"].fillna("")

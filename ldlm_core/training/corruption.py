@@ -5,10 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ldlm_core.diffusion.guidance import estimator
-from ldlm_core.diffusion.process import Diffusion
-from ldlm_core.diffusion.samplers import ddim, sample
-from ldlm_core.diffusion.schedules import alphas, linear, times_below
+from ldlm_core.diffusion import Diffusion, alphas, ddim, estimator, linear, sample, times_below
 
 # (x [batch, longest, width], its mask) → damaged x. It draws from torch's global generator.
 Corruption = Callable[[Tensor, Tensor], Tensor]

@@ -9,14 +9,13 @@ from torch import Tensor, nn
 from ldlm_core.latents.cache import cache_folder, cached_latents
 from ldlm_core.latents.space import Normaliser
 from ldlm_core.latents.tokens import TokenSpace
-from ldlm_core.latents.updates import Updates
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import Rows, TrainingOrder, batches_by_length
-from ldlm_core.runtime.hardware import keeping_freed_memory, send
-from ldlm_core.runtime.seeds import derive_seed, seeded
+from ldlm_core.runtime.device import derive_seed, keeping_freed_memory, seeded, send
 from ldlm_core.runtime.tensor_files import tensors_digest
-from ldlm_core.training import adapters
+from ldlm_core.training import finetune
 from ldlm_core.training.corruption import Corruption
+from ldlm_core.training.finetune import Updates
 from ldlm_core.training.loop import Trainer, trained_once, warm_cosine
 
 RANK, BATCH_SIZE, LEARNING_RATE, WARM_UP_SHARE = 16, 16, 1e-3, 0.05
@@ -62,9 +61,9 @@ class _DecoderTrainer(Trainer):
         self._texts, self._normaliser, self._corrupt = texts, normaliser, corrupt
         self._cache = cached_latents(autoencoder, texts, "Encoding")
         self._live = autoencoder.trainable_copy()
-        layers = adapters.decoder_layers(self._live.model)
+        layers = finetune.decoder_layers(self._live.model)
         with seeded(0, autoencoder.compute.device):
-            self._weights = adapters.attach_lora(self._live.model, layers, RANK)
+            self._weights = finetune.attach_lora(self._live.model, layers, RANK)
         weights = nn.ParameterList(self._weights.values())
         optimiser = torch.optim.AdamW(weights, LEARNING_RATE, fused=True)
         order = TrainingOrder(self._cache.lengths, BATCH_SIZE, seed=0)

@@ -9,11 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from ldlm_core.diffusion.objective import Batch, diffusion_loss
-from ldlm_core.diffusion.process import Diffusion
+from ldlm_core.diffusion import Batch, Diffusion, diffusion_loss
 from ldlm_core.runtime.batching import Rows, TrainingOrder
-from ldlm_core.runtime.hardware import Compute
-from ldlm_core.runtime.seeds import derive_seed
+from ldlm_core.runtime.device import Compute, derive_seed
 from ldlm_core.training.dropout import WholePartDropout
 from ldlm_core.training.loop import VALIDATIONS, Reading, Trainer, warm_cosine
 from ldlm_core.training.muon import Muon

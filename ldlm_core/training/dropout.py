@@ -14,9 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from ldlm_core.denoisers.layers import cheap_dropout
-from ldlm_core.diffusion.objective import Window
-from ldlm_core.diffusion.process import Diffusion
+from ldlm_core.denoisers import cheap_dropout
+from ldlm_core.diffusion import Diffusion, Window
 
 
 class WholePartDropout:

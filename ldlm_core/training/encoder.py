@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.diffusion.objective import Batch
+from ldlm_core.diffusion import Batch, SentenceNoise
 from ldlm_core.latents.cache import cached_latents
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.batching import Rows
-from ldlm_core.runtime.seeds import derive_seed, seeded
-from ldlm_core.training import adapters, monitor
+from ldlm_core.runtime.device import derive_seed, seeded
+from ldlm_core.training import finetune, monitor
 from ldlm_core.training.feed import Examples, Feed
 
 # The decoder reads a slightly noised latent: on a clean one BART's loss is already near zero, and
@@ -51,9 +50,9 @@ class Adaptation:
 
     def check(self, frozen: TokenSpace) -> None:
         if self.lora:
-            adapters.query_and_value_layers(frozen.model)
+            finetune.query_and_value_layers(frozen.model)
         if self.unfreeze_layers:
-            adapters.last_layer_weights(frozen.model, self.unfreeze_layers)
+            finetune.last_layer_weights(frozen.model, self.unfreeze_layers)
 
 
 class AdaptingFeed(Feed):
@@ -133,9 +132,9 @@ def _trainable_weights(live: TokenSpace, adaptation: Adaptation) -> dict[str, nn
     model = live.model
     if adaptation.lora:
         with seeded(adaptation.seed, live.compute.device):
-            layers = adapters.query_and_value_layers(model)
-            return adapters.attach_lora(model, layers, adaptation.lora_rank)
-    weights = adapters.last_layer_weights(model, adaptation.unfreeze_layers)
+            layers = finetune.query_and_value_layers(model)
+            return finetune.attach_lora(model, layers, adaptation.lora_rank)
+    weights = finetune.last_layer_weights(model, adaptation.unfreeze_layers)
     for weight in weights.values():
         weight.requires_grad_()
     return weights

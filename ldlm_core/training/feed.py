@@ -9,13 +9,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ldlm_core.diffusion.objective import Batch, Window
+from ldlm_core.diffusion import Batch, Window
 from ldlm_core.latents.cache import LatentCache, cached_latents
 from ldlm_core.latents.sentence import SentenceSpace
 from ldlm_core.latents.space import LatentSpace, Normaliser
 from ldlm_core.runtime.batching import Rows, batches_by_length, length_mask
-from ldlm_core.runtime.hardware import DEFAULT_BATCH_TOKENS, Compute, send
-from ldlm_core.runtime.seeds import derive_seed
+from ldlm_core.runtime.device import DEFAULT_BATCH_TOKENS, Compute, derive_seed, send
 
 
 def label_ids(split: pd.DataFrame, labels: Sequence[str]) -> Rows:

@@ -15,9 +15,8 @@ from torch import Tensor, nn
 from ldlm_core.errors import RunError
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import Rows, TrainingOrder
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute, derive_seed, seeded
 from ldlm_core.runtime.progress import Progress
-from ldlm_core.runtime.seeds import derive_seed, seeded
 from ldlm_core.runtime.tensor_files import Stored, read_tensors, write_tensors
 
 CHECKPOINT = "checkpoint.safetensors"

@@ -13,7 +13,7 @@ from ldlm_core.evaluation.any_samples import load_readers
 from ldlm_core.evaluation.draws import Draw
 from ldlm_core.evaluation.scorer import BY_JUDGE, METRICS, Scorer, Task
 from ldlm_core.evaluation.scores import MODEL, score_table
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.provenance import provenance
 
 # (sentences, training sentences, a random generator) → as many damaged sentences

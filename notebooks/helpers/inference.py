@@ -16,9 +16,9 @@ import torch
 
 from book.helpers.study import CONTROL, TRAJECTORIES
 from ldlm_core.config import Config
-from ldlm_core.diffusion.schedules import sampling_times
+from ldlm_core.diffusion import sampling_times
 from ldlm_core.errors import InputError, require_count
-from ldlm_core.experiment import folders
+from ldlm_core.experiment import records
 from ldlm_core.experiment.parts import choose_compute
 from ldlm_core.experiment.run import Run, load_run
 from ldlm_core.runtime import storage
@@ -33,7 +33,7 @@ def finished_cells(grid: Grid) -> dict[str, Path]:
     """The scoring folder of each cell whose model is on this machine. The grid is the user's own,
     so any code that these name is trusted. Controls stay out, as they do of the regression."""
     scorings = {k: scoring_folder(c) for k, c in grid.cells.items() if not k.startswith(CONTROL)}
-    finished = {name: folder for name, folder in scorings.items() if folders.is_scored(folder)}
+    finished = {name: folder for name, folder in scorings.items() if records.is_scored(folder)}
     if not finished:
         raise InputError(
             f"No cell of {grid.name} has a finished run in {storage.runs_dir()}. Run the grid "
@@ -77,7 +77,7 @@ def trace_cells(cells: Mapping[str, Path], results: Path, count: int, device: st
     require_count("trajectories", count)
     for name, folder in cells.items():
         path = results / "runs" / name / TRAJECTORIES
-        if count and folders.is_scored(path.parent) and not path.exists():
+        if count and records.is_scored(path.parent) and not path.exists():
             log.info("Tracing %s", name)
             run = load_run(folder, device=device, trust_code=True)
             storage.write_lines(path, (_trace(run, seed) for seed in range(count)))

@@ -21,8 +21,8 @@ from hypothesis import strategies as st
 from ldlm_core import Config, InputError, load_corpus
 from ldlm_core.data import rows as limits
 from ldlm_core.data.corpus import limit_training, random_subset
-from ldlm_core.data.spelling import clean_text, label_name
-from ldlm_core.experiment.at_hand import corpus_of
+from ldlm_core.data.text import clean_text, label_name
+from ldlm_core.experiment.records import corpus_of
 
 THINGS = ("soup", "café", "terrace", "menu", "waiter", "bread", "music", "salad", "pie", "view")
 WORDS = {"bad": ("cold", "dull"), "fair": ("plain", "usual"), "good": ("lovely", "fresh")}

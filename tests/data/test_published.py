@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ldlm_core import InputError, load_corpus
-from ldlm_core.data import published
+from ldlm_core.data import builtin
 
 CSV = b'mr,ref\nx,"A  pub\nby the river."\ny,NA\n'
 
@@ -17,17 +17,17 @@ def served(tmp_path, monkeypatch):
     """A loopback server with small stand-ins for both data sets. Yields the folder it serves."""
     root = tmp_path / "served"
     sst = pd.DataFrame({"sentence": ["It is n't bad .", "Dull , dull ."], "label": [0.5, 0.49]})
-    for split, file in published.E2E_FILES.items():
+    for split, file in builtin.E2E_FILES.items():
         (root / split).mkdir(parents=True)
         (root / file).write_bytes(CSV)
         sst.to_parquet(root / split / "0000.parquet")
-        monkeypatch.setitem(published.E2E_SHA256, split, hashlib.sha256(CSV).hexdigest())
-        monkeypatch.setitem(published.SST_COUNTS, split, (2, 1))
+        monkeypatch.setitem(builtin.E2E_SHA256, split, hashlib.sha256(CSV).hexdigest())
+        monkeypatch.setitem(builtin.SST_COUNTS, split, (2, 1))
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=root)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         for name in ("E2E_URL", "SST_URL"):
-            monkeypatch.setattr(published, name, f"http://127.0.0.1:{server.server_port}")
+            monkeypatch.setattr(builtin, name, f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("LDLM_DATA_DIR", str(tmp_path / "data"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield root

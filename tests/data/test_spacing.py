@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from ldlm_core import load_corpus
 from ldlm_core.config import Config
-from ldlm_core.data.spacing import find_spaced_marks, join_punctuation, normalise
-from ldlm_core.experiment.at_hand import corpus_of
+from ldlm_core.data.text import find_spaced_marks, join_punctuation, normalise
+from ldlm_core.experiment.records import corpus_of
 from ldlm_core.runtime import storage
 
 ORDINARY = [

@@ -8,13 +8,17 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers.models.t5.modeling_t5 import T5Attention
 
 from ldlm_core import Config
-from ldlm_core.denoisers.layers import CheapDropout, relative_buckets
-from ldlm_core.denoisers.shape import Shape
-from ldlm_core.denoisers.size import count_parameters, token_flops
-from ldlm_core.denoisers.thesis import ThesisDenoiser
+from ldlm_core.denoisers import (
+    CheapDropout,
+    Shape,
+    ThesisDenoiser,
+    count_parameters,
+    relative_buckets,
+    token_flops,
+)
 from ldlm_core.experiment.parts import new_diffusion
 from ldlm_core.runtime.batching import length_mask
-from ldlm_core.runtime.seeds import seeded
+from ldlm_core.runtime.device import seeded
 from notebooks.helpers.benchmark.steps import randomise
 
 

@@ -4,15 +4,17 @@ from diffusers import DDIMScheduler, DDPMScheduler
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ldlm_core.diffusion.guidance import Condition, estimator
-from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.diffusion.process import Diffusion
-from ldlm_core.diffusion.samplers import ddim, sample
-from ldlm_core.diffusion.schedules import (
+from ldlm_core.diffusion import (
+    Condition,
+    Diffusion,
+    SentenceNoise,
     add_noise,
     alphas,
     built_in_schedules,
+    ddim,
+    estimator,
     linear,
+    sample,
     sampling_times,
 )
 

@@ -17,7 +17,7 @@ from ldlm_core.evaluation.scorer import METRICS
 from ldlm_core.evaluation.scores import read_scores
 from ldlm_core.generation.gaussian import fitted_gaussian
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.study.collect import collect
 from ldlm_core.study.grid.collected import is_record_of

@@ -9,11 +9,10 @@ import torch
 from ldlm_core import Config, InputError, load_run, run_experiment
 from ldlm_core.config import BUILT_IN_PARTS
 from ldlm_core.denoisers import DENOISERS
-from ldlm_core.diffusion.samplers import SAMPLERS
-from ldlm_core.diffusion.schedules import built_in_schedules
+from ldlm_core.diffusion import SAMPLERS, built_in_schedules
 from ldlm_core.evaluation.scorer import METRICS
 from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.runtime.own_code import find_part
+from ldlm_core.runtime.plugins import find_part
 from ldlm_core.study.grid.cell import cell_variables
 from ldlm_core.study.grid.plan import read_grid
 from ldlm_core.study.tables import metrics_table
@@ -22,7 +21,7 @@ from ldlm_core.study.tables import metrics_table
 PARTS = """
 import torch
 from ldlm_core.denoisers import CompactDenoiser
-from ldlm_core.diffusion.samplers import ddim
+from ldlm_core.diffusion import ddim
 from numbers_of_mine import POWER
 
 class Compact(CompactDenoiser):

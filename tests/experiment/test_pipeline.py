@@ -11,7 +11,7 @@ from ldlm_core.data import demo_label
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.generation.model import TextModel
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.training.loop import Trainer
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from ldlm_core import InputError, RunError, load_run, run_experiment
 from ldlm_core.evaluation.scores import read_scores, score_table, write_scores
-from ldlm_core.experiment.stored import stored_history, stored_samples, stored_scores
+from ldlm_core.experiment.records import stored_history, stored_samples, stored_scores
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.tensor_files import read_tensors, write_tensors
 from ldlm_core.study.collect import collect

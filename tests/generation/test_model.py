@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from ldlm_core import InputError, load_run
-from ldlm_core.diffusion.guidance import Condition, estimator
-from ldlm_core.diffusion.schedules import sampling_times
+from ldlm_core.diffusion import Condition, estimator, sampling_times
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.generation.model import Sampling
 from ldlm_core.latents.tokens import TokenSpace

@@ -8,11 +8,17 @@ import torch
 from transformers import TopPLogitsWarper
 from transformers.modeling_outputs import BaseModelOutput
 
-from ldlm_core.latents.decoding import STRATEGIES, UNCONSTRAINED, Bounds, Strategy, write_tokens
-from ldlm_core.latents.next_tokens import NextTokens
-from ldlm_core.latents.nucleus import draw_from_nucleus
+from ldlm_core.generation.decoding import (
+    STRATEGIES,
+    UNCONSTRAINED,
+    Bounds,
+    NextTokens,
+    Strategy,
+    draw_from_nucleus,
+    write_tokens,
+)
 from ldlm_core.runtime.causal import CausalModel
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 
 

@@ -9,16 +9,22 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 from transformers import AutoModelForCausalLM
 
-from ldlm_core.denoisers.shape import Shape
-from ldlm_core.denoisers.vector import VectorDenoiser
-from ldlm_core.diffusion.guidance import Condition, Guides, estimator
-from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.diffusion.process import Diffusion
-from ldlm_core.diffusion.samplers import ddim, sample
-from ldlm_core.diffusion.schedules import alphas, sampling_times, tan
+from ldlm_core.denoisers import Shape, VectorDenoiser
+from ldlm_core.diffusion import (
+    Condition,
+    Diffusion,
+    Guides,
+    SentenceNoise,
+    alphas,
+    ddim,
+    estimator,
+    sample,
+    sampling_times,
+    tan,
+)
 from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.latents.decoding import UNCONSTRAINED, Bounds, Strategy, write_tokens
-from ldlm_core.latents.keywords import RequireWords
+from ldlm_core.generation.constraints import RequireWords
+from ldlm_core.generation.decoding import UNCONSTRAINED, Bounds, Strategy, write_tokens
 from ldlm_core.latents.projection import Projection
 
 VARIANCES = torch.tensor([2.5, 1.0, 0.4, 0.1])

@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from ldlm_core.data.corpus import as_split
-from ldlm_core.diffusion.guidance import Condition
+from ldlm_core.diffusion import Condition
 from ldlm_core.errors import InputError
 from ldlm_core.experiment.parts import new_diffusion
 from ldlm_core.experiment.weights import model_tensors, text_model
 from ldlm_core.generation import editing
 from ldlm_core.generation.infilling import infill
 from ldlm_core.generation.model import Sampling
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.training.denoiser import DenoiserTrainer, Recipe
 from ldlm_core.training.feed import cached_feed
 from ldlm_core.training.loop import fit

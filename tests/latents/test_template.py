@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ldlm_core.latents.template import KeepTemplates, Template
+from ldlm_core.generation.constraints import KeepTemplates, Template
 
 END, VOCABULARY = 0, 6
 TEMPLATE = Template(pieces=[[1, 2], [3, 4], [END]], gaps=[4, 1], slack=1)

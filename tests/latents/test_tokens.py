@@ -2,7 +2,7 @@ import pytest
 from transformers import AutoModelForSeq2SeqLM
 
 from ldlm_core import InputError
-from ldlm_core.latents.decoding import STRATEGIES, UNCONSTRAINED
+from ldlm_core.generation.decoding import STRATEGIES, UNCONSTRAINED
 
 SENTENCES = ["A dark, deeply emotional portrait of a family.", "It isn't bad, it isn't bad."]
 

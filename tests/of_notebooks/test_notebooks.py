@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from book.helpers.study import Study
 from ldlm_core import Config, load_run
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.study.collect import collect
 from ldlm_core.study.request import Request
 from notebooks.helpers import inference

@@ -7,9 +7,8 @@ import transformers
 
 from ldlm_core.recovery.lstm import LanguageModel, LSTMDecoder, Vocabulary
 from ldlm_core.recovery.transformer import TransformerDecoder
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute, seeded
 from ldlm_core.runtime.pretrained import find_model
-from ldlm_core.runtime.seeds import seeded
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ from simulated_gpu import simulated_gpu
 
 from ldlm_core import Config, InputError, RunError
 from ldlm_core.experiment.parts import choose_compute
-from ldlm_core.runtime.hardware import Compute, _notice_unseen_gpu
+from ldlm_core.runtime.device import Compute, _notice_unseen_gpu
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,15 @@
 import pytest
 import torch
 
-from ldlm_core.training import adapters
+from ldlm_core.training import finetune
 
 SENTENCES = ["We loved this witty film.", "The story was very dull and bland."]
 
 
 def attach_everywhere(live):
     """Adapters on both sides, moved well away from their start."""
-    layers = adapters.query_and_value_layers(live.model) + adapters.decoder_layers(live.model)
-    weights = adapters.attach_lora(live.model, layers, rank=3)
+    layers = finetune.query_and_value_layers(live.model) + finetune.decoder_layers(live.model)
+    weights = finetune.attach_lora(live.model, layers, rank=3)
     generator = torch.Generator().manual_seed(0)
     for weight in weights.values():
         weight.data.normal_(0, 0.1, generator=generator)
@@ -34,7 +34,7 @@ def test_only_the_encoders_query_and_value_are_adapted(
     autoencoder_of, tiny, name, pattern, projections
 ):
     model = autoencoder_of(tiny[name]).model
-    weights = adapters.attach_lora(model, adapters.query_and_value_layers(model), rank=8)
+    weights = finetune.attach_lora(model, finetune.query_and_value_layers(model), rank=8)
     adapted = {path for path, module in model.named_modules() if hasattr(module, "lora_A")}
     assert adapted == {pattern.format(i, projection) for i in (0, 1) for projection in projections}
     assert {weight for weight in model.parameters() if weight.requires_grad} == {*weights.values()}
@@ -43,13 +43,13 @@ def test_only_the_encoders_query_and_value_are_adapted(
 def test_rank_8_is_the_published_share_of_bart_base(real_models, autoencoder_of):
     model = autoencoder_of("bart_base").model
     total = model.num_parameters()
-    weights = adapters.attach_lora(model, adapters.query_and_value_layers(model), rank=8)
+    weights = finetune.attach_lora(model, finetune.query_and_value_layers(model), rank=8)
     assert round(100 * sum(weight.numel() for weight in weights.values()) / total, 2) == 0.11
 
 
 @pytest.mark.parametrize("name", ["bart", "t5"])
 def test_decoder_adapters_spare_the_encoder_and_the_output_layer(autoencoder_of, tiny, name):
-    layers = adapters.decoder_layers(autoencoder_of(tiny[name]).model)
+    layers = finetune.decoder_layers(autoencoder_of(tiny[name]).model)
     assert len(layers) == 2 * (4 + 4 + 2)
     assert all(layer.removeprefix("model.").startswith("decoder.") for layer in layers)
 
@@ -60,7 +60,7 @@ def test_decoder_adapters_spare_the_encoder_and_the_output_layer(autoencoder_of,
 def test_unfreezing_takes_the_last_layers(autoencoder_of, tiny, name, prefix):
     model = autoencoder_of(tiny[name]).model
     expected = {path for path, _ in model.named_parameters() if path.startswith(prefix)}
-    assert set(adapters.last_layer_weights(model, 1)) == expected != set()
+    assert set(finetune.last_layer_weights(model, 1)) == expected != set()
 
 
 @pytest.mark.parametrize("name", ["bart", "t5"])

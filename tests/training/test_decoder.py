@@ -7,7 +7,7 @@ from ldlm_core import InputError, load_run, run_experiment
 from ldlm_core.latents.cache import cached_latents
 from ldlm_core.latents.round_trips import round_trips, with_noise
 from ldlm_core.runtime.batching import length_mask
-from ldlm_core.runtime.seeds import seeded
+from ldlm_core.runtime.device import seeded
 from ldlm_core.training.corruption import noise_and_swaps
 from ldlm_core.training.decoder import tuned_decoder
 

@@ -6,7 +6,7 @@ import torch
 from transformers import get_cosine_schedule_with_warmup
 
 from ldlm_core import Config, InputError
-from ldlm_core.diffusion.objective import Batch, draw_conditions, sentence_distance
+from ldlm_core.diffusion import Batch, draw_conditions, sentence_distance
 from ldlm_core.experiment.parts import choose_compute, new_diffusion
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.runtime import storage

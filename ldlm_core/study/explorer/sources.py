@@ -11,10 +11,9 @@ import pandas as pd
 
 from ldlm_core.data import Corpus
 from ldlm_core.errors import DamagedError, InputError, first_line
-from ldlm_core.experiment import folders
-from ldlm_core.experiment.at_hand import corpus_at_hand
+from ldlm_core.experiment import records
+from ldlm_core.experiment.records import corpus_at_hand, stored_samples
 from ldlm_core.experiment.run import Run, load_run
-from ldlm_core.experiment.stored import stored_samples
 from ldlm_core.runtime import storage
 
 Folder = str | PathLike[str]
@@ -30,12 +29,12 @@ class Source:
 
     @property
     def has_samples(self) -> bool:
-        return folders.is_scored(self.folder)
+        return records.is_scored(self.folder)
 
     @cached_property
     def samples(self) -> pd.DataFrame:
         """The columns of samples.jsonl, whichever they are, and `words`."""
-        file = self.folder / folders.SAMPLES
+        file = self.folder / records.SAMPLES
         try:
             samples = pd.DataFrame(stored_samples(self.folder))
             return samples.assign(
@@ -69,7 +68,7 @@ class Source:
 
     @cached_property
     def _result(self) -> dict[str, Any]:
-        return storage.read_record(self.folder / folders.RESULT)
+        return storage.read_record(self.folder / records.RESULT)
 
 
 def find_sources(
@@ -83,7 +82,7 @@ def find_sources(
     local = list(_local_runs(open_run))
     if run is not None:
         given = run if isinstance(run, Run) else open_run(run)
-        folder = given.scoring_path if folders.is_scored(given.scoring_path) else given.path
+        folder = given.scoring_path if records.is_scored(given.scoring_path) else given.path
         others = [source for source in local if source.folder.resolve() != folder.resolve()]
         local = [Source(_name(folder), folder, lambda: given), *others]
     return [*local, *(Source(folder.name, folder) for folder in _records(results))]
@@ -91,26 +90,26 @@ def find_sources(
 
 def _local_runs(open_run: Callable[[Path], Run]) -> Iterator[Source]:
     found: list[Path] = []
-    for weights in storage.runs_dir().glob(f"*/{folders.WEIGHTS}"):
-        scorings = [result.parent for result in weights.parent.glob(f"*/{folders.RESULT}")]
+    for weights in storage.runs_dir().glob(f"*/{records.WEIGHTS}"):
+        scorings = [result.parent for result in weights.parent.glob(f"*/{records.RESULT}")]
         found += scorings or [weights.parent]
     for folder in sorted(found, key=lambda folder: (-folder.stat().st_mtime, folder)):
         yield Source(_name(folder), folder, partial(open_run, folder))
 
 
 def _name(folder: Path) -> str:
-    return f"{folder.parent.name}/{folder.name}" if folders.is_scored(folder) else folder.name
+    return f"{folder.parent.name}/{folder.name}" if records.is_scored(folder) else folder.name
 
 
 def _records(results: Folder | None) -> list[Path]:
     folder = _own_results() if results is None else Path(results).expanduser().absolute()
-    records = sorted(result.parent for result in folder.glob(f"runs/*/{folders.RESULT}"))
-    if results is not None and not records:
+    stored = sorted(result.parent for result in folder.glob(f"runs/*/{records.RESULT}"))
+    if results is not None and not stored:
         raise InputError(
-            f"results={str(results)!r} holds no runs/<name>/{folders.RESULT}. Name a folder that "
+            f"results={str(results)!r} holds no runs/<name>/{records.RESULT}. Name a folder that "
             "`python -m ldlm_core.study.collect` has written, or leave it out."
         )
-    return records
+    return stored
 
 
 def _own_results() -> Path:

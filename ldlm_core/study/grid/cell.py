@@ -18,8 +18,8 @@ from filelock import FileLock, Timeout
 
 from ldlm_core.config import Config, own_parts
 from ldlm_core.errors import InputError, RunError
-from ldlm_core.experiment import folders
-from ldlm_core.runtime import own_code, storage
+from ldlm_core.experiment import records
+from ldlm_core.runtime import plugins, storage
 from ldlm_core.runtime.progress import log
 from ldlm_core.study.collect import collect
 from ldlm_core.study.grid import processes
@@ -49,7 +49,7 @@ class Cell:
     @property
     def is_finished(self) -> bool:
         """papermill's exit status can't say: a kernel that is killed may leave it at 0."""
-        return folders.is_scored(self.scoring)
+        return records.is_scored(self.scoring)
 
     @property
     def failure(self) -> str | None:
@@ -111,7 +111,7 @@ def cell_variables(config: Config) -> dict[str, str]:
         "LDLM_RUNS_DIR": str(storage.runs_dir()),
         "LDLM_DATA_DIR": str(storage.data_dir()),
     }
-    if roots := [str(own_code.import_root(name)) for name in own_parts(config)]:
+    if roots := [str(plugins.import_root(name)) for name in own_parts(config)]:
         variables["PYTHONPATH"] = os.pathsep.join(
             filter(None, [*roots, os.environ.get("PYTHONPATH")])
         )

@@ -4,11 +4,16 @@ from pathlib import Path
 
 from ldlm_core.config import MODELS, Config
 from ldlm_core.errors import InputError
-from ldlm_core.experiment import folders
-from ldlm_core.experiment.at_hand import corpus_at_hand, corpus_of, has_outdated_scores
+from ldlm_core.experiment import records
 from ldlm_core.experiment.parts import source_digests
 from ldlm_core.experiment.pipeline import with_classifier
-from ldlm_core.experiment.stored import stored_samples, stored_scores
+from ldlm_core.experiment.records import (
+    corpus_at_hand,
+    corpus_of,
+    has_outdated_scores,
+    stored_samples,
+    stored_scores,
+)
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.study.grid.identity import identity, is_path, portable
@@ -24,14 +29,14 @@ def write_cell_list(grid: Grid, results: Path) -> None:
 def is_record_of(config: Config, record: Path) -> bool:
     """Whether a collected folder holds this cell's result. It needs no download to tell."""
     try:
-        result = storage.read_record(record / folders.RESULT)
+        result = storage.read_record(record / records.RESULT)
         labels = {row["label"] for row in stored_samples(record)} - {None}
         stored_scores(record)
         names, contents = _own_files(config)
         expected = with_classifier(config.replace(**names), tuple(sorted(labels)))
         same_files = contents.items() <= result["provenance"].items()
         same_files &= source_digests(config) == result.get("own_code", {})
-        same_files &= all(folders.is_own_folder(result, k) == (k in names) for k in MODELS)
+        same_files &= all(records.is_own_folder(result, k) == (k in names) for k in MODELS)
         is_same = same_files and identity(expected) == identity(Config(**result["config"]))
         return is_same and not has_outdated_scores(
             result, lambda: corpus_at_hand(config, result["provenance"]["data_fingerprint"])

@@ -6,7 +6,7 @@ from typing import Any
 
 from ldlm_core.config import MODELS, Config, keyed_settings
 from ldlm_core.data.corpus import BUILT_IN
-from ldlm_core.experiment.at_hand import CORPUS_SETTINGS
+from ldlm_core.experiment.records import CORPUS_SETTINGS
 from ldlm_core.runtime.pretrained import SHORT_NAMES, shortest_name
 from ldlm_core.study.sweeps import Changes
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from ldlm_core.config import MODELS, SPACE_MODELS, Config
 from ldlm_core.data import load_corpus
-from ldlm_core.data.published import is_on_disk
+from ldlm_core.data.builtin import is_on_disk
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.classifier import SENTIMENT_LABELS
-from ldlm_core.experiment.at_hand import corpus_of
 from ldlm_core.experiment.parts import check_architectures, find_models
+from ldlm_core.experiment.records import corpus_of
 from ldlm_core.runtime.pretrained import find_model, is_downloaded
 from ldlm_core.study.grid.identity import is_path
 from ldlm_core.study.grid.plan import by_problem, scoring_folder, twins

@@ -7,7 +7,7 @@ from typing import Any
 
 from ldlm_core.config import Config
 from ldlm_core.errors import InputError
-from ldlm_core.experiment import folders
+from ldlm_core.experiment import records
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.progress import duration, log
 from ldlm_core.study.grid import inputs, local, slurm
@@ -74,7 +74,7 @@ class Runner:
         cells = {
             name: Cell(name, self._chosen[name], scoring, self.folder / name, self.results)
             for name, scoring in scorings.items()
-            if name not in recorded or folders.is_scored(scoring)
+            if name not in recorded or records.is_scored(scoring)
         }
         for name, config in self._chosen.items():
             if name in cells:
@@ -95,7 +95,7 @@ class Runner:
         else:
             self.board.set(cell.name, "to run", place)
         record = self._record(cell.name)
-        if folders.is_scored(record) and not is_record_of(cell.config, record):
+        if records.is_scored(record) and not is_record_of(cell.config, record):
             log.warning(
                 "%s is outdated, or of other settings or data. This cell's will replace it.",
                 record,

@@ -16,7 +16,7 @@ from ldlm_core.generation.model import TextModel
 from ldlm_core.latents.cache import LatentCache, cached_latents
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.batching import Rows
-from ldlm_core.runtime.hardware import Compute
+from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.training.denoiser import Recipe
 from ldlm_core.training.feed import Examples, Feed, label_ids

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ldlm_core.config import Config
-from ldlm_core.data.spacing import normalise
+from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.perplexity import sentence_perplexities
 from ldlm_core.evaluation.scorer import PERPLEXITIES
 from ldlm_core.evaluation.scores import Floats

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ldlm_core.config import Config
+from ldlm_core.generation.decoding import STRATEGIES
 from ldlm_core.generation.model import Sampling
-from ldlm_core.latents.decoding import STRATEGIES
 from ldlm_core.runtime.progress import Progress
 from notebooks.helpers.benchmark import published_procedure
 from notebooks.helpers.benchmark.bench import Bench

@@ -10,10 +10,8 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from ldlm_core.denoisers.layers import FeedForward
-from ldlm_core.diffusion.objective import sentence_distance
-from ldlm_core.diffusion.process import Diffusion
-from ldlm_core.diffusion.schedules import DIFFUSION_STEPS, add_noise
+from ldlm_core.denoisers import FeedForward
+from ldlm_core.diffusion import DIFFUSION_STEPS, Diffusion, add_noise, sentence_distance
 from ldlm_core.runtime.batching import Rows
 from ldlm_core.training.denoiser import Recipe
 

@@ -24,7 +24,7 @@ from ldlm_core.generation.model import Sampling
 from ldlm_core.latents.cache import LatentCache, cache_folder, cached_latents
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.batching import pad_tokens
-from ldlm_core.runtime.hardware import send
+from ldlm_core.runtime.device import send
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.runtime.provenance import provenance
 from ldlm_core.training.denoiser import DenoiserTrainer, Recipe

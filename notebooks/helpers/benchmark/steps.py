@@ -12,14 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ldlm_core.denoisers.size import token_flops
-from ldlm_core.diffusion.guidance import estimator
-from ldlm_core.diffusion.noise import SentenceNoise
-from ldlm_core.diffusion.samplers import ddim, sample
-from ldlm_core.diffusion.schedules import sampling_times
+from ldlm_core.denoisers import token_flops
+from ldlm_core.diffusion import SentenceNoise, ddim, estimator, sample, sampling_times
 from ldlm_core.runtime.batching import Rows, TrainingOrder, batches_by_length, length_mask
-from ldlm_core.runtime.hardware import Compute, send
-from ldlm_core.runtime.seeds import seeded
+from ldlm_core.runtime.device import Compute, seeded, send
 from ldlm_core.training.denoiser import DenoiserTrainer, Recipe
 from notebooks.helpers.benchmark.published_procedure import SAMPLING_BATCH, PublishedProcedure
 from notebooks.helpers.benchmark.timing import Work, alternate, working_memory

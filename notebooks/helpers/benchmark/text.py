@@ -14,8 +14,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from ldlm_core.evaluation.divergence import mauve_score
 from ldlm_core.evaluation.oracle import Oracle
-from ldlm_core.latents.decoding import STRATEGIES, Strategy
-from ldlm_core.latents.nucleus import draw_from_nucleus
+from ldlm_core.generation.decoding import STRATEGIES, Strategy, draw_from_nucleus
 from ldlm_core.latents.round_trips import token_states
 from ldlm_core.latents.space import latent_lengths
 from ldlm_core.latents.tokens import TokenSpace

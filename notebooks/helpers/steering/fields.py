@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ldlm_core.data.published import E2E_FILES
-from ldlm_core.data.spacing import collapse_spaces
+from ldlm_core.data.builtin import E2E_FILES
+from ldlm_core.data.text import collapse_spaces
 from ldlm_core.evaluation.faults import repeats_itself, share
 from ldlm_core.generation.guides import FEWEST_EXAMPLES, Guide
 from ldlm_core.runtime import storage

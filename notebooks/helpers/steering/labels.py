@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import sacrebleu
 
-from ldlm_core.diffusion.guidance import Condition
+from ldlm_core.diffusion import Condition
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.draws import Draw
 from ldlm_core.evaluation.scorer import METRICS, Task

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ldlm_core.diffusion.guidance import Condition, estimator
-from ldlm_core.diffusion.schedules import sampling_times
+from ldlm_core.diffusion import Condition, estimator, sampling_times
 from ldlm_core.evaluation.scores import MODEL, PLAIN_WRITER
 from ldlm_core.experiment.parts import new_diffusion
 from ldlm_core.experiment.pipeline import Experiment

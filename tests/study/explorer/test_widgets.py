@@ -41,7 +41,7 @@ def exported(explorer):
 
 @pytest.fixture(autouse=True)
 def corpus_built_once(demo, monkeypatch):
-    monkeypatch.setattr("ldlm_core.experiment.at_hand.load_corpus", lambda name, **reading: demo)
+    monkeypatch.setattr("ldlm_core.experiment.records.load_corpus", lambda name, **reading: demo)
 
 
 @pytest.fixture

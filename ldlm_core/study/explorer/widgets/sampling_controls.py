@@ -8,8 +8,8 @@ import ipywidgets as w
 from ldlm_core.config import Decoding
 from ldlm_core.evaluation.scores import NO_LABEL
 from ldlm_core.experiment.run import Run
+from ldlm_core.generation.decoding import STRATEGIES
 from ldlm_core.generation.model import Sampling
-from ldlm_core.latents.decoding import STRATEGIES
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.study.explorer import markup
 from ldlm_core.study.explorer.live import Steer

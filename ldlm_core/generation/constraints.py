@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
+
+from ldlm_core.runtime.batching import Rows
 
 GAP = re.compile(r"_{3,}")
 
@@ -84,3 +87,42 @@ def word_endings(tokenizer: Any, tokens: Sequence[int]) -> list[int]:
     alone, *texts = tokenizer.batch_decode([word, *([*word, token] for token in tokens)])
     joins = (text[len(alone) :][:1].isalnum() for text in texts)
     return [at for at, is_joined in enumerate(joins) if is_joined or tokens[at] in special]
+
+
+# A decoder constraint: words that a sentence must have, wherever they suit it.
+
+
+_URGE = 0.4  # added to a missing word's logit for each token written
+
+
+class RequireWords:
+    """A missing word grows likelier until it is written, and no sentence ends without it. It holds
+    no state, as beam search reorders its rows."""
+
+    def __init__(
+        self, words: Sequence[list[int]], end: int, longest: int, endings: Sequence[int]
+    ) -> None:
+        """`endings` are the tokens that would lengthen the word before them."""
+        self._words, self._end, self._longest = words, end, longest
+        self._endings = torch.tensor([token for token in endings if token != end], dtype=torch.long)
+
+    def __call__(self, ids: Tensor, scores: Tensor, sentences: Rows) -> None:
+        for row, written in zip(scores, ids.tolist(), strict=True):
+            if any(written[-len(word) :] == word for word in self._words):
+                row[self._endings] = -torch.inf
+            if missing := [word for word in self._words if not _holds(written, word)]:
+                self._urge(row, written, missing)
+
+    def _urge(self, scores: Tensor, written: list[int], missing: Sequence[list[int]]) -> None:
+        begun = (w[n] for w in missing for n in range(len(w) - 1, 0, -1) if written[-n:] == w[:n])
+        has_room = len(written) + sum(map(len, missing)) + 1 < self._longest
+        if (forced := next(begun, None if has_room else missing[0][0])) is not None:
+            scores.fill_(-torch.inf)[forced] = 0.0
+            return
+        for first in {word[0] for word in missing}:
+            scores[first] += _URGE * len(written)
+        scores[self._end] = -torch.inf
+
+
+def _holds(written: list[int], word: list[int]) -> bool:
+    return any(written[at : at + len(word)] == word for at in range(len(written)))

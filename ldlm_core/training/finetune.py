@@ -1,18 +1,109 @@
-"""What a causal language model gives the loop, to be fine-tuned on a corpus."""
+"""What training changed in a pretrained model, in the form that run folders store.
+
+A tensor under a weight's name replaces that weight. A pair under `<weight>.lora_a` [rank, inputs]
+and `<weight>.lora_b` [outputs, rank] adds B·A to it. The form is our own so that stored runs
+don't depend on peft's.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ldlm_core.errors import InputError
 from ldlm_core.runtime.batching import Rows, TrainingOrder, batches_by_length, pad_tokens
 from ldlm_core.runtime.causal import CausalModel
-from ldlm_core.runtime.hardware import DEFAULT_BATCH_TOKENS, send
-from ldlm_core.runtime.seeds import seeded
+from ldlm_core.runtime.device import DEFAULT_BATCH_TOKENS, seeded, send
 from ldlm_core.training.loop import Trainer
+
+Updates = Mapping[str, Tensor]
+LORA_A, LORA_B = ".lora_a", ".lora_b"
+
+
+@torch.no_grad()
+def merge(model: nn.Module, updates: Updates) -> None:
+    """Fold the updates into an fp32 model, which then costs no more to run than before."""
+    for name, tensor in updates.items():
+        if name.endswith(LORA_A):
+            weight = name.removesuffix(LORA_A)
+            model.get_parameter(weight).addmm_(updates[weight + LORA_B], tensor)
+        elif not name.endswith(LORA_B):
+            model.get_parameter(name).copy_(tensor)
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {prefix + name: tensor for name, tensor in tensors.items()}
+
+
+# Making part of a frozen model trainable. Each function returns the weights to train, named as
+# `latents.updates` stores them.
+
+
+_QUERY_AND_VALUE = {"q_proj", "v_proj", "q", "v", "query", "value"}  # BART's, T5's, BERT's
+
+
+def query_and_value_layers(model: Any) -> list[str]:
+    """The encoder's, which peft would pick by default. Found by identity: a pattern on names
+    would also catch the decoder's `encoder_attn`."""
+    names = _linear_layers(model, model.get_encoder())
+    found = [name for name in names if name.rpartition(".")[2] in _QUERY_AND_VALUE]
+    if not found:
+        raise InputError(
+            "lora=true can't be used: this encoder has no separate query and value projections. "
+            "Use unfreeze_layers instead."
+        )
+    return found
+
+
+def decoder_layers(model: Any) -> list[str]:
+    return _linear_layers(model, model.get_decoder())
+
+
+def block_layers(model: Any, blocks: Iterable[nn.Module]) -> list[str]:
+    return _linear_layers(model, nn.ModuleList(blocks))
+
+
+def attach_lora(model: Any, layers: Collection[str], rank: int) -> dict[str, nn.Parameter]:
+    """Adapters that start as no change. α equals the rank, as peft's default does at rank 8."""
+    import peft  # slow to import, and inference never needs it
+
+    settings = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=list(layers))
+    peft.inject_adapter_in_model(settings, model)
+    model.eval()
+    weights = {}
+    for name in layers:
+        layer = model.get_submodule(name)
+        weights[f"{name}.weight{LORA_A}"] = layer.lora_A["default"].weight
+        weights[f"{name}.weight{LORA_B}"] = layer.lora_B["default"].weight
+    return weights
+
+
+def last_layer_weights(model: Any, count: int) -> dict[str, nn.Parameter]:
+    """The weights of the encoder's last layers, still frozen."""
+    stacks = (module for module in model.get_encoder().modules() if type(module) is nn.ModuleList)
+    layers = next(stacks, nn.ModuleList())
+    if count > len(layers):
+        raise InputError(
+            f"unfreeze_layers={count} can't be used: this encoder has {len(layers)}. Lower it."
+        )
+    chosen = set(layers[-count:].parameters())
+    return {name: weight for name, weight in model.named_parameters() if weight in chosen}
+
+
+def _linear_layers(model: nn.Module, part: nn.Module) -> list[str]:
+    own = {module for module in part.modules() if isinstance(module, nn.Linear)}
+    return [name for name, module in model.named_modules() if module in own]
+
+
+# What a causal language model gives the loop, to be fine-tuned on a corpus.
+
 
 BATCH_SIZE, WARM_UP_SHARE = 16, 0.05
 

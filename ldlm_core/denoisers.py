@@ -1,0 +1,395 @@
+"""What a denoiser is built from."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import wrap_torch_function
+
+from ldlm_core.diffusion import DIFFUSION_STEPS, posterior_variance
+
+
+@dataclass(frozen=True)
+class Shape:
+    width: int  # of each vector in a latent
+    max_length: int  # the most vectors in a latent
+    classes: int  # the labels are 0 … classes − 1, and `classes` itself is the null class
+    # The settings of these names:
+    dim: int
+    layers: int
+    dropout: float = 0.0
+    self_conditioning: bool = True
+
+
+# The parts of the denoisers. Shapes: b sentences, n tokens, m context tokens, d the width.
+
+
+HEAD_WIDTH = 64
+
+
+def zero_linear(inputs: int, outputs: int) -> nn.Linear:
+    linear = nn.Linear(inputs, outputs)
+    nn.init.zeros_(linear.weight)
+    nn.init.zeros_(linear.bias)
+    return linear
+
+
+# A torch function, so that a part of a batch can be given its share of a mask.
+@wrap_torch_function(lambda x, p: (x,))
+def cheap_dropout(x: Tensor, p: float) -> Tensor:
+    """On a CPU, draws 16 bits for each unit: PyTorch's masks would take a sixth of a step."""
+    if x.device.type != "cpu":
+        return F.dropout(x, p)
+    generator = np.random.SFC64(int(torch.randint(2**62, ())))
+    draws = generator.random_raw(math.ceil(x.numel() / 4)).view(np.int16)[: x.numel()]
+    keep = torch.from_numpy((draws >= round(p * 2**16) - 2**15).view(np.uint8))
+    return x * keep.view(x.shape).to(x.dtype).div_(1 - p)
+
+
+class CheapDropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return cheap_dropout(x, self.p) if self.training and self.p else x
+
+
+def distinct(t: Tensor) -> Tensor:
+    """[1] where a sampler has spread one timestep over the batch, so that it is embedded once."""
+    return t[:1] if t.stride(0) == 0 else t
+
+
+def sinusoid(t: Tensor, dim: int) -> Tensor:
+    """[b] timesteps → [b, dim]."""
+    frequencies = torch.logspace(0, -4, dim // 2, device=t.device)
+    angles = t[:, None].float() * frequencies
+    return torch.cat([angles.sin(), angles.cos()], dim=-1)
+
+
+def embed_labels(table: nn.Embedding, labels: Tensor) -> Tensor:
+    """[b, d], from classes [b] or from the weights of a blend of them [b, classes + 1]."""
+    return table(labels) if labels.ndim == 1 else labels.to(table.weight.dtype) @ table.weight
+
+
+def relative_buckets(length: int, buckets: int = 32, max_distance: int = 128) -> Tensor:
+    """[length, length]: T5's bucket for each query and key, exact nearby and logarithmic beyond."""
+    offset = torch.arange(length)[None, :] - torch.arange(length)[:, None]
+    per_side, exact = buckets // 2, buckets // 4
+    distance = offset.abs()
+    reach = torch.log(distance.clamp(min=exact) / exact) / math.log(max_distance / exact)
+    far = (exact + reach * (per_side - exact)).long().clamp(max=per_side - 1)
+    return torch.where(distance < exact, distance, far) + per_side * (offset > 0)
+
+
+class RelativePositionBias(nn.Module):
+    buckets: Tensor
+
+    def __init__(self, heads: int, max_length: int) -> None:
+        super().__init__()
+        self.table = nn.Embedding(32, heads)
+        self.register_buffer("buckets", relative_buckets(max_length), persistent=False)
+
+    @torch.no_grad()
+    def favour_neighbours(self) -> None:
+        """Start each head local, to its own degree, which a short run is slow to learn."""
+        slopes = torch.logspace(0, -1.5, self.table.embedding_dim)
+        distances = (torch.arange(32) % 16)[:, None]  # in buckets, on either side
+        self.table.weight.copy_(-distances * slopes / math.sqrt(HEAD_WIDTH))
+
+    def forward(self, length: int) -> Tensor:
+        """[1, heads, n, n], to add to the attention logits."""
+        bias = self.table(self.buckets[:length, :length]) * math.sqrt(HEAD_WIDTH)
+        return bias.permute(2, 0, 1).contiguous()[None]
+
+
+class Attention(nn.Module):
+    def __init__(self, dim: int, dropout: float) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(dim)
+        self.query, self.key, self.value, self.out = (
+            nn.Linear(dim, dim, bias=False) for _ in range(4)
+        )
+        self.dropout = dropout
+
+    def forward(self, stream: Tensor, bias: Tensor | None, context: Tensor | None = None) -> Tensor:
+        """The stream [b, n, d] attends to `context` [b, m, d], or to itself without one."""
+        normed = self.norm(stream)
+        source = normed if context is None else context
+        query, key, value = (
+            projected.unflatten(-1, (-1, HEAD_WIDTH)).transpose(1, 2)  # [b, heads, n or m, 64]
+            for projected in (self.query(normed), self.key(source), self.value(source))
+        )
+        rate = self.dropout if self.training else 0.0
+        mixed = F.scaled_dot_product_attention(query, key, value, bias, rate)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+class FeedForward(nn.Module):
+    """GeGLU (Shazeer, 2020), whose output is normed, then scaled and shifted by the time."""
+
+    def __init__(self, dim: int, dropout: float) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(dim)
+        self.gate = nn.Linear(dim, 4 * dim)
+        self.value = nn.Linear(dim, 4 * dim)
+        self.dropout = CheapDropout(dropout)
+        self.out = nn.Linear(4 * dim, dim)
+        self.out_norm = nn.LayerNorm(dim)
+        self.modulation = zero_linear(4 * dim, 2 * dim)
+
+    def forward(self, stream: Tensor, time: Tensor) -> Tensor:
+        """`time` is [b, 1, 4d], or [1, 1, 4d] when the batch shares a timestep."""
+        normed = self.norm(stream)
+        hidden = self.dropout(F.gelu(self.gate(normed)) * self.value(normed))
+        scale, shift = self.modulation(time).chunk(2, dim=-1)
+        return torch.addcmul(shift, self.out_norm(self.out(hidden)), 1 + scale)
+
+
+class Block(nn.Module):
+    def __init__(self, dim: int, dropout: float) -> None:
+        super().__init__()
+        self.self_attention = Attention(dim, dropout)
+        self.cross_attention = Attention(dim, dropout)
+        self.feed_forward = FeedForward(dim, dropout)
+
+    def forward(
+        self,
+        stream: Tensor,
+        bias: Tensor,
+        context: Tensor,
+        context_bias: Tensor | None,
+        time: Tensor,
+    ) -> Tensor:
+        stream = stream + self.self_attention(stream, bias)
+        stream = stream + self.cross_attention(stream, context_bias, context)
+        return stream + self.feed_forward(stream, time)
+
+
+# The thesis's denoising transformer (section 3.1.1), which estimates x from a noisy z.
+
+
+class ThesisDenoiser(nn.Module):
+    casts_inputs = True  # so it can sample in bf16
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.dim = dim = shape.dim
+        # Everything that reads the time reads it through a GELU, so that is applied once, here.
+        self.time = nn.Sequential(
+            nn.Linear(dim, 4 * dim), nn.GELU(), nn.Linear(4 * dim, 4 * dim), nn.GELU()
+        )
+        self.time_input = nn.Linear(4 * dim, dim)
+        self.latent_input = nn.Linear(shape.width, dim)
+        self.position = nn.Embedding(shape.max_length, dim)
+        self.position_bias = RelativePositionBias(dim // HEAD_WIDTH, shape.max_length)
+        self.no_estimate = nn.Embedding(1, dim)
+        self.estimate_input = nn.Linear(shape.width, dim) if shape.self_conditioning else None
+        self.label = nn.Embedding(shape.classes + 1, dim) if shape.classes else None
+        self.blocks = nn.ModuleList(Block(dim, shape.dropout) for _ in range(shape.layers))
+        self.norm = nn.LayerNorm(dim)
+        self.output = zero_linear(dim, shape.width)
+
+    def forward(
+        self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, estimate: Tensor | None = None
+    ) -> Tensor:
+        dtype, length = self.output.weight.dtype, z.shape[1]
+        time = self.time(sinusoid(distinct(t), self.dim).to(dtype))[
+            :, None
+        ]  # [batch or 1, 1, 4·dim]
+        position = self.position.weight[:length] * self.dim**-0.5
+        stream = self.latent_input(z.to(dtype)) + (position + self.time_input(time))
+
+        padding = torch.where(mask, 0.0, -torch.inf).to(dtype)[:, None, None]  # [batch, 1, 1, keys]
+        bias = self.position_bias(length) + padding
+        context, context_bias = self._context(estimate, padding, labels)
+        for block in self.blocks:
+            stream = block(stream, bias, context, context_bias, time)
+        return self.output(self.norm(stream))
+
+    def _context(
+        self, estimate: Tensor | None, padding: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """What cross-attention reads: the estimate or a null token, then the class token."""
+        if estimate is None or self.estimate_input is None:
+            context, bias = self.no_estimate.weight.expand(len(labels), 1, -1), None
+        else:
+            context, bias = self.estimate_input(estimate.to(padding.dtype)), padding
+        if self.label is not None:
+            context = torch.cat([context, embed_labels(self.label, labels)[:, None]], dim=1)
+            bias = None if bias is None else F.pad(bias, (0, 1))
+        return context, bias
+
+
+# A denoiser for small budgets. Shapes: b sentences, n tokens, d the width.
+#
+# It has no cross-attention: the time and the class modulate each block (Peebles and Xie, 2023), and
+# the previous estimate is concatenated to the input (Chen et al., 2023).
+
+
+COMPACT_HEAD_WIDTH = 32
+
+
+class CompactDenoiser(nn.Module):
+    casts_inputs = True  # so it can sample in bf16
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.dim = dim = shape.dim
+        self.time = nn.Sequential(nn.Linear(dim, dim), nn.SiLU(), nn.Linear(dim, dim))
+        self.label = nn.Embedding(shape.classes + 1, dim)
+        # The two halves of one projection of [z, estimate]; a missing estimate is zero.
+        self.latent_input = nn.Linear(shape.width, dim)
+        self.estimate_input = zero_linear(shape.width, dim) if shape.self_conditioning else None
+        self.position = nn.Embedding(shape.max_length, dim)
+        self.distance_to_end = nn.Embedding(shape.max_length, dim)
+        for table in (self.label, self.position, self.distance_to_end):
+            nn.init.normal_(table.weight, std=0.2)
+        self.position_bias = RelativePositionBias(dim // COMPACT_HEAD_WIDTH, shape.max_length)
+        self.position_bias.favour_neighbours()
+        self.blocks = nn.ModuleList(CompactBlock(dim, shape.dropout) for _ in range(shape.layers))
+        self.norm = nn.LayerNorm(dim)
+        self.output = zero_linear(dim, shape.width)
+
+    def forward(
+        self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, estimate: Tensor | None = None
+    ) -> Tensor:
+        dtype, length = self.output.weight.dtype, z.shape[1]
+        condition = self.time(sinusoid(distinct(t), self.dim).to(dtype)) + embed_labels(
+            self.label, labels
+        )
+        condition = F.silu(condition)[:, None]  # [b, 1, d]
+        tokens_left = mask.sum(1, keepdim=True) - mask.cumsum(1)
+        stream = self.latent_input(z.to(dtype)) + self.position.weight[:length]
+        stream = stream + self.distance_to_end(tokens_left)
+        if estimate is not None and self.estimate_input is not None:
+            stream = stream + self.estimate_input(estimate.to(dtype))
+
+        padding = torch.where(mask, 0.0, -torch.inf).to(dtype)[:, None, None]  # [b, 1, 1, n]
+        bias = self.position_bias(length) + padding
+        for block in self.blocks:
+            stream = block(stream, bias, condition)
+        return self.output(self.norm(stream))
+
+
+class CompactBlock(nn.Module):
+    def __init__(self, dim: int, dropout: float) -> None:
+        super().__init__()
+        self.modulation = zero_linear(dim, 4 * dim)
+        self.query, self.key, self.value, self.out = (
+            nn.Linear(dim, dim, bias=False) for _ in range(4)
+        )
+        self.feed_forward = nn.Sequential(
+            nn.Linear(dim, 4 * dim), nn.GELU(), CheapDropout(dropout), nn.Linear(4 * dim, dim)
+        )
+
+    def forward(self, stream: Tensor, bias: Tensor, condition: Tensor) -> Tensor:
+        scales_and_shifts = self.modulation(condition).chunk(4, dim=-1)
+        stream = stream + self._attend(_modulated(stream, *scales_and_shifts[:2]), bias)
+        return stream + self.feed_forward(_modulated(stream, *scales_and_shifts[2:]))
+
+    def _attend(self, normed: Tensor, bias: Tensor) -> Tensor:
+        query, key, value = (
+            project(normed)
+            .unflatten(-1, (-1, COMPACT_HEAD_WIDTH))
+            .transpose(1, 2)  # [b, heads, n, 32]
+            for project in (self.query, self.key, self.value)
+        )
+        mixed = F.scaled_dot_product_attention(query, key, value, bias)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+def _modulated(stream: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return torch.addcmul(shift, F.layer_norm(stream, stream.shape[-1:]), 1 + scale)
+
+
+# A denoiser for one vector: an MLP that corrects the exact solution for a Gaussian. Untrained, it
+# is that Gaussian, so all that it learns is what the Gaussian lacks.
+
+
+_CONDITION_WIDTH = 64
+_SIZE_SCALE = 8  # brings the size's logarithm to a spread of about 1
+
+
+class VectorDenoiser(nn.Module):
+    """What a Gaussian lacks has no linear part, and a plain residual MLP hardly finds it. So the
+    layers are gated, which gives them products of their inputs from the first step.
+
+    Such products would grow without bound on a vector that strays. So the layers see its direction
+    and the logarithm of its size apart, and can stretch it as well as shift it.
+    """
+
+    variances: Tensor  # [width], of the Gaussian
+    alpha: Tensor  # [1000]
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        dim, layers = shape.dim, shape.layers
+        self.register_buffer("variances", torch.ones(shape.width))
+        self.register_buffer("alpha", torch.full((DIFFUSION_STEPS,), 0.5))
+        self.label = nn.Embedding(shape.classes + 1, _CONDITION_WIDTH)
+        # Every layer reads the latent and the condition, and the output reads every layer.
+        self.latent_input = nn.Linear(shape.width, layers * 2 * dim)
+        self.modulation = zero_linear(2 * _CONDITION_WIDTH + 1, layers * 2 * dim)
+        self.blocks = nn.ModuleList(nn.Linear(dim, 2 * dim) for _ in range(layers - 1))
+        self.dropout = CheapDropout(shape.dropout)
+        self.output = zero_linear(layers * dim, shape.width + 1)
+
+    def start_from(self, variances: Tensor, alpha: Tensor) -> None:
+        self.variances.copy_(variances)
+        self.alpha.copy_(alpha)
+
+    def forward(
+        self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, estimate: Tensor | None = None
+    ) -> Tensor:
+        alpha, variances = self.alpha[t][:, None, None], self.variances
+        known = alpha * variances / (alpha * variances + 1 - alpha)  # of each dimension's variance
+        gaussian = known / alpha.sqrt() * z
+        whitened = gaussian / variances.sqrt()
+        size = (whitened.square().mean(-1, True) / known.mean(-1, True) + 1e-6).sqrt()  # about 1
+        direction = whitened / size
+        told = sinusoid(t, _CONDITION_WIDTH), embed_labels(self.label, labels)
+        condition = torch.cat([*told, _SIZE_SCALE * size[:, 0].log()], dim=1)
+        inputs = self.latent_input(direction) + self.modulation(condition)[:, None]
+        first, *later = inputs.chunk(len(self.blocks) + 1, dim=-1)  # [batch, 1, 2·dim] each
+        hidden = [_gated(first)]
+        for block, own in zip(self.blocks, later, strict=True):
+            hidden.append(_gated(own + block(hidden[-1])))
+        output = self.output(self.dropout(torch.cat(hidden, dim=-1)))
+        correction = output[..., 1:] + output[..., :1] * direction
+        return gaussian + posterior_variance(variances, alpha).sqrt() * correction
+
+
+def _gated(x: Tensor) -> Tensor:
+    gate, value = x.chunk(2, dim=-1)
+    return F.silu(gate) * value
+
+
+# What a network costs.
+
+
+def token_flops(denoiser: nn.Module, with_estimate: bool = True) -> int:
+    """FLOPs of the matrix products that a forward pass spends on each token."""
+    per_sentence = ["time", "modulation"]
+    if not with_estimate or getattr(denoiser, "estimate_input", None) is None:
+        per_sentence += ["estimate_input", "cross_attention.key", "cross_attention.value"]
+    return sum(
+        2 * layer.weight.numel()
+        for name, layer in denoiser.named_modules()
+        if isinstance(layer, nn.Linear) and not any(part in name for part in per_sentence)
+    )
+
+
+def count_parameters(model: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+# The networks that estimate a clean latent. They know tensors, not text or files.
+
+
+# Each makes a `diffusion.process.Denoiser`.
+DENOISERS: dict[str, Callable[[Shape], nn.Module]] = {
+    "thesis": ThesisDenoiser,
+    "compact": CompactDenoiser,
+    "vector": VectorDenoiser,
+}

@@ -1,1 +1,0 @@
-"""Diffusion over sequences of vectors. It knows tensors, not text, files or pretrained models."""
