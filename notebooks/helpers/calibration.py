@@ -2,24 +2,32 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ldlm_core.data.corpus import Corpus
+from ldlm_core.data.text import normalise
 from ldlm_core.errors import InputError, require_count
 from ldlm_core.evaluation.any_samples import load_readers
+from ldlm_core.evaluation.divergence import mauve_score
 from ldlm_core.evaluation.draws import Draw
 from ldlm_core.evaluation.scorer import BY_JUDGE, METRICS, Scorer, Task
 from ldlm_core.evaluation.scores import MODEL, score_table
 from ldlm_core.runtime.device import Compute
+from ldlm_core.runtime.progress import Progress
 from ldlm_core.runtime.provenance import provenance
 
 # (sentences, training sentences, a random generator) → as many damaged sentences
 Damage = Callable[[list[str], list[str], np.random.Generator], list[str]]
 
 DOSES = (0.25, 0.5, 1.0)  # the share of the sentences that are damaged
+SIZES = (10, 20, 30, 50, 75, 100, 150, 200)  # the sample sizes at which MAUVE is tried
+# The kinds of damage that take both MAUVEs below 0.5 at n = 500. A smaller n must see them too.
+VISIBLE_DAMAGE = ("words shuffled", "words swapped", "half a sentence", "20 sentences")
+REQUIRED_AUC = 0.95
 _MARK, _LAST_STOP = re.compile(r" ?([^\w\s]) ?"), re.compile(r"[.!?]+$")
 
 
@@ -114,3 +122,64 @@ def _cases(
             for dose in DOSES:
                 cut = round(dose * n)
                 yield f"{name}:{dose}", draw, damaged[:cut] + texts[cut:], other
+
+
+def calibrate_sizes(
+    corpus: Corpus, oracle: str, judge: str, trials: int, compute: Compute
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Measure both MAUVEs of undamaged and damaged text at each of `SIZES`.
+
+    Features are computed once, for a pool of validation sentences. Each trial then scores n of
+    them, damaged or not, against n undamaged others. It uses one clustering seed, which is the
+    noisiest setting that a run can have. Returns the scores and their provenance.
+    """
+    require_count("trials", trials, least=2)
+    real, pool_size = corpus.validation["text"].unique(), 2 * max(SIZES)
+    if len(real) < pool_size:
+        raise InputError(
+            f"{corpus.name} has {len(real)} distinct validation sentences, and this study needs "
+            f"{pool_size}. Use a larger corpus."
+        )
+    pool = np.random.default_rng(0).permutation(real)[:pool_size].tolist()
+    versions = {"none": pool} | {
+        name: HARMFUL[name](pool, [], np.random.default_rng(0)) for name in VISIBLE_DAMAGE
+    }
+    made_by, rows = provenance(compute), []
+    models = load_readers(oracle, judge, compute)
+    scorer = Scorer(corpus, *models)
+    extractors = {"mauve": scorer.features, "judge_mauve": scorer.judge_features}
+    for (metric, extract), model in zip(extractors.items(), models, strict=True):
+        if model is None:
+            continue
+        made_by[f"{model.name}_revision"] = model.revision
+        features = {name: extract(list(map(normalise, own))) for name, own in versions.items()}
+        progress = Progress(f"MAUVE by {model.name}", len(SIZES) * trials, unit="trials")
+        for n, seed in product(SIZES, range(trials)):
+            scored, others = np.random.default_rng([n, seed]).choice(pool_size, (2, n), False)
+            for damage in versions:
+                value = mauve_score(features[damage][scored], features["none"][others], repeats=1)
+                rows.append((metric, model.name, n, seed, value, damage))
+            progress.advance()
+    return pd.DataFrame(rows, columns=["metric", "oracle", "n", "seed", "value", "damage"]), {
+        "dataset": corpus.name,
+        "provenance": {**made_by, "data_fingerprint": corpus.fingerprint},
+    }
+
+
+def separation(scores: pd.DataFrame) -> pd.DataFrame:
+    """Give the AUC for each n (rows) and each metric and damage (columns) of `calibrate_sizes`.
+
+    The AUC is the fraction of pairs of trials in which damaged text scores below undamaged text.
+    A tie counts as a half, so 0.5 is chance.
+    """
+    is_clean, keys = scores["damage"] == "none", ["metric", "n"]
+    pairs = scores[~is_clean].merge(scores[is_clean], on=keys, suffixes=("", "_clean"))
+    pairs["auc"] = (1 + np.sign(pairs["value_clean"] - pairs["value"])) / 2
+    return pairs.pivot_table("auc", "n", ["metric", "damage"])
+
+
+def smallest_reliable_n(scores: pd.DataFrame) -> int | None:
+    """Find the smallest n from which every AUC reaches `REQUIRED_AUC`, or None if there is none."""
+    passes = (separation(scores) >= REQUIRED_AUC).all(axis=1)
+    reliable = passes[::-1].cummin()
+    return int(reliable.index[reliable].min()) if reliable.any() else None
