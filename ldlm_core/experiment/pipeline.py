@@ -22,7 +22,7 @@ from ldlm_core.experiment.estimate import estimate_seconds, require_memory
 from ldlm_core.experiment.parent import Parent
 from ldlm_core.experiment.part_checks import check_own_parts
 from ldlm_core.experiment.parts import Space, choose_compute, find_models, new_space, source_digests
-from ldlm_core.experiment.records import UNSCORED, corpus_of
+from ldlm_core.experiment.records import UNSCORED, load_training_corpus
 from ldlm_core.experiment.run import Run
 from ldlm_core.experiment.sample_sets import plan_orders
 from ldlm_core.experiment.scoring_stage import Scoring
@@ -60,7 +60,7 @@ class Experiment:
         for name, switch in idle_settings(config).items():
             log.warning("%s has no effect without %s.", name, switch)
         self.compute, self._own_code = choose_compute(config), source_digests(config)
-        self._source = corpus_of(config)
+        self._source = load_training_corpus(config)
         if config.batch_size > len(self._source.train):
             raise InputError(
                 f"batch_size={config.batch_size} is more than the {len(self._source.train)} "

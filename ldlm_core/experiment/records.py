@@ -1,67 +1,88 @@
-"""The files of a run folder, and which of them say that a stage is finished."""
+"""Name the files of a run folder, and read its records without torch or model weights.
+
+A run folder holds one trained model. Each of its subfolders is a *scoring*: the samples and scores
+of one evaluation of that model. A collected record is a copy of one scoring, with the training log.
+"""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from ldlm_core.config import stored_settings
 from ldlm_core.data import Corpus, load_corpus
 from ldlm_core.data.builtin import is_on_disk
 from ldlm_core.data.corpus import limit_training
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scores import read_scores
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.progress import log
 
 CONFIG = "config.json"
 WEIGHTS = "weights.safetensors"
 HISTORY = "history.jsonl"
 LATEST = "latest.json"
 DECODER = "decoder.safetensors"
-SOURCES = "sources.json"  # the paths of models that were folders, which a result leaves out
+SOURCES = "sources.json"  # the paths of local models, which result.json leaves out
 SAMPLES = "samples.jsonl"
 SCORES = "scores.csv"
-RESULT = "result.json"
+RESULT = "result.json"  # written last, so it is the proof that a scoring is complete
 UNSCORED = "unscored.jsonl"
+
+_LOADING_SETTINGS = ("text_column", "label_column", "line_format", "split_seed")
+CORPUS_SETTINGS = ("dataset", *_LOADING_SETTINGS, "train_limit", "hold_out")
+
+_REMEDY = "Restore it, or delete its folder and run again"
+
+
+def is_trained(folder: Path) -> bool:
+    """Return whether a run folder has finished training."""
+    return (folder / WEIGHTS).exists() and (folder / CONFIG).exists()
 
 
 def is_scored(scoring: Path) -> bool:
+    """Return whether a scoring folder, or a collected record, is complete."""
     return (scoring / RESULT).is_file()
 
 
 def latest_scoring(folder: Path) -> str | None:
+    """Return the name of the scoring that was last run in a run folder, if there is one."""
     file = folder / LATEST
     return storage.read_record(file)["scoring_key"] if file.is_file() else None
 
 
 def mark_latest(scoring: Path) -> None:
-    """So that `load_run(run.path)` is the run that `run_experiment` has just returned."""
+    """Make this the scoring that `load_run` opens for its run folder, unless that is read-only."""
     folder = scoring.parent
     if latest_scoring(folder) != scoring.name and os.access(folder, os.W_OK):
         with storage.locked(folder):
             storage.write_record(folder / LATEST, {"scoring_key": scoring.name})
 
 
-def is_trained(folder: Path) -> bool:
-    return (folder / WEIGHTS).exists() and (folder / CONFIG).exists()
-
-
 def is_own_folder(result: Mapping[str, Any], setting: str) -> bool:
-    """Whether a result's model was a folder, whose revision is a key and not the Hub's commit."""
+    """Return whether the model that `setting` names was a local folder rather than a Hub model.
+
+    A folder's revision is a short hash of its files, and a Hub model's is a full commit hash.
+    """
     return len(result["provenance"].get(f"{setting}_revision", "")) == storage.KEY_LENGTH
 
 
-# Reading a scoring's records whole, in a run folder or a collected one. A file that was cut at a
-# line's end still parses, so each is checked against `result.json`.
+def scoring_version(record: Mapping[str, Any]) -> int:
+    """Return the version of the metrics' definitions behind a result.json or a rescoring's record.
+
+    Older records store no version. Version 2, which normalises spacing before scoring, came with
+    the field `spaced_marks` and with rescorings, whose records have `draws`.
+    """
+    return record.get("scoring_version", 2 if record.keys() & {"spaced_marks", "draws"} else 1)
 
 
-_REMEDY = "Restore it, or delete its folder and run again"
+# A file that was cut at the end of a line still parses, so each reader checks its length.
 
 
 def stored_result(scoring: Path) -> dict[str, Any]:
+    """Read a scoring's result.json."""
     result = storage.read_record(path := scoring / RESULT)
     with storage.reading(path, _REMEDY):
         result["config"] = dict(result["config"])
@@ -69,6 +90,7 @@ def stored_result(scoring: Path) -> dict[str, Any]:
 
 
 def stored_scores(scoring: Path) -> pd.DataFrame:
+    """Read a scoring's table of scores, and refuse one that is truncated."""
     result, path = stored_result(scoring), scoring / SCORES
     scores = read_scores(path, _REMEDY)
     if "rows" in result:
@@ -79,16 +101,18 @@ def stored_scores(scoring: Path) -> pd.DataFrame:
 
 
 def stored_samples(scoring: Path) -> list[dict[str, Any]]:
+    """Read a scoring's generated sentences, and refuse a file that is truncated."""
     result, path = stored_result(scoring), scoring / SAMPLES
     samples = storage.read_lines(path, _REMEDY)
     if "rows" in result:
         _require_rows(path, len(samples), result["rows"]["samples"])
-    elif "timings" in result:  # an earlier release counted no rows, but timed every set
-        _require_rows(path, len(samples), _timed_sentences(stored_scores(scoring)))
+    elif "timings" in result:
+        _require_rows(path, len(samples), _count_timed_samples(stored_scores(scoring)))
     return samples
 
 
 def stored_history(folder: Path, steps: int) -> list[dict[str, Any]]:
+    """Read the training log in `folder`, and refuse one that doesn't reach step `steps`."""
     path, remedy = folder / HISTORY, "Restore it; the weights and scores don't depend on it"
     history = storage.read_lines(path, remedy)
     if not history or history[-1].get("step") != steps:
@@ -96,7 +120,8 @@ def stored_history(folder: Path, steps: int) -> list[dict[str, Any]]:
     return history
 
 
-def _timed_sentences(scores: pd.DataFrame) -> int:
+def _count_timed_samples(scores: pd.DataFrame) -> int:
+    """Count the samples of an older record, which has no row counts but timed every sample set."""
     rows = zip(scores["metric"].tolist(), scores["n"].tolist(), strict=True)
     return sum(n for metric, n in rows if metric == "inference_seconds")
 
@@ -107,55 +132,39 @@ def _require_rows(path: Path, found: int, written: int) -> None:
 
 
 def _require_last_rows(path: Path, scores: pd.DataFrame, config: Mapping[str, Any]) -> None:
-    """For an earlier release's record: each set's time, and then any round trips and infills."""
+    """Check that an older record's scores end as written: with times, round trips and infills."""
     counts = Counter(scores["metric"].tolist())
-    adapts = config.get("lora") or config.get("unfreeze_layers")
+    adapts_encoder = config.get("lora") or config.get("unfreeze_layers")
     samples = path.parent / SAMPLES
     with storage.reading(samples, _REMEDY):
         lines = samples.read_bytes().count(b"\n")
     if (
-        _timed_sentences(scores) < lines
-        or counts["latent_spread"] != (2 if adapts else 0)
+        _count_timed_samples(scores) < lines
+        or counts["latent_spread"] != (2 if adapts_encoder else 0)
         or counts["infill_perplexity_median"] != (3 if "infill_kept" in counts else 0)
     ):
         raise storage.damaged(path, "it is cut short", _REMEDY)
 
 
-# The corpus that a run was trained on, where this machine still has it.
+def load_training_corpus(config: Any) -> Corpus:
+    """Load the corpus that a Config, or a record's `config`, trains on.
 
-
-_READING = ("text_column", "label_column", "line_format", "split_seed")  # not in older records
-CORPUS_SETTINGS = ("dataset", *_READING, "train_limit", "hold_out")
-
-
-def corpus_of(config: Any) -> Corpus:
-    """The corpus that a Config, or a record's `config`, names."""
-    settings = dict(config)
-    reading = {name: settings[name] for name in _READING if name in settings}
-    corpus = load_corpus(settings["dataset"], **reading)
-    if settings.get("hold_out"):
-        if corpus.held_out is None:
-            log.warning("hold_out has no effect: only E2E has training text that can be set apart.")
+    `hold_out` and `train_limit` are applied. The first does nothing to a corpus that has no
+    held-out text.
+    """
+    settings = stored_settings(dict(config))
+    corpus = load_corpus(settings["dataset"], **{k: settings[k] for k in _LOADING_SETTINGS})
+    if settings["hold_out"]:
         corpus = corpus.without_held_out()
     return limit_training(corpus, settings["train_limit"])
 
 
-def corpus_at_hand(config: Any, fingerprint: str) -> Corpus | None:
-    """None if it is missing or has changed. Nothing is downloaded."""
+def find_training_corpus(config: Any, fingerprint: str) -> Corpus | None:
+    """Load a run's corpus without downloading it. Return None if it is missing or has changed."""
     if not is_on_disk(dict(config)["dataset"]):
         return None
     try:
-        corpus = corpus_of(config)
+        corpus = load_training_corpus(config)
     except InputError:
         return None
     return corpus if corpus.fingerprint == fingerprint else None
-
-
-def has_outdated_scores(
-    result: Mapping[str, Any], find_corpus: Callable[[], Corpus | None]
-) -> bool:
-    """Whether a result is from before scoring normalised spacing, on a corpus that this changes.
-    One that is not at hand is taken to be."""
-    if "spaced_marks" in result or result["synthetic_data"]:
-        return False
-    return (corpus := find_corpus()) is None or corpus.is_respaced

@@ -9,10 +9,9 @@ import pandas as pd
 
 from ldlm_core.config import Config
 from ldlm_core.errors import InputError
-from ldlm_core.evaluation.scores import read_scores
+from ldlm_core.evaluation.scores import SCORING_VERSION, read_scores
 from ldlm_core.experiment import records
 from ldlm_core.experiment.records import (
-    has_outdated_scores,
     stored_history,
     stored_result,
     stored_samples,
@@ -90,7 +89,7 @@ def _read(scoring: Path, scores: str) -> tuple[pd.DataFrame, dict[str, Any]]:
         raise InputError(f"It has no {file.name}.")
     result = stored_result(scoring)
     with storage.reading(scoring / records.RESULT, "Restore it"):
-        outdated = is_own and has_outdated_scores(result, lambda: None)
+        outdated = is_own and records.scoring_version(result) < SCORING_VERSION
         facts = {**_facts(result), "outdated": outdated, "folder": str(scoring)}
     return stored_scores(scoring) if is_own else read_scores(file), facts
 

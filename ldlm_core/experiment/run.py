@@ -15,6 +15,7 @@ from ldlm_core.data import Corpus
 from ldlm_core.data.corpus import checked_texts
 from ldlm_core.diffusion import Condition
 from ldlm_core.errors import InputError, did_you_mean, require_count
+from ldlm_core.evaluation.scores import SCORING_VERSION
 from ldlm_core.experiment.parts import new_space, source_digests
 from ldlm_core.experiment.records import (
     CONFIG,
@@ -24,11 +25,11 @@ from ldlm_core.experiment.records import (
     SCORES,
     SOURCES,
     WEIGHTS,
-    corpus_at_hand,
-    has_outdated_scores,
+    find_training_corpus,
     is_own_folder,
     is_scored,
     latest_scoring,
+    scoring_version,
     stored_history,
     stored_result,
     stored_samples,
@@ -105,7 +106,7 @@ class Run:
         """The text that it was trained on, if this machine still has it unchanged."""
         # An early config.json lacks the fingerprint, and an unscored run has no result.
         record = self._latest_record.get("provenance", self._record)
-        return corpus_at_hand(self.config, record.get("data_fingerprint", ""))
+        return find_training_corpus(self.config, record.get("data_fingerprint", ""))
 
     def generate(
         self,
@@ -282,7 +283,7 @@ class Run:
     def _is_outdated(self) -> bool:
         """Said once, when a score is first asked for."""
         result = storage.read_record(self._scored(RESULT))
-        if outdated := has_outdated_scores(result, self.corpus):
+        if outdated := scoring_version(result) < SCORING_VERSION:
             log.warning(
                 "The scores in %s are OUTDATED: they are from before samples and real text were "
                 "given the same spacing, and on a pre-tokenised corpus they are wrong. Run the "

@@ -28,7 +28,7 @@ from ldlm_core.evaluation.protocol import evaluate
 from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import LEVEL, MODEL, score_table, write_scores
 from ldlm_core.experiment import records
-from ldlm_core.experiment.records import CORPUS_SETTINGS, corpus_of, stored_samples
+from ldlm_core.experiment.records import CORPUS_SETTINGS, load_training_corpus, stored_samples
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.progress import log
@@ -94,7 +94,7 @@ def _sources(asked: Rescoring) -> dict[Path, Corpus]:
         "latest.csv",
     ):
         raise InputError(f"name={asked.name!r} would overwrite a run's own record. Choose another.")
-    read, sources = cache(lambda settings: corpus_of(json.loads(settings))), {}
+    read, sources = cache(lambda settings: load_training_corpus(json.loads(settings))), {}
     for path in (_scoring_in(path) if path.is_dir() else path for path in paths):
         result = storage.read_record(path / records.RESULT) if path.is_dir() else {}
         settings = result.get("config", {"dataset": "sst", "train_limit": 0})

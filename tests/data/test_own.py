@@ -22,7 +22,7 @@ from ldlm_core import Config, InputError, load_corpus
 from ldlm_core.data import rows as limits
 from ldlm_core.data.corpus import limit_training, random_subset
 from ldlm_core.data.text import clean_text, label_name
-from ldlm_core.experiment.records import corpus_of
+from ldlm_core.experiment.records import load_training_corpus
 
 THINGS = ("soup", "café", "terrace", "menu", "waiter", "bread", "music", "salad", "pie", "view")
 WORDS = {"bad": ("cold", "dull"), "fair": ("plain", "usual"), "good": ("lovely", "fresh")}
@@ -566,7 +566,7 @@ def test_line_format_is_a_setting(save, clean):
     config = Config(
         dataset=str(path), train_limit=0, **yaml.safe_load('line_format: "{text};{label}"')
     )
-    assert corpus_of(config).fingerprint == clean.fingerprint
+    assert load_training_corpus(config).fingerprint == clean.fingerprint
     with pytest.raises(InputError, match="built in"):
         load_corpus("demo", line_format="{text}")
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ldlm_core import load_corpus
 from ldlm_core.config import Config
 from ldlm_core.data.text import find_spaced_marks, join_punctuation, normalise
-from ldlm_core.experiment.records import corpus_of
+from ldlm_core.experiment.records import load_training_corpus
 from ldlm_core.runtime import storage
 
 ORDINARY = [
@@ -54,7 +54,7 @@ def test_the_published_corpora_keep_their_joined_samples(real_data, name):
 def test_e2e_holds_out_whole_meaning_representations(real_data):
     table = pd.read_csv(storage.data_dir() / "e2e/trainset.csv")
     corpus = load_corpus("e2e")
-    unseen = corpus_of(Config(dataset="e2e", hold_out=True))
+    unseen = load_training_corpus(Config(dataset="e2e", hold_out=True))
     assert 0.08 < len(corpus.held_out) / len(corpus.train) < 0.12
     assert not set(unseen.train["text"]) & set(unseen.held_out["text"])
     alone = ~corpus.train["text"].duplicated(keep=False)  # a few sentences serve two meanings

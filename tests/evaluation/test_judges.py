@@ -37,7 +37,7 @@ def test_the_classifier_agrees_with_transformers_pipeline(classifier, tiny, demo
 
 def test_a_labeller_replaces_the_labels_and_is_recorded(config, tiny, demo, monkeypatch):
     unlabelled = replace(demo, **{k: v.assign(label=None) for k, v in demo.splits.items()})
-    monkeypatch.setattr("ldlm_core.experiment.pipeline.corpus_of", lambda _: unlabelled)
+    monkeypatch.setattr("ldlm_core.experiment.pipeline.load_training_corpus", lambda _: unlabelled)
     plain, labelled = Experiment(config), Experiment(config.replace(labeller=tiny["classifier"]))
     assert (plain.labels, labelled.labels) == ((), demo.labels)
     assert plain.path != labelled.path

@@ -12,7 +12,7 @@ import pandas as pd
 from ldlm_core.data import Corpus
 from ldlm_core.errors import DamagedError, InputError, first_line
 from ldlm_core.experiment import records
-from ldlm_core.experiment.records import corpus_at_hand, stored_samples
+from ldlm_core.experiment.records import find_training_corpus, stored_samples
 from ldlm_core.experiment.run import Run, load_run
 from ldlm_core.runtime import storage
 
@@ -64,7 +64,7 @@ class Source:
         if self.open_run:
             return self.open_run().corpus()
         fingerprint = self._result["provenance"]["data_fingerprint"]
-        return corpus_at_hand(self._result["config"], fingerprint)
+        return find_training_corpus(self._result["config"], fingerprint)
 
     @cached_property
     def _result(self) -> dict[str, Any]:

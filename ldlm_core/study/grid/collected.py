@@ -4,13 +4,12 @@ from pathlib import Path
 
 from ldlm_core.config import MODELS, Config
 from ldlm_core.errors import InputError
+from ldlm_core.evaluation.scores import SCORING_VERSION
 from ldlm_core.experiment import records
 from ldlm_core.experiment.parts import source_digests
 from ldlm_core.experiment.pipeline import with_classifier
 from ldlm_core.experiment.records import (
-    corpus_at_hand,
-    corpus_of,
-    has_outdated_scores,
+    load_training_corpus,
     stored_samples,
     stored_scores,
 )
@@ -38,9 +37,7 @@ def is_record_of(config: Config, record: Path) -> bool:
         same_files &= source_digests(config) == result.get("own_code", {})
         same_files &= all(records.is_own_folder(result, k) == (k in names) for k in MODELS)
         is_same = same_files and identity(expected) == identity(Config(**result["config"]))
-        return is_same and not has_outdated_scores(
-            result, lambda: corpus_at_hand(config, result["provenance"]["data_fingerprint"])
-        )
+        return is_same and records.scoring_version(result) == SCORING_VERSION
     except (InputError, OSError, KeyError, ValueError):  # a damaged record vouches for nothing
         return False
 
@@ -49,7 +46,7 @@ def _own_files(config: Config) -> tuple[dict[str, str], dict[str, str]]:
     """A record knows a user's corpus or model not by its path, but by its name and contents."""
     names, contents = {}, {}
     if is_path(config.dataset):
-        corpus = corpus_of(config)
+        corpus = load_training_corpus(config)
         names["dataset"], contents["data_fingerprint"] = corpus.name, corpus.fingerprint
     for setting in MODELS:
         if is_path(given := getattr(config, setting)):

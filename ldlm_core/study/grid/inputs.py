@@ -9,7 +9,7 @@ from ldlm_core.data.builtin import is_on_disk
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.classifier import SENTIMENT_LABELS
 from ldlm_core.experiment.parts import check_architectures, find_models
-from ldlm_core.experiment.records import corpus_of
+from ldlm_core.experiment.records import load_training_corpus
 from ldlm_core.runtime.pretrained import find_model, is_downloaded
 from ldlm_core.study.grid.identity import is_path
 from ldlm_core.study.grid.plan import by_problem, scoring_folder, twins
@@ -80,6 +80,6 @@ def _may_use_sentiment(config: Config) -> bool:
     if not is_path(config.dataset):
         return config.dataset != "e2e"
     try:
-        return corpus_of(config).labels == SENTIMENT_LABELS
+        return load_training_corpus(config).labels == SENTIMENT_LABELS
     except InputError:  # reported when the cell is checked
         return False
