@@ -9,7 +9,7 @@ from pathlib import Path
 import ldlm_core
 from ldlm_core.errors import InputError, RunError
 from ldlm_core.runtime.progress import log, printable
-from ldlm_core.study.notebook_files import copy_notebooks
+from ldlm_core.study.notebook import copy_notebooks
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,10 +30,10 @@ def _generate(run: Path, device: str, trust_code: bool, n: int, **options: objec
 
 
 def _score(**asked: object) -> Iterable[str]:
-    from ldlm_core.study import rescoring, tables  # slow to import
+    from ldlm_core.study import display, rescoring  # slow to import
 
     found = rescoring.rescore(rescoring.Rescoring(**asked)).items()
-    shown = (tables.metrics_table(scores).T.rename_axis(name) for name, scores in found)
+    shown = (display.metrics_table(scores).T.rename_axis(name) for name, scores in found)
     return [line for table in shown for line in table.to_string(na_rep="–").splitlines()]
 
 

@@ -34,17 +34,28 @@ record = "speed.json"  # Where the figures are written
 # %%
 from pathlib import Path
 
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.use_helpers()
 
+from ldlm_core import Config
 from ldlm_core.runtime import storage
-from ldlm_core.study import tables
+from ldlm_core.study import display
 from notebooks.helpers.benchmark import speed_tables
 from notebooks.helpers.benchmark.speed import measure_speed
 
-session.show_progress()
-config = session.read_config(globals())
+notebook.show_progress()
+notebook.read_parameters(
+    globals(), "preset dataset encoder oracle device precision n rounds record"
+)
+config = Config(
+    preset=preset,
+    dataset=dataset,
+    encoder=encoder,
+    oracle=oracle,
+    device=device,
+    precision=precision,
+)
 
 # %%
 speed = measure_speed(config, n, rounds)
@@ -58,8 +69,8 @@ print(speed["provenance"]["hardware"], speed["setting"])
 # extrapolated from a few of its steps and decoded batches. Ours is run whole.
 
 # %%
-tables.show(speed_tables.speedup_table(speed))
-session.announce(speed_tables.speedup_table(speed).to_string())
+display.show(speed_tables.speedup_table(speed))
+notebook.announce(speed_tables.speedup_table(speed).to_string())
 
 # %% [markdown]
 # ## One step
@@ -68,7 +79,7 @@ session.announce(speed_tables.speedup_table(speed).to_string())
 # precision. Working memory leaves out the weights and the optimiser's state.
 
 # %%
-tables.show(speed_tables.step_table(speed))
+display.show(speed_tables.step_table(speed))
 print("Largest difference from the baseline's latents:")
 print(speed["sampling_step_per_sentence"]["largest_difference"])
 
@@ -78,4 +89,4 @@ print(speed["sampling_step_per_sentence"]["largest_difference"])
 # These don't depend on the denoiser's size, so with a small one they take much of a run's time.
 
 # %%
-tables.show(speed_tables.text_stage_table(speed))
+display.show(speed_tables.text_stage_table(speed))

@@ -31,9 +31,9 @@ device = "auto"  # auto, cpu, cuda or cuda:N
 results = "."  # The records are written to calibration/ in this folder
 
 # %%
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.use_helpers()
 
 from pathlib import Path
 
@@ -43,11 +43,13 @@ from ldlm_core import InputError, load_corpus
 from ldlm_core.config import listed
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.device import Compute
-from ldlm_core.study import tables
+from ldlm_core.study import display
 from notebooks.helpers import calibration
 
-session.show_progress()
-session.read_parameters(globals())
+notebook.show_progress()
+notebook.read_parameters(
+    globals(), "studies dataset oracle judges n halvings trials device results"
+)
 if not set(listed(studies)) <= {"doses", "sizes"}:
     raise InputError(f"studies={studies!r} can't be used. Name doses, sizes or both.")
 corpus, folder = load_corpus(dataset), Path(results) / "calibration"
@@ -72,7 +74,7 @@ if "doses" in listed(studies):
     save(corpus.name, scores, record)
     first = scores[scores["seed"] == 0].fillna({"oracle": ""})
     table = first.pivot_table("value", ["damage", "dose"], ["metric", "oracle"], sort=False)
-    tables.show(table.round(3))
+    display.show(table.round(3))
 
 # %% [markdown]
 # ## How many sentences does MAUVE need?
@@ -86,5 +88,5 @@ if "sizes" in listed(studies):
         corpus, oracle, listed(judges)[-1], trials, compute
     )
     save(f"{corpus.name}-sizes", by_size, record)
-    tables.show(calibration.separation(by_size).round(3))
+    display.show(calibration.separation(by_size).round(3))
     print("The smallest reliable n:", calibration.smallest_reliable_n(by_size))

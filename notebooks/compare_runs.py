@@ -35,12 +35,12 @@ import pandas as pd
 from ldlm_core import InputError, compare, load_results
 from ldlm_core.evaluation.scores import heading
 from ldlm_core.experiment.results import read_history, read_samples
-from ldlm_core.study import figures, session, tables
+from ldlm_core.study import display, figures, notebook
 from ldlm_core.study.comparison import comparable_scores, varied
 from ldlm_core.study.export import save_table
 
-session.show_progress()
-session.read_parameters(globals(), ["results", "metric", "split", "scores", "report"])
+notebook.show_progress()
+notebook.read_parameters(globals(), "results metric split scores report")
 table, folder = load_results(str(results), str(scores)), Path(str(report))
 is_judged = table.groupby("run")["metric"].agg(lambda own: "judge_mauve" in set(own)).all()
 chosen = metric or ("judge_mauve" if is_judged else "mauve")
@@ -63,7 +63,7 @@ models = rows.groupby([*settings, "trained_model"], as_index=False).agg(
 cells = models.groupby(settings)["value"].agg(mean="mean", sd="std", models="size").reset_index()
 cells = cells.assign(metric=chosen, n=rows["n"].iloc[0], oracle=rows["oracle"].iloc[0])
 save_table(cells, folder, "scores")
-tables.show(cells.round(3))
+display.show(cells.round(3))
 
 # %% [markdown]
 # ## Effects
@@ -80,7 +80,7 @@ for group in factors:
 if found:
     effects = pd.concat(found, names=["factor", "level"]).reset_index()
     save_table(effects, folder, "effects")
-    tables.show(effects.round(3))
+    display.show(effects.round(3))
     figures.save(figures.forest(effects, chosen), folder / "effects.pdf")
 
 # %% [markdown]
@@ -111,8 +111,8 @@ first = models.drop_duplicates("cell").set_index(settings)["folder"].map(read_sa
 texts = first.map(lambda own: own.query("variant == 'model' and label.isna()")["text"].head(3))
 samples = pd.DataFrame(map(list, texts), first.index).rename(columns=lambda i: f"Sentence {i + 1}")
 save_table(samples.reset_index(), folder, "samples")
-tables.show(samples)
+display.show(samples)
 
 # %%
-session.announce(f"{cells.round(3).to_string(index=False)}\nReport: {folder.absolute()}")
+notebook.announce(f"{cells.round(3).to_string(index=False)}\nReport: {folder.absolute()}")
 print(f"The tables and figures are in {folder}.")

@@ -26,24 +26,24 @@ results = "."  # The record is written to corpora/ in this folder
 # %%
 from pathlib import Path
 
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.use_helpers()
 
 import pandas as pd
 
 from book.helpers import charts
 from ldlm_core import load_corpus
 from ldlm_core.runtime import storage
-from ldlm_core.study import tables
+from ldlm_core.study import display
 from notebooks.helpers.corpus_record import describe_corpus
 
 # %matplotlib inline
-session.read_parameters(globals())
+notebook.read_parameters(globals(), "dataset results")
 corpus = load_corpus(dataset)
 described = describe_corpus(corpus)
 storage.write_record(Path(results) / "corpora" / f"{corpus.name}.json", described)
-tables.show(pd.DataFrame(described["splits"]).T)
+display.show(pd.DataFrame(described["splits"]).T)
 
 # %%
 charts.lines(pd.DataFrame(described["test_text"], columns=["n", "diversity"]), "n", "diversity")

@@ -29,27 +29,27 @@ trajectories = 3  # Sentences of each cell to keep step by step, for the book's 
 device = "auto"  # auto, cpu, cuda or cuda:N
 
 # %%
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.use_helpers()
 
 import pandas as pd
 
 from book.helpers.study import Study
 from ldlm_core.runtime import storage
-from ldlm_core.study import tables
+from ldlm_core.study import display
 from ldlm_core.study.grid.plan import read_grid
 from notebooks.helpers import inference
 
-session.show_progress()
-session.read_parameters(globals())
+notebook.show_progress()
+notebook.read_parameters(globals(), "grid results n repeats trajectories device")
 study = Study(results or storage.default_results_dir())
 cells = inference.finished_cells(read_grid(grid))
 
 # %%
 inference.time_cells(cells, study.folder, n, repeats, device)
 for timing in study.records("inference").values():
-    tables.show(pd.DataFrame({name: own["seconds"] for name, own in timing["cells"].items()}).T)
+    display.show(pd.DataFrame({name: own["seconds"] for name, own in timing["cells"].items()}).T)
 
 # %% [markdown]
 # While the models are at hand, a few of their sentences are decoded at every step. This isn't timed.

@@ -33,17 +33,19 @@ record = "latent_diagnostics.json"  # Where the figures are written
 # %matplotlib inline
 from pathlib import Path
 
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.use_helpers()
 
+from ldlm_core import Config
 from ldlm_core.runtime import storage
-from ldlm_core.study import tables
+from ldlm_core.study import display
 from notebooks.helpers import displays
 from notebooks.helpers.diagnostics import Diagnostics
 
-session.show_progress()
-diagnostics = Diagnostics(session.read_config(globals()))
+notebook.show_progress()
+notebook.read_parameters(globals(), "encoder dataset device n noise_levels component_counts record")
+diagnostics = Diagnostics(Config(encoder=encoder, dataset=dataset, device=device))
 
 # %% [markdown]
 # ## Clean latents
@@ -52,7 +54,7 @@ diagnostics = Diagnostics(session.read_config(globals()))
 # task named it picks one.
 
 # %%
-tables.show(tables.round_trip_table(diagnostics.corpus, diagnostics.autoencoder, n=10))
+display.show(display.reconstruction_table(diagnostics.corpus, diagnostics.autoencoder, n=10))
 
 # %% [markdown]
 # ## Damaged latents
@@ -67,5 +69,5 @@ displays.round_trips_under_damage(measured)
 
 # %%
 print(f"Real text that is taken for another language: {measured['real_text_not_english']:.1%}")
-tables.show(displays.diagnostics_table(measured))
-session.announce(displays.diagnostics_table(measured).to_string())
+display.show(displays.diagnostics_table(measured))
+notebook.announce(displays.diagnostics_table(measured).to_string())

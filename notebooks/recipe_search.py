@@ -31,17 +31,17 @@ records = "recipe"  # Folder for the trials' records
 # %%
 from pathlib import Path
 
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.use_helpers()
 
 from ldlm_core import Config
-from ldlm_core.study import tables
+from ldlm_core.study import display
 from ldlm_core.study.sweeps import flatten, read_sweep
 from notebooks.helpers import recipe
 
-session.show_progress()
-session.read_parameters(globals())
+notebook.show_progress()
+notebook.read_parameters(globals(), "base cells trials only n records")
 
 # %% [markdown]
 # Beside settings, a trial may say what to `score`: `labelled` sentences, an equal share for each
@@ -57,4 +57,4 @@ recipe.search(Config(**base), flatten(read_sweep({}, cells, only)), n, Path(reco
 # sampling seeds, so it is the least by which two trials may differ by chance.
 
 # %%
-tables.show(recipe.trial_table(Path(records), list(flatten(read_sweep({}, cells)))))
+display.show(recipe.trial_table(Path(records), list(flatten(read_sweep({}, cells)))))

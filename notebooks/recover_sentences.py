@@ -35,18 +35,22 @@ device = "auto"  # auto, cpu, cuda or cuda:N
 
 # %%
 from ldlm_core import recover
-from ldlm_core.study import session, tables
+from ldlm_core.study import display, notebook
 
-session.show_progress()
-recovered = recover(**session.read_parameters(globals()))
+notebook.show_progress()
+recovered = recover(
+    **notebook.read_parameters(
+        globals(), "texts model layer dimension steps beams max_tokens device"
+    )
+)
 
 # %% [markdown]
 # Exact match is the share of positions that agree, and prefix match the share before the first
 # error. A sentence came back whole if its exact match is 1.
 
 # %%
-tables.show(recovered.round(2))
-session.announce(recovered.round(2).to_string())
+display.show(recovered.round(2))
+notebook.announce(recovered.round(2).to_string())
 
 # %% [markdown]
 # `recovery_sweep` measures this against the size of $z$, the model and the sentence.

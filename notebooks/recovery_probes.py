@@ -49,10 +49,14 @@ from ldlm_core.recovery import plots, report
 from ldlm_core.recovery.probes import Probes, Probing
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.device import Compute
-from ldlm_core.study import session, tables
+from ldlm_core.study import display, notebook
 
-session.show_progress()
-settings = session.read_parameters(globals())
+notebook.show_progress()
+settings = notebook.read_parameters(
+    globals(),
+    "model layer dimension steps encoder classifier dataset split sentences tokens max_tokens "
+    "pairs direction_sentences strengths noise_levels wide_margin shuffled device records",
+)
 folder, compute = Path(str(settings.pop("records"))), Compute.choose(settings.pop("device"))
 probes = Probes(Probing(**settings), compute)
 storage.ensure_writable(folder, "records")
@@ -67,8 +71,8 @@ storage.ensure_writable(folder, "records")
 # %%
 interpolation = probes.interpolation()
 storage.write_record(folder / "interpolation.json", interpolation)
-tables.show(report.interpolation_table(interpolation))
-tables.show(report.examples_table(interpolation))
+display.show(report.interpolation_table(interpolation))
+display.show(report.examples_table(interpolation))
 
 # %% [markdown]
 # ## A sentiment direction
@@ -80,7 +84,7 @@ tables.show(report.examples_table(interpolation))
 # %%
 sentiment = probes.sentiment()
 storage.write_record(folder / "sentiment.json", sentiment)
-tables.show(report.sentiment_table(sentiment))
+display.show(report.sentiment_table(sentiment))
 plots.sentiment_direction(sentiment)
 
 # %% [markdown]
@@ -92,6 +96,6 @@ plots.sentiment_direction(sentiment)
 # %%
 noise = probes.noise()
 storage.write_record(folder / "noise.json", noise)
-tables.show(report.noise_table(noise))
-session.announce(report.noise_table(noise).to_string())
+display.show(report.noise_table(noise))
+notebook.announce(report.noise_table(noise).to_string())
 plots.noise_tolerance(noise)

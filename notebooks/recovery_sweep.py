@@ -34,16 +34,14 @@ records = "recovery"  # The folder that each study's record is written to
 # %matplotlib inline
 from pathlib import Path
 
-from IPython.display import display
-
 from ldlm_core.recovery import plots, report
 from ldlm_core.recovery.studies import plan
 from ldlm_core.recovery.sweep import Sweep
 from ldlm_core.runtime.device import Compute
-from ldlm_core.study import session, tables
+from ldlm_core.study import display, notebook
 
-session.show_progress()
-session.read_parameters(globals())
+notebook.show_progress()
+notebook.read_parameters(globals(), "base cells studies shared only device records")
 sweep = Sweep(
     plan(shared if base is None else base, studies if cells is None else cells, only),
     Compute.choose(device),
@@ -61,10 +59,10 @@ measured = []
 for study in sweep.studies:
     results = sweep.run(study, Path(str(records)))
     measured.append(results)
-    display(plots.recoverability(results))
-    tables.show(report.study_table(results))
-    tables.show(report.effective_dimension_table(results))
-    session.announce(report.study_table(results).to_string())
+    display.show(plots.recoverability(results))
+    display.show(report.study_table(results))
+    display.show(report.effective_dimension_table(results))
+    notebook.announce(report.study_table(results).to_string())
 
 # %% [markdown]
 # ## Randomness
@@ -72,7 +70,7 @@ for study in sweep.studies:
 # For any study that varies a seed alone: the mean and s.d. over its repeats.
 
 # %%
-tables.show(report.randomness_table(*measured))
+display.show(report.randomness_table(*measured))
 
 # %% [markdown]
 # ## The language models
@@ -81,4 +79,4 @@ tables.show(report.randomness_table(*measured))
 # corpora that the model learned.
 
 # %%
-tables.show(report.language_model_table(*measured))
+display.show(report.language_model_table(*measured))

@@ -11,14 +11,19 @@
 # %% [markdown]
 # # One latent diffusion experiment
 #
-# A pretrained encoder turns each sentence into vectors, its *latent*. A denoising transformer learns to
-# refine pure noise into such a latent, and the pretrained decoder reads that out as text (Dolman, 2023,
-# chapter 3, after Lovelace et al., 2022). With the `quick` preset, the latent is one vector for the whole
-# sentence, and a language model writes it out. Choose **Run ▸ Run All Cells**, or from a terminal:
-# `papermill run_experiment.ipynb out.ipynb -p encoder bart_base -p dataset sst`.
+# A pretrained encoder turns each sentence into vectors, its *latent*. A denoiser learns to refine pure
+# noise into such a latent, and a decoder turns that into text (Dolman, 2023, chapter 3, after Lovelace et
+# al., 2022). The latent has a vector for each token, or one vector for the whole sentence, as in the
+# `quick` preset. A sentence vector's decoder is a fine-tuned language model, which we call the *writer*.
 #
-# **Click the folded cell `# Parameters` to change a setting.** One left at `None` takes the preset's
-# value. Running again resumes unfinished work, and reuses finished work.
+# Choose **Run ▸ Run All Cells**, or from a terminal:
+# `papermill run_experiment.ipynb out.ipynb -p encoder bart_base -p dataset sst`.
+# Running again resumes unfinished work, and reuses finished work.
+#
+# ## Settings
+#
+# **Click the folded cell `# Parameters` to change a setting.** A setting left at `None` takes the
+# preset's value.
 
 # %% jupyter={"source_hidden": true} tags=["parameters"]
 # Parameters
@@ -142,125 +147,104 @@ if not find_spec("ldlm_core"):
     if not package:
         raise SystemExit("ldlm_core isn't installed. Set `package` in the set-up cell.")
     subprocess.run([sys.executable, "-m", "pip", "install", package], check=True)
-
-from ldlm_core.config import Config
-from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.study import figures, session, tables
-from ldlm_core.study.request import Request
-from ldlm_core.study.watching import LiveView
-
-session.show_progress()
+del package  # or the next cell would refuse it as an unknown parameter
 
 # %%
-parameters = session.read_parameters(globals(), [*Config.model_fields, *Request.model_fields])
-experiment = Experiment(session.config_in(parameters))  # checks the settings, data and models
+from ldlm_core import Config, Experiment
+from ldlm_core.study import display, notebook
+from ldlm_core.study.request import Request
+
+notebook.show_progress()
+parameters = notebook.read_parameters(globals(), [*Config.model_fields, *Request.model_fields])
+config = Config(**{name: parameters.get(name) for name in Config.model_fields})
+experiment = Experiment(config)  # checks the settings, data and models before any long work
 request = Request.checked(parameters, experiment)
-print(tables.description(experiment.config, experiment.corpus, experiment.compute))
-tables.show(tables.changes_table(experiment.config))
+print(experiment.describe())
+display.show_settings(experiment.config)
 
-experiment.train(LiveView(experiment.config.loss) if session.is_watched() else None)
-run = experiment.run()
-print(tables.closing_summary(run))
+# %% [markdown]
+# ## Data
+#
+# The model learns from the training split, its loss is monitored on the validation split, and its samples
+# are compared with text that it hasn't seen. A sentence of more than `max_length` tokens is truncated.
 
-# %% jupyter={"source_hidden": true}
-# The run in detail. A section that has nothing to show is left out.
-answers, corpus, section = request.answers(run), experiment.corpus, tables.section
-section("Requests", "They don't change the run, so asking again trains nothing.", answers)
-section(
-    "Samples", "The first of the first seed, not a selection.", tables.samples_table(run.samples)
-)
-section(
-    "Controls",
-    """A tuned decoder is partly a language model, and two controls say how much of the text is its own
-work: `frozen_decoder` reads the same latents without the tuning, and `pure_noise` has no denoiser at
-all. `baseline` is a language model that was fine-tuned on the same text. `fitted_gaussian` has a Gaussian
-in the denoiser's place, and `plain_writer` is the writer trained with no vector.""",
-    tables.controls_table(run.samples),
-)
-section(
-    "Metrics",
-    """A language model, the *oracle*, reads the samples and some real text.
+# %%
+display.show_corpus(experiment)
 
-- **MAUVE** is near 1 when the oracle's view of the samples is distributed like that of real text.
-- The **detector** is a linear classifier that tells samples from real text; 0.5 is chance.
-- The **judge's** MAUVE and detector, with `judge` set, read the whole sentence and not its last token.
-- **Perplexity** is the oracle's surprise. Go by the median: one garbled sample can wreck the mean.
-- **Diversity** multiplies the shares of distinct 2-, 3- and 4-grams.
-- **Memorisation** is the share of 4-grams that occur in the training text.
-- **Copied**, **repetition** and **unfinished** are the shares of samples with those faults.
-- **English** is the share of sentences that a language identifier accepts as English.
+# %% [markdown]
+# ## Training
+#
+# The sentences are encoded, and their latents $x$ are centred and scaled to unit variance. Each step draws
+# a timestep $t$ and noise $\epsilon$, and asks the denoiser for $x$ given
+# $z_t = \sqrt{\alpha_t}\,x + \sqrt{1 - \alpha_t}\,\epsilon$. The denoiser also sees the sentence's label,
+# if it has one, and with `self_conditioning` its own first estimate on half of the steps.
+#
+# The loss stays well above zero, because at most timesteps the noise has erased the sentence. The
+# validation loss uses fixed noise, with no dropout or self-conditioning.
 
-The `reference` column is real text, and is the mark to reach. Cells are the mean ± s.d. over sampling
-seeds; a cell without an s.d. pools the seeds. Compare only columns of the same n.""",
-    tables.metrics_table(run.scores).T,
-)
-section(
-    "Class control",
-    """Samples of each requested label are compared, by MAUVE, with the test text of each class. The
-alignment ratio divides the matching scores by the others: 1 means that the label did nothing.""",
-    tables.alignment_table(run.scores),
-)
-section(
-    "Guidance",
-    r"""Classifier-free `guidance` $w$ pushes each estimate away from the one without a label:
-$\hat x = \hat x_\varnothing + w\,(\hat x_\text{label} - \hat x_\varnothing)$. A `classifier` then says
-how often the label was obeyed, and MAUVE what that cost.""",
-    tables.guidance_table(run.scores),
-)
-section(
-    "Levels",
-    "A level blends the embeddings of two labels, though training only ever saw one or the other.",
-    tables.level_table(run.scores),
-)
-section(
-    "Infilling", "Of test sentences with two gaps cut into each.", tables.infill_table(run.scores)
-)
-section(
-    "Training",
-    r"""Latents $x$ are centred and scaled to unit variance. Each step draws a timestep $t$ and noise
-$\epsilon$, and asks the denoiser for $x$ given $z_t = \sqrt{\alpha_t}\,x + \sqrt{1 - \alpha_t}\,\epsilon$.
-With `self_conditioning`, it also sees its own first guess on half of the steps. It sees the sentence's label,
-if there is one, nine times in ten.
+# %%
+history = experiment.train(watcher=display.LiveTraining(config))
+display.show_training(history, config)
 
-The loss stays well above zero: at most timesteps the noise has erased the sentence, and no model could
-name it. The validation loss is taken on fixed noise, without dropout or self-conditioning.""",
-    figures.loss_curves(run.history, run.config.loss),
-)
-section(
-    "The encoder",
-    """With `lora` or `unfreeze_layers`, the encoder trains too. The easiest latents to denoise are ones
-that are all alike, so the loss can't tell progress from collapse. The latents' spread, and whether the
-pretrained decoder still reads them, can.""",
-    tables.adaptation_table(run.scores),
-    figures.adaptation_curves(run.history),
-)
-section(
-    "Sampling",
-    """The sampler starts from noise, and alternates between estimating the latent and stepping to a lower
-noise level (DDIM). It uses the running average of the weights. Time runs from noise to text, for n
-sentences. An empty output is counted and drawn again.""",
-    tables.sampling_table(run.scores),
-)
-section(
-    "The corpus",
-    """With a vector for each token, a latent's length is drawn from the training set's. A writer chooses its
-own.""",
-    tables.corpus_table(corpus, experiment.space, run.config.max_length),
-    tables.dropped_table(corpus),
-)
-section(
-    "From text to latent and back",
-    """Diffusion can only be as good as this round trip. BART was trained to restore its input, and copies
-it. T5 was not, and may paraphrase or translate. A single vector holds the gist, not the words.""",
-    tables.round_trip_table(
-        corpus, experiment.text_model().space if run.config.has_writer else experiment.space
-    ),
-)
-tables.show_folded(tables.settings_table(run.config))
+# %% [markdown]
+# ## Samples
+#
+# The sampler (DDIM) starts from noise, and alternates between estimating the clean latent and stepping to
+# a lower noise level. It uses the moving average of the denoiser's weights. The decoder then turns each
+# latent into text. These are the first samples of the first seed, not a selection.
 
-# %% jupyter={"source_hidden": true}
-# Summary
-lines = [f"{answer.Request}: {answer.Text}" for answer in answers.itertuples()]
-session.announce("\n".join([*lines, tables.closing_summary(run)]))
-print(tables.closing_summary(run))
-print(f"\nFor more sentences:\n{tables.python_to_open(run)}; run.generate(5, seed=7)")
+# %%
+generated = experiment.sample()
+display.show_samples(generated)
+
+# %% [markdown]
+# Samples can only be as good as the decoder's reconstructions of real sentences, shown below. BART was
+# pretrained to restore its input, and copies it. T5 was not, and may paraphrase or translate. A sentence
+# vector holds the gist, not the words.
+
+# %%
+display.show_reconstructions(experiment)
+
+# %% [markdown]
+# ## Scores
+#
+# Two pretrained models compare the samples with real text. The *judge* is a masked language model, whose
+# features describe the whole sentence. The *oracle* is a causal language model, whose features come from
+# the last token.
+#
+# - **MAUVE** is near 1 when the samples' features are distributed like those of real text. The judge's
+#   MAUVE is the primary metric. With too few samples it can't tell bad text from good, and is left out.
+# - The **detector** is a linear classifier that tells samples from real text; 0.5 is chance.
+# - **Perplexity** is the oracle's. Go by the median, since one garbled sample can wreck the mean.
+# - **Diversity** multiplies the fractions of distinct 2-, 3- and 4-grams.
+# - **Memorisation** is the fraction of 4-grams that occur in the training text.
+# - **Copied**, **repetition** and **unfinished** are the fractions of samples with those faults.
+# - **English** is the fraction of samples that a language identifier accepts as English.
+#
+# The `reference` column is real text, and is the mark to reach. Cells are the mean ± s.d. over sampling
+# seeds, and a cell with no s.d. pools the seeds. Compare only columns of the same n.
+
+# %%
+run = experiment.score()
+display.show_scores(run)
+
+# %% [markdown]
+# ## Your requests
+#
+# The last group of parameters, such as `prompt`, `template` and `rewrite`, asks the trained model for
+# text. Requests don't change the run, so asking again trains nothing.
+
+# %%
+answers = request.answers(run)
+display.show(answers)
+for answer in answers.itertuples():
+    notebook.announce(f"{answer.Request}: {answer.Text}")  # to the terminal, under papermill
+
+# %% [markdown]
+# ## Summary
+
+# %%
+summary = display.summary(run)
+notebook.announce(summary)
+print(summary)
+print(f"\nFor more sentences:\n{display.python_to_open(run)}; run.generate(5, seed=7)")

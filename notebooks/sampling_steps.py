@@ -35,19 +35,25 @@ record = "sampling_steps.json"  # Where the figures are written
 # %matplotlib inline
 from pathlib import Path
 
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.use_helpers()
 
+from ldlm_core import Config
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.runtime import storage
-from ldlm_core.study import tables
+from ldlm_core.study import display
 from notebooks.helpers import displays
 from notebooks.helpers.benchmark import speed_tables
 from notebooks.helpers.benchmark.curve import measure_curve
 
-session.show_progress()
-experiment = Experiment(session.read_config(globals()))
+notebook.show_progress()
+notebook.read_parameters(
+    globals(), "preset dataset encoder oracle device n step_counts decoding_steps record"
+)
+experiment = Experiment(
+    Config(preset=preset, dataset=dataset, encoder=encoder, oracle=oracle, device=device)
+)
 
 # %%
 settings = [(steps, "greedy") for steps in step_counts]
@@ -64,4 +70,4 @@ storage.write_record(Path(record), curve)
 displays.quality_against_steps(curve)
 
 # %%
-tables.show(speed_tables.curve_table(curve))
+display.show(speed_tables.curve_table(curve))

@@ -32,22 +32,24 @@ record = "scale.json"  # Where the figures are written
 # %%
 from pathlib import Path
 
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.use_helpers()
 
+from ldlm_core import Config
 from ldlm_core.runtime import storage
-from ldlm_core.study import tables
+from ldlm_core.study import display
 from notebooks.helpers.benchmark import speed_tables
 from notebooks.helpers.benchmark.scale import measure_scale
 
-session.show_progress()
-config = session.read_config(globals())
+notebook.show_progress()
+notebook.read_parameters(globals(), "preset dataset encoder device n rounds record")
+config = Config(preset=preset, dataset=dataset, encoder=encoder, device=device)
 
 # %%
 scale = measure_scale(config, n, rounds)
 storage.write_record(Path(record), scale)
-tables.show(speed_tables.scale_table(scale))
+display.show(speed_tables.scale_table(scale))
 
 # %%
-tables.show(speed_tables.sampling_memory_table(scale))
+display.show(speed_tables.sampling_memory_table(scale))

@@ -37,11 +37,18 @@ name = None  # Store the scores beside their source, as NAME.csv and NAME.json
 device = "auto"  # auto, cpu, cuda or cuda:N
 
 # %%
-from ldlm_core.study import session, tables
+from ldlm_core.study import display, notebook
 from ldlm_core.study.rescoring import Rescoring, rescore
 
-session.show_progress()
-scores = rescore(Rescoring(**session.read_parameters(globals())))
+notebook.show_progress()
+scores = rescore(
+    Rescoring(
+        **notebook.read_parameters(
+            globals(),
+            "samples dataset text_column split oracle judge variants n draws seed name device",
+        )
+    )
+)
 
 # %% [markdown]
 # The `reference` column is real text, and is the mark to reach. Cells are the mean ± s.d. over draws.
@@ -49,6 +56,6 @@ scores = rescore(Rescoring(**session.read_parameters(globals())))
 
 # %%
 for source, own in scores.items():
-    table = tables.metrics_table(own).T.rename_axis(source)
-    tables.show(table)
-    session.announce(table.to_string())
+    table = display.metrics_table(own).T.rename_axis(source)
+    display.show(table)
+    notebook.announce(table.to_string())

@@ -32,9 +32,12 @@ timing_rounds = 0  # Above 0, it only times 1,000 sentences. Run nothing else me
 record = "steering.json"  # Where the figures are written
 
 # %%
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.read_parameters(
+    globals(), "settings split n weight temperature strengths timing_rounds record"
+)
+notebook.use_helpers()
 
 from pathlib import Path
 
@@ -47,13 +50,12 @@ from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.generation.guides import CLASS_WEIGHT
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.provenance import provenance
-from ldlm_core.study import tables
+from ldlm_core.study import display
 from notebooks.helpers.steering.fields import Fields
 from notebooks.helpers.steering.labels import Labels
 from notebooks.helpers.steering.rivals import Rivals
 
-session.show_progress()
-session.read_parameters(globals())
+notebook.show_progress()
 config = Config(**yaml.safe_load(Path(settings).read_text("utf-8")))
 experiment = Experiment(config.replace(temperature=temperature or config.temperature))
 made_by, rivals = provenance(experiment.compute), Rivals(experiment, n)
@@ -78,5 +80,5 @@ about = {
     "weight": weight,
 }
 storage.write_record(Path(record), {**about, **found, "provenance": made_by})
-tables.show(table.round(3))
-session.announce(table.round(3).to_string())
+display.show(table.round(3))
+notebook.announce(table.round(3).to_string())

@@ -12,7 +12,7 @@ import jupytext
 
 from book.helpers import blocks
 from ldlm_core.config import Config, grouped_settings
-from ldlm_core.study import notebook_files
+from ldlm_core.study.notebook import FOLDER, NAMES
 from ldlm_core.study.request import Request
 
 ROOT = Path(__file__).parents[1]
@@ -58,12 +58,9 @@ def generated_files() -> dict[Path, str]:
     paired = [script for script in paired if "jupytext:" in script.read_text("utf-8")]
     scripts = {script: script.read_text("utf-8") for script in paired}
     scripts[experiment] = with_parameters(scripts[experiment])
-    copies = {name: scripts[experiment.with_stem(name)] for name in notebook_files.NAMES}
+    copies = {name: scripts[experiment.with_stem(name)] for name in NAMES}
     return {
-        **{
-            notebook_files.FOLDER / f"{k}.ipynb": notebook_of(text, is_paired=False)
-            for k, text in copies.items()
-        },
+        **{FOLDER / f"{k}.ipynb": notebook_of(text, is_paired=False) for k, text in copies.items()},
         experiment: scripts[experiment],
         **{page: with_blocks(page.read_text("utf-8")) for page in pages},
         **{path.with_suffix(".ipynb"): notebook_of(text) for path, text in scripts.items()},

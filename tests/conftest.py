@@ -22,7 +22,6 @@ from ldlm_core.evaluation.classifier import Classifier
 from ldlm_core.experiment.parts import choose_compute
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.pretrained import find_model
-from ldlm_core.study import session
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 
@@ -188,7 +187,7 @@ def run_notebook(tmp_path):
 def displayed(monkeypatch):
     """All that `run_cells` shows: each cell's value, and what is passed to `display`."""
     shown = []
-    for owner in ("IPython.display", "ldlm_core.study.tables", "ldlm_core.study.figures"):
+    for owner in ("IPython.display", "ldlm_core.study.display", "ldlm_core.study.figures"):
         monkeypatch.setattr(f"{owner}.display", lambda value, **_: shown.append(value))
     return shown
 
@@ -196,18 +195,18 @@ def displayed(monkeypatch):
 @pytest.fixture
 def run_cells(monkeypatch, tmp_path, displayed):
     """A notebook's code in this process, which spares a kernel's imports. Gives its variables."""
-    monkeypatch.setattr(session, "show_progress", lambda: None)
+    monkeypatch.setattr("ldlm_core.study.notebook.show_progress", lambda: None)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)  # as a kernel has its folder
 
     def run(notebook, **parameters):
-        cells, namespace = json.loads(notebook_path(notebook).read_text())["cells"], {"In": []}
+        cells, namespace = json.loads(notebook_path(notebook).read_text())["cells"], {}
         for cell in (cell for cell in cells if cell["cell_type"] == "code"):
-            namespace["In"].append("".join(cell["source"]).replace("%matplotlib inline", ""))
-            if written := re.fullmatch(r"(?s)%%writefile (\S+)\n(.*)", namespace["In"][-1]):
+            code = "".join(cell["source"]).replace("%matplotlib inline", "")
+            if written := re.fullmatch(r"(?s)%%writefile (\S+)\n(.*)", code):
                 Path(written[1]).write_text(written[2])
                 continue
-            *body, last = ast.parse(namespace["In"][-1]).body
+            *body, last = ast.parse(code).body
             last = f"{'_ = ' * isinstance(last, ast.Expr)}{ast.unparse(last)}"
             exec("\n".join([*map(ast.unparse, body), last]), namespace)
             displayed.append(namespace.pop("_", None))

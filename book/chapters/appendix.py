@@ -18,9 +18,9 @@
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
 # %% tags=["remove-input"]
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.use_helpers()
 
 from book.helpers import page, published
 from book.helpers.chapter import open_study

@@ -22,9 +22,9 @@
 # %% tags=["remove-input"]
 import torch
 
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.use_helpers()
 
 from book.helpers import page, teaching
 from ldlm_core.diffusion import add_noise, alphas, ddim, linear, sample, sampling_times, tan

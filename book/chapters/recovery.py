@@ -27,9 +27,9 @@
 results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
 
 # %% tags=["remove-input"]
-from ldlm_core.study import session
+from ldlm_core.study import notebook
 
-session.use_helpers()
+notebook.use_helpers()
 
 import pandas as pd
 import statsmodels.formula.api as smf

@@ -16,7 +16,7 @@ from matplotlib.text import Text
 from book.helpers import charts
 from book.helpers.factorial import FITS, MARGIN, with_intervals
 from book.helpers.names import heading, name
-from ldlm_core.study.tables import without_formulas
+from ldlm_core.study.display import without_formulas
 
 OURS, PUBLISHED = ("Ours",), ("Published",)  # where a table's or figure's numbers come from
 BOTH = OURS + PUBLISHED

@@ -17,7 +17,7 @@ from ldlm_core.generation.model import Sampling
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.progress import Progress, log
 from ldlm_core.runtime.provenance import provenance
-from ldlm_core.study.tables import mean_and_sd
+from ldlm_core.study.display import mean_and_sd
 from notebooks.helpers.validation import Validation
 
 # What a trial scores, under the key `score`: the model's sentences unless it says otherwise.

@@ -20,7 +20,7 @@ from chromium import chromium
 from playwright.sync_api import expect
 
 from ldlm_core.runtime import storage
-from ldlm_core.study.notebook_files import EXPERIMENT, copy_notebooks
+from ldlm_core.study.notebook import EXPERIMENT, copy_notebooks
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 PATIENCE = 120  # seconds; the kernel imports torch before it shows anything

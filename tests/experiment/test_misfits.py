@@ -18,7 +18,7 @@ from ldlm_core.generation.model import Sampling, TextModel
 from ldlm_core.latents.round_trips import share_lost
 from ldlm_core.latents.space import Normaliser
 from ldlm_core.runtime import pretrained, storage
-from ldlm_core.study.tables import round_trip_table
+from ldlm_core.study.display import reconstruction_table
 
 CHINESE = "今天的汤很好喝。"
 
@@ -52,7 +52,7 @@ def test_a_corpus_that_is_partly_lost_gets_a_notice(config, demo, tmp_path, capl
 
 def test_a_round_trip_of_unknown_tokens_is_not_the_same(autoencoder, demo):
     validation = demo.validation[:2].assign(text=[CHINESE, demo.train["text"][0]])
-    table = round_trip_table(Corpus("mixed", demo.train, validation, demo.test), autoencoder)
+    table = reconstruction_table(Corpus("mixed", demo.train, validation, demo.test), autoencoder)
     assert dict(zip(table["Sentence"], table["Same"], strict=True)) == {
         CHINESE: False,
         demo.train["text"][0]: True,

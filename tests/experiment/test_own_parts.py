@@ -13,9 +13,9 @@ from ldlm_core.diffusion import SAMPLERS, built_in_schedules
 from ldlm_core.evaluation.scorer import METRICS
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.runtime.plugins import find_part
+from ldlm_core.study.display import metrics_table
 from ldlm_core.study.grid.cell import cell_variables
 from ldlm_core.study.grid.plan import read_grid
-from ldlm_core.study.tables import metrics_table
 
 # The built-in parts under other names, so that the right results are known.
 PARTS = """

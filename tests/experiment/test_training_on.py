@@ -8,7 +8,7 @@ from ldlm_core import InputError
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.experiment.weights import denoiser_weights, read_weights
 from ldlm_core.runtime import storage
-from ldlm_core.study import watching
+from ldlm_core.study import display
 
 
 def trained(config, watcher=None):
@@ -51,10 +51,11 @@ def test_watching_changes_no_weight(config, finished_run, monkeypatch, caplog):
         update = list.append
 
     places = []
+    monkeypatch.setenv("JPY_SESSION_NAME", "in a browser")
     monkeypatch.setattr(
-        watching, "display", lambda view, **_: places.append(Place([view])) or places[-1]
+        display, "display", lambda view, **_: places.append(Place([view])) or places[-1]
     )
-    folder = trained(config.replace(tensorboard=True), watching.LiveView("l1"))
+    folder = trained(config.replace(tensorboard=True), display.LiveTraining(config))
     assert folder.name == finished_run.path.name
     torch.testing.assert_close(weights(folder), weights(finished_run.path), atol=0, rtol=0)
     assert [len(place) for place in places] == [10, 10]

@@ -1,5 +1,6 @@
 """The experiment's notebook through papermill, as users run it, and the others' cells."""
 
+import ast
 import itertools
 import json
 import shutil
@@ -25,6 +26,10 @@ NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 @pytest.fixture
 def small(config):
     return {"preset": "smoke", "dataset": "demo", "encoder": config.encoder}
+
+
+def nodes_of(name):
+    return list(ast.walk(ast.parse((NOTEBOOKS / f"{name}.py").read_text())))
 
 
 def outputs(tmp_path):
@@ -77,7 +82,7 @@ def test_an_adapted_run_shows_its_monitor_and_controls(run_cells, displayed, sma
     assert answers["Request"].tolist() == ["Filled in"] * 5 + ["Rewritten"] * 5
     assert sum(isinstance(shown, Figure) for shown in displayed) == 2
     assert "pure_noise" in str(displayed)
-    assert "## The encoder" in str(displayed) and "## Levels" not in str(displayed)
+    assert "### The encoder" in str(displayed) and "### Levels" not in str(displayed)
 
 
 def test_the_tour_of_own_parts_uses_each(run_cells, config):
@@ -102,6 +107,18 @@ def test_a_misspelt_parameter_stops_the_notebook(run_notebook, tmp_path):
 def test_papermill_sees_every_setting():
     listed = papermill.inspect_notebook(NOTEBOOKS / "run_experiment.ipynb")
     assert list(listed) == [*Config.model_fields, *Request.model_fields]
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb")))
+def test_every_notebook_checks_the_parameters_that_it_declares(name):
+    declared = list(papermill.inspect_notebook(NOTEBOOKS / f"{name}.ipynb"))
+    (call,) = (
+        node
+        for node in nodes_of(name)
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "notebook.read_parameters"
+    )
+    checked = eval(ast.unparse(call.args[1]), {"Config": Config, "Request": Request})
+    assert (checked.split() if isinstance(checked, str) else checked) == declared
 
 
 def test_the_benchmarks_ratios_follow_from_its_clock(

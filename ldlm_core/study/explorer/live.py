@@ -13,11 +13,11 @@ from ldlm_core.evaluation.scores import MODEL
 from ldlm_core.experiment.run import Run
 from ldlm_core.generation.guides import CLASS_WEIGHT, EXAMPLE_WEIGHT, Guide
 from ldlm_core.generation.model import Step
+from ldlm_core.study.display import python_to_open
 from ldlm_core.study.explorer import marks
 from ldlm_core.study.explorer.sheet import Sheet
 from ldlm_core.study.explorer.vector_map import vector_map
 from ldlm_core.study.steering import toward
-from ldlm_core.study.tables import python_to_open
 
 Method = Literal["generate", "infill", "rewrite", "interpolate", "trajectory"]
 GAP = "___"

@@ -23,7 +23,7 @@ from ldlm_core.runtime import plugins, storage
 from ldlm_core.runtime.progress import log
 from ldlm_core.study.collect import collect
 from ldlm_core.study.grid import processes
-from ldlm_core.study.notebook_files import EXPERIMENT
+from ldlm_core.study.notebook import EXPERIMENT
 
 PARAMETERS = "parameters.yaml"
 NOTEBOOK = "notebook.ipynb"

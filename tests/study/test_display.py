@@ -1,23 +1,23 @@
 import pandas as pd
 
-from ldlm_core.study import tables
+from ldlm_core.study import display
 
 
 def test_text_stays_text_in_a_table(monkeypatch):
     shown = {}
-    monkeypatch.setattr(tables, "display", lambda content, raw: shown.update(content))
-    tables.show(pd.DataFrame({"Text": ["<b>$5 or $6</b> " + "long " * 40 + "end"]}))
+    monkeypatch.setattr(display, "display", lambda content, raw: shown.update(content))
+    display.show(pd.DataFrame({"Text": ["<b>$5 or $6</b> " + "long " * 40 + "end"]}))
     assert "&lt;b&gt;<span>$</span>5 or <span>$</span>6" in shown["text/html"]
     assert "long end" in shown["text/html"]
 
 
 def test_the_metrics_table_shows_the_recorded_score_beside_the_reference(finished_run):
-    table = tables.metrics_table(finished_run.scores)
+    table = display.metrics_table(finished_run.scores)
     assert table.loc[(20, "model"), "MAUVE (test) ↑"] == f"{finished_run.metrics['mauve']:.3f}"
     assert "±" in table.loc[(10, "reference"), "Diversity ↑"]
 
 
 def test_a_class_named_none_stays_apart_from_no_label():
     rows = {"text": ["A.", "B."], "label": ["(none)", None], "perplexity": 1.0}
-    shown = tables.samples_table(pd.DataFrame(rows).assign(variant="model", seed=0), per_label=1)
+    shown = display.samples_table(pd.DataFrame(rows).assign(variant="model", seed=0), per_label=1)
     assert shown["Label"].tolist() == ["(none)", "(No label)"]

@@ -1,0 +1,93 @@
+import logging
+import os
+import pty
+
+import pandas as pd
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+
+from ldlm_core import InputError
+from ldlm_core.study import notebook
+from ldlm_core.study.export import as_latex
+from ldlm_core.study.notebook import copy_notebooks
+
+PARAMETERS = "# Parameters\nsampling_steps = 25  # Its meaning\nseed = None  # Its meaning"
+
+
+@pytest.fixture
+def run_all():
+    """Run cells and then the check, as Run All does in one Jupyter kernel."""
+    shell = InteractiveShell.instance()
+
+    def run(*cells):
+        for cell in cells:
+            shell.run_cell(cell, store_history=True)
+        return notebook.read_parameters(shell.user_ns, ["sampling_steps", "seed"])
+
+    yield run
+    InteractiveShell.clear_instance()
+
+
+@pytest.mark.parametrize("has_run_before", [False, True])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{PARAMETERS}\nsampling_step = 50"],
+        [f"sampling_step = 50\n{PARAMETERS}"],
+        [PARAMETERS, "# Parameters\nSampling_steps = 50"],  # as papermill injects it
+    ],
+)
+def test_a_misspelt_parameter_is_refused_until_it_is_corrected(run_all, cells, has_run_before):
+    if has_run_before:
+        run_all(PARAMETERS)
+    for _ in range(2):
+        with pytest.raises(InputError, match="Did you mean 'sampling_steps'"):
+            run_all(*cells)
+    assert run_all(PARAMETERS) == {"sampling_steps": 25, "seed": None}
+
+
+def test_an_unknown_parameter_is_refused_though_it_resembles_none(run_all):
+    with pytest.raises(InputError, match=r"no parameter 'epochs'.*no parameter 'LR'"):
+        run_all(PARAMETERS, "# Parameters\nepochs = 3\nLR = 0.1")
+
+
+def test_a_corrected_syntax_error_leaves_no_trace(run_all):
+    assert run_all("# Parameters\nseed = [1  # Unbalanced", PARAMETERS)["sampling_steps"] == 25
+
+
+def test_a_parameter_may_be_set_above_the_heading(run_all):
+    assert run_all("seed = 3\n# Parameters\nsampling_steps = 25")["seed"] == 3
+
+
+def test_a_users_variables_are_never_lost(run_all):
+    run_all("import os", PARAMETERS)
+    assert run_all("texts = ['Mine.']", PARAMETERS)["sampling_steps"] == 25
+    with pytest.raises(InputError, match="call it _seeds"):
+        run_all("seeds = [1, 2]", PARAMETERS)
+    variables = InteractiveShell.instance().user_ns
+    assert (variables["texts"], variables["_seeds"]) == (["Mine."], [1, 2])
+
+
+def test_a_terminal_keeps_one_line_for_a_stage():
+    handler, (screen, terminal) = notebook._TerminalHandler(), pty.openpty()
+    handler._descriptor = terminal
+    for stage, continues in (("a", False), ("a", True), ("b", True)):
+        tags = {"levelno": logging.INFO, "stage": stage, "continues": continues}
+        handler.emit(logging.makeLogRecord(tags))
+    shown = b""
+    while shown.count(b"\n") < 3:
+        shown += os.read(screen, 100)
+    assert [b"\x1b[A" in line for line in shown.split(b"\n")[:3]] == [False, True, False]
+
+
+def test_a_users_copy_of_a_notebook_is_never_overwritten(tmp_path):
+    first, *_ = copy_notebooks(tmp_path)
+    first.write_text("mine")
+    assert all(copy.exists() for copy in copy_notebooks(tmp_path))
+    assert first.read_text() == "mine"
+
+
+def test_text_stays_text_in_latex():
+    table = pd.DataFrame({"a_b": [r"[1] 50% & $5 \input{x}"], "value": [-0.5]})
+    assert r"{[1] 50\% \& \$5 \textbackslash input\{x\}} & $-0.500$ \\" in as_latex(table)
+    assert r"{a\_b}" in as_latex(table)
