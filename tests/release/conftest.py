@@ -1,33 +1,57 @@
+"""Run folders written by earlier releases, which are taken from git history at test time."""
+
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from release.write_runs import STEPS
 
-RELEASE = "4b24c9c"
 HERE = Path(__file__).parent
+FIRST_RELEASE = "4b24c9c"
+
+
+def settings_by_name(commit, tiny, corpus_file):
+    """Return the settings of the runs that a release is asked to train."""
+    shared = {"preset": "smoke", "dataset": str(corpus_file), "device": "cpu", "precision": "fp32"}
+    shared |= {"encoder": tiny["bart"], "oracle": tiny["gpt2"], "max_length": 20, "steps": STEPS}
+    shared |= {"checkpoint_seconds": 0, "sampling_repeats": 1}
+    lora = {"lora": True, "encoder_learning_rate": 1e-2}
+    runs = {
+        "tokens": {"dataset": "demo"},
+        # The checkpoint of "lora" is from after the encoder's training, and that of "muon" during.
+        "lora": {**lora, "adapt_share": 0.5, "tune_decoder": True},
+        "muon": {**lora, "adapt_share": 1, "optimiser": "muon", "denoiser": "compact"},
+    }
+    runs["muon"] |= {"encoder": tiny["t5"], "schedule": "tan"}
+    if commit != FIRST_RELEASE:
+        models = {"latent": "sentence", "encoder": tiny["classifier"], "writer": tiny["writer"]}
+        runs["sentence"] = {**models, "vector_size": 16, "writer_learning_rate": 1e-2}
+    return {name: shared | own for name, own in runs.items()}
 
 
 @pytest.fixture(scope="session")
-def release(made_once, tiny):
-    """The release's files in `code`, and what they made of released_use.py in `root`."""
+def written_by(made_once, tiny, demo):
+    """Give a function from a release's commit to what write_runs.py stored with that release."""
     git = ["git", "-C", HERE.parents[1]]
-    try:
-        subprocess.run([*git, "cat-file", "-e", RELEASE], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"needs git, and a history that holds the release {RELEASE}")
 
-    def make(root):
-        (code := root / "code").mkdir()
-        parts = ["ldlm_core", "notebooks", "params", "Makefile", "book/results"]
-        subprocess.run([*git, "archive", "-o", root / "code.tar", RELEASE, *parts], check=True)
-        subprocess.run(["tar", "-xf", root / "code.tar"], cwd=code, check=True)
-        (code / "use.py").write_bytes((HERE / "released_use.py").read_bytes())
-        subprocess.run([sys.executable, "use.py", root, json.dumps(tiny)], cwd=code, check=True)
+    def write(commit, root):
+        subprocess.run([*git, "archive", "-o", root / "code.tar", commit, "ldlm_core"], check=True)
+        subprocess.run(["tar", "-xf", "code.tar"], cwd=root, check=True)
+        demo.train.head(200).to_csv(root / "reviews.csv", index=False)
+        settings = json.dumps(settings_by_name(commit, tiny, root / "reviews.csv"))
+        script = shutil.copy(HERE / "write_runs.py", root)  # so that it imports the code beside it
+        subprocess.run([sys.executable, script, root, settings], cwd=root, check=True)
 
-    root = made_once("release", make)
-    facts = json.loads((root / "facts.json").read_text())
-    assert Path(facts["package"]).is_relative_to(root)
-    return SimpleNamespace(root=root, code=root / "code", **facts)
+    def release(commit):
+        if not shutil.which("git") or subprocess.run([*git, "cat-file", "-e", commit]).returncode:
+            pytest.skip(f"needs git, and a history that holds the release {commit}")
+        root = made_once(f"release-{commit}", lambda root: write(commit, root))
+        facts = json.loads((root / "facts.json").read_text())
+        assert Path(facts["package"]).is_relative_to(root)
+        return SimpleNamespace(root=root, **facts)
+
+    return release
