@@ -16,7 +16,7 @@ from ldlm_core.evaluation.scores import Floats
 from ldlm_core.runtime.batching import read_in_batches
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import Pretrained
-from ldlm_core.runtime.tensor_files import cached_readings
+from ldlm_core.runtime.tensor_files import cached_features
 
 SENTIMENT_LABELS = ("negative", "positive")
 _LONGEST = 512  # tokens that are read of a text
@@ -67,7 +67,7 @@ class Classifier:
         """The corpus with this model's labels in place of any that it had."""
         splits: dict[str, Any] = {}
         for name, split in corpus.splits.items():
-            found = cached_readings(self, "probabilities", split["text"].tolist())
+            found = cached_features(self, "probabilities", split["text"].tolist())
             splits[name] = split.assign(label=[self.labels[best] for best in found.argmax(1)])
         return replace(corpus, **splits)
 

@@ -5,8 +5,8 @@ al., 2023). A mean over all tokens has no such blind spot.
 """
 
 from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.pooled import PooledEncoder
 from ldlm_core.runtime.pretrained import Pretrained
+from ldlm_core.runtime.sentence_encoder import PooledEncoder
 
 
 class Judge(PooledEncoder):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ldlm_core.evaluation.scores import Floats
-from ldlm_core.runtime.tensor_files import cached_readings
+from ldlm_core.runtime.tensor_files import cached_features
 
 
 class Readings:
@@ -27,7 +27,7 @@ class Readings:
         if missing := set(texts) - self._by_text.keys():
             for group in self._shared:
                 if unread := sorted(group - self._by_text.keys()):
-                    self._keep(unread, cached_readings(self._reader, self._reading, unread))
+                    self._keep(unread, cached_features(self._reader, self._reading, unread))
             if generated := sorted((self._generated | missing) - self._by_text.keys()):
                 self._keep(generated, getattr(self._reader, self._reading)(generated))
         return np.stack([self._by_text[text] for text in texts])

@@ -14,8 +14,8 @@ from ldlm_core.latents.space import LatentSpace
 from ldlm_core.latents.tokens import TokenSpace, check_architecture
 from ldlm_core.runtime import plugins
 from ldlm_core.runtime.device import Compute, seeded
-from ldlm_core.runtime.pooled import PooledEncoder
 from ldlm_core.runtime.pretrained import Pretrained, find_model
+from ldlm_core.runtime.sentence_encoder import PooledEncoder
 from ldlm_core.training.finetune import Updates
 
 Space = TokenSpace | SentenceSpace

@@ -19,9 +19,9 @@ from ldlm_core.latents.projection import Projection
 from ldlm_core.latents.writer import SteeredTokens, Writer
 from ldlm_core.runtime.batching import Rows
 from ldlm_core.runtime.device import Compute, derive_seed, send
-from ldlm_core.runtime.pooled import PooledEncoder
 from ldlm_core.runtime.pretrained import Pretrained
-from ldlm_core.runtime.tensor_files import cached_readings
+from ldlm_core.runtime.sentence_encoder import PooledEncoder
+from ldlm_core.runtime.tensor_files import cached_features
 from ldlm_core.training.finetune import Updates, prefixed, under
 
 _CHUNK = 8192  # sentences under one key of the cache, so that encoding can resume
@@ -143,7 +143,7 @@ class SentenceSpace:
     def _cached_features(self, texts: Sequence[str]) -> Tensor:
         """[texts, the encoder's width], from a cache that runs share."""
         chunks = (list(texts[start : start + _CHUNK]) for start in range(0, len(texts), _CHUNK))
-        parts = [cached_readings(self.encoder, "features", chunk) for chunk in chunks]
+        parts = [cached_features(self.encoder, "features", chunk) for chunk in chunks]
         return torch.from_numpy(np.concatenate(parts))
 
     def _shifts(self, x: Tensor, seeds: Sequence[int]) -> tuple[Tensor, Tensor]:

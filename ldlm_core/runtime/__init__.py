@@ -1,1 +1,1 @@
-"""What every stage stands on: the device, pretrained models, batches, files and progress."""
+"""This package supports every stage, with the device, pretrained models, batching and storage."""

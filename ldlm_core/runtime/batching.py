@@ -1,4 +1,4 @@
-"""Grouping sentences by length, so that almost no work is spent on padding."""
+"""This module batches sentences by length, so that almost no work is spent on padding."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 from ldlm_core.runtime.device import Compute, send
 from ldlm_core.runtime.progress import Progress
 
-Rows = NDArray[np.int64]
+Rows = NDArray[np.int64]  # one integer for each sentence, such as its index or its length
 
-# Decoding holds a vocabulary of scores for each sentence, so short ones count as this long.
-_SHORTEST = 16
+# Decoding holds the logits of every sentence in a batch, so short ones count as this long.
+_MIN_LENGTH = 16
 
 
 def batches_by_length(lengths: Sequence[int] | Rows, max_tokens: int) -> Iterator[Rows]:
-    """Indices into `lengths`, shortest first, in groups of at most `max_tokens` once padded."""
+    """Yield batches of indices into `lengths`, shortest first, within `max_tokens` once padded."""
     order = np.argsort(lengths, kind="stable")
     start = 0
     for end, row in enumerate(order):
-        if end > start and (end - start + 1) * max(lengths[row], _SHORTEST) > max_tokens:
+        if end > start and (end - start + 1) * max(lengths[row], _MIN_LENGTH) > max_tokens:
             yield order[start:end]
             start = end
     if start < len(order):
@@ -28,24 +28,25 @@ def batches_by_length(lengths: Sequence[int] | Rows, max_tokens: int) -> Iterato
 
 
 class TrainingOrder:
-    """Each step's rows: sentences of one length or nearly, in an order reshuffled every epoch.
+    """This batch sampler groups sentences of similar length, and reshuffles them every epoch.
 
-    A step's rows depend on the seed and the step alone, so a resumed run needs no saved state.
+    A step's batch depends on the seed and the step alone, so a resumed run needs no saved state.
     """
 
     def __init__(self, lengths: Rows, batch_size: int, seed: int) -> None:
         self._lengths, self.seed = lengths, seed
         self._batch_size = min(batch_size, len(lengths))
         self._steps_per_epoch = len(lengths) // self._batch_size
-        self._epoch, self._batches = 0, self._plan(0)
+        self._epoch, self._batches = 0, self._shuffle(0)
 
     def rows(self, step: int) -> Rows:
+        """Return the indices of the sentences in this step's batch."""
         epoch, position = divmod(step, self._steps_per_epoch)
         if epoch != self._epoch:
-            self._epoch, self._batches = epoch, self._plan(epoch)
+            self._epoch, self._batches = epoch, self._shuffle(epoch)
         return self._batches[position]
 
-    def _plan(self, epoch: int) -> Rows:
+    def _shuffle(self, epoch: int) -> Rows:
         random = np.random.default_rng([self.seed, epoch])
         # The remainder is dropped before sorting, or it would always be the longest sentences.
         rows = random.permutation(len(self._lengths))[: self._steps_per_epoch * self._batch_size]
@@ -54,13 +55,13 @@ class TrainingOrder:
 
 
 def length_mask(lengths: Sequence[int] | Rows) -> torch.Tensor:
-    """[batch, longest], true on real tokens."""
+    """Return a mask [batch, longest] that is true on real tokens and false on padding."""
     sizes = torch.as_tensor(lengths)
     return torch.arange(int(sizes.max())) < sizes[:, None]
 
 
 def pad_tokens(sentences: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Token ids padded on the right with zeros, and their mask: both [batch, longest]."""
+    """Pad token ids on the right with zeros. Return them and their mask, both [batch, longest]."""
     mask = length_mask([len(sentence) for sentence in sentences])
     ids = torch.zeros(mask.shape, dtype=torch.long)
     ids[mask] = torch.tensor([token for sentence in sentences for token in sentence]).long()
@@ -68,29 +69,29 @@ def pad_tokens(sentences: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.
 
 
 def padded(latents: Sequence[torch.Tensor], rows: Rows) -> torch.Tensor:
-    """[rows, longest, width], from latents of [length, width] each."""
+    """Stack these rows' latents, each [length, width], into one tensor [rows, longest, width]."""
     return torch.nn.utils.rnn.pad_sequence([latents[row] for row in rows], batch_first=True)
 
 
 def unpad(latents: torch.Tensor, lengths: Rows) -> list[torch.Tensor]:
-    """Copies on the host, [length, width] each."""
+    """Split padded latents [batch, longest, width] into CPU copies, each [length, width]."""
     return [row[:length].to("cpu", copy=True) for row, length in zip(latents, lengths, strict=True)]
 
 
 @torch.no_grad()
 def read_in_batches(
     sentences: Sequence[Sequence[int]],
-    read: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
+    forward: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
     compute: Compute,
     stage: str,
     max_tokens: int = 0,
 ) -> NDArray[np.float32]:
-    """A row for each sentence, from `read(ids, mask)` on padded batches that fit the device."""
+    """Run a model's `forward(ids, mask)` in batches, and return its outputs in the input order."""
     lengths = [len(ids) for ids in sentences]
     progress = Progress(stage, sum(lengths), unit="tokens")
-    batches, readings = list(batches_by_length(lengths, max_tokens or compute.batch_tokens)), []
+    batches, outputs = list(batches_by_length(lengths, max_tokens or compute.batch_tokens)), []
     for rows in batches:
         ids, mask = pad_tokens([sentences[row] for row in rows])
-        readings.append(read(send(ids, compute.device), send(mask, compute.device)).cpu())
+        outputs.append(forward(send(ids, compute.device), send(mask, compute.device)).cpu())
         progress.advance(int(mask.sum()))
-    return torch.cat(readings).numpy()[np.argsort(np.concatenate(batches))]
+    return torch.cat(outputs).numpy()[np.argsort(np.concatenate(batches))]

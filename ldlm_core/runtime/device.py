@@ -1,4 +1,4 @@
-"""The device and precision that a run computes in."""
+"""This module chooses the device and precision, and seeds the random number generators."""
 
 import ctypes
 import os
@@ -23,7 +23,7 @@ from ldlm_core.runtime.progress import log
 
 # A CPU is fastest while a batch's activations stay in its caches; a GPU needs to be kept full.
 DEFAULT_BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
-# As PyTorch words it on Linux and macOS, on Windows, and on Apple's GPUs.
+# These are PyTorch's messages on Linux and macOS, on Windows, and on Apple's GPUs.
 _OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|backend out of memory")
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -31,28 +31,32 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 @dataclass(frozen=True)
 class Compute:
+    """This says where a run computes, in which precision, and in how large micro-batches."""
+
     device: torch.device
     precision: str  # "fp32" or "bf16"
-    batch_tokens: int
-    through_onednn: bool  # whether fp32 linear layers are rerouted
+    batch_tokens: int  # the most padded tokens in one forward pass
+    through_onednn: bool  # whether fp32 linear layers run on oneDNN
 
     @classmethod
     def choose(
         cls, device: str | None, precision: str = "fp32", batch_tokens: int = 0
     ) -> "Compute":
-        """From the settings of these names."""
+        """Resolve the settings of these names. "auto" and 0 take what suits the hardware."""
         chosen = _choose_device(device or "auto")
         if precision == "auto":
             precision = "bf16" if has_fast_bf16(chosen) else "fp32"
         batch_tokens = batch_tokens or DEFAULT_BATCH_TOKENS[chosen.type]
-        return cls(chosen, precision, batch_tokens, is_faster(chosen))
+        return cls(chosen, precision, batch_tokens, _onednn_is_faster(chosen))
 
     @property
     def dtype(self) -> torch.dtype:
+        """Return the dtype that weights are cast to for inference."""
         return torch.bfloat16 if self.precision == "bf16" else torch.float32
 
     @property
     def hardware(self) -> str:
+        """Return the name of the GPU or CPU, for records."""
         if self.device.type == "cuda":
             return torch.cuda.get_device_name(self.device)
         if self.device.type == "mps":
@@ -63,15 +67,15 @@ class Compute:
     def place(self, model: Model, dtype: torch.dtype | None = None) -> Model:
         """Move a model to the device, and give it the fastest kernels there."""
         if self.through_onednn:
-            reroute(model)
+            use_onednn(model)
         return model.to(self.device, dtype)
 
     def autocast(self) -> torch.autocast:
-        """For training, where the weights stay in fp32. Inference casts them once instead."""
+        """Return the mixed-precision context for training, where the weights stay in fp32."""
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
     def clock(self) -> float:
-        """Seconds, once the device has finished what it was given."""
+        """Wait for the device to finish its queued work, and return the time in seconds."""
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
         if self.device.type == "mps":
@@ -79,7 +83,7 @@ class Compute:
         return time.perf_counter()
 
     def matmul_rate(self, size: int = 2048, repeats: int = 5) -> float:
-        """FLOP/s of a large matrix product: the most that a model could reach here."""
+        """Measure the FLOP/s of a large matrix product, which is the most a model can reach."""
         matrix = torch.full((size, size), 0.01, device=self.device, dtype=self.dtype)
         product = torch.mm(matrix, matrix)
         seconds = []
@@ -91,6 +95,7 @@ class Compute:
 
     @contextmanager
     def explaining_memory(self) -> Iterator[None]:
+        """Turn an out-of-memory error into a `RunError` that names the setting to lower."""
         try:
             yield
         except RuntimeError as error:
@@ -106,8 +111,10 @@ class Compute:
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """glibc hands a large block back to the system when it is freed. A step that makes a
-    vocabulary's logits and gradients would then page a gigabyte in again, every time."""
+    """Stop glibc from returning freed memory to the system.
+
+    Otherwise each training step would page in a gigabyte of logits and gradients again.
+    """
     if platform.libc_ver()[0] != "glibc":
         yield
         return
@@ -116,14 +123,14 @@ def keeping_freed_memory() -> Iterator[None]:
     libc.mallopt(trim_above, 2**31 - 1)
     try:
         yield
-    finally:  # to where glibc's own thresholds settle
+    finally:  # these are the values at which glibc's adaptive thresholds settle
         for option, value in ((most_maps, 65536), (map_above, 2**25), (trim_above, 2**26)):
             libc.mallopt(option, value)
         libc.malloc_trim(0)
 
 
 def has_fast_bf16(device: torch.device) -> bool:
-    """Whether bf16 runs in hardware. Emulated, it is several times slower than fp32."""
+    """Return whether bf16 runs in hardware. Emulated, it is several times slower than fp32."""
     if device.type == "cuda":
         with torch.cuda.device(device):
             return torch.cuda.is_bf16_supported(including_emulation=False)
@@ -171,9 +178,9 @@ def _working_gpu(name: str) -> torch.device:
     return device
 
 
-@cache  # said once
+@cache  # so that it warns only once
 def _notice_unseen_gpu() -> None:
-    """Slurm sets this variable for a job with GPUs, and a grid for a cell."""
+    # Slurm sets this variable for a job with GPUs, and a grid sets it for each cell.
     given = os.environ.get("CUDA_VISIBLE_DEVICES")
     if given not in ("", "-1") and (given or shutil.which("nvidia-smi")):
         log.warning(
@@ -183,46 +190,42 @@ def _notice_unseen_gpu() -> None:
         )
 
 
-# fp32 linear layers through oneDNN, for CPUs on which PyTorch's default library is slow.
-#
 # PyTorch sends an fp32 matrix product to Intel's MKL, which can leave an AMD CPU half idle, and a
 # convolution to oneDNN, which doesn't. A 1 × 1 convolution is the same product: it needs no private
-# operator and no second copy of the weights.
-
-
-_FEWEST_TOKENS = 256  # below, rearranging the weights for oneDNN costs more than it saves
+# operator and no second copy of the weights. So on AMD we run linear layers as convolutions.
+_MANY_TOKENS = 256  # with fewer, rearranging the weights for oneDNN costs more than it saves
 _FEW_TOKENS = range(2, 17)  # where MKL is twice as fast with the weight on the left
 _ALIGNMENT = 64  # bytes
 # Without it, MKL is as fast on a repeated shape, and twice as fast on GPT-2's changing ones.
 _HAS_AVX512 = bool(torch.cpu.get_capabilities().get("avx512_f"))
 
 
-def is_faster(device: torch.device) -> bool:
-    """By vendor, not by a timing, so that one machine always rounds in the same way."""
+def _onednn_is_faster(device: torch.device) -> bool:
+    """Decide by the vendor, not by a timing, so that one machine always rounds in the same way."""
     name = str(torch.cpu.get_capabilities().get("cpu_name"))
     return device.type == "cpu" and "AMD" in name and torch.backends.mkldnn.is_available()
 
 
-def reroute(model: nn.Module) -> None:
-    """In place. The model keeps its classes, weights and their names."""
+def use_onednn(model: nn.Module) -> None:
+    """Run the model's linear layers on oneDNN, in place. Its classes and weights stay the same."""
     for layer in model.modules():
         # GPT-2's Conv1D is a linear layer that stores its weight transposed.
         if type(layer) is nn.Linear or type(layer).__name__ == "Conv1D":
-            vars(layer)["forward"] = partial(_forward, layer)
+            vars(layer)["forward"] = partial(_linear, layer)
     for weight in model.parameters():
         # A weight mapped from its file may start at any byte, which slows a small product.
         if weight.data_ptr() % _ALIGNMENT:
             weight.data = weight.data.clone()
 
 
-def _forward(layer: Any, x: Tensor) -> Tensor:
+def _linear(layer: Any, x: Tensor) -> Tensor:
     in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     # oneDNN can take three times as long over a weight's gradient.
-    learning = torch.is_grad_enabled() and layer.weight.requires_grad
+    is_trained = torch.is_grad_enabled() and layer.weight.requires_grad
     tokens = x.shape[:-1].numel()
     few = tokens in _FEW_TOKENS and isinstance(layer, nn.Linear)
-    many = tokens >= _FEWEST_TOKENS and _HAS_AVX512
-    if learning or not in_fp32 or not (few or many):
+    many = tokens >= _MANY_TOKENS and _HAS_AVX512
+    if is_trained or not in_fp32 or not (few or many):
         return type(layer).forward(layer, x)
     if few:  # as when a few sentences are decoded
         product = (layer.weight @ x.reshape(tokens, -1).T).T.contiguous().view(*x.shape[:-1], -1)
@@ -234,11 +237,11 @@ def _forward(layer: Any, x: Tensor) -> Tensor:
     return product.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
-# Seeds that follow from a run's own, so that nothing random needs saving.
-
-
 def derive_seed(*parts: int) -> int:
-    """One well-mixed seed from several numbers, such as a run's seed, a step and a row."""
+    """Mix several numbers, such as a run's seed and a step, into one seed.
+
+    All randomness derives from the run's seed this way, so checkpoints hold no generator state.
+    """
     # SeedSequence ignores trailing zeros, so the count keeps (1,) apart from (1, 0).
     state = np.random.SeedSequence([len(parts), *parts]).generate_state(1, np.uint64)
     return int(state[0] >> np.uint64(1))
@@ -246,7 +249,7 @@ def derive_seed(*parts: int) -> int:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed what only the global generator feeds (initial weights, dropout), then put it back."""
+    """Seed the global generators, for initial weights or dropout, and restore them afterwards."""
     others = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(others, device_type="mps" if device.type == "mps" else "cuda"):
         torch.default_generator.manual_seed(seed)

@@ -1,7 +1,7 @@
-"""A user's own denoiser, schedule, sampler or metric, named as `my_module:name`.
+"""This module loads plugins: a user's denoiser, schedule, sampler or metric, as `module:name`.
 
-Its source enters a run's key. So the code that runs must be the code that was hashed, also in a
-notebook whose kernel imported the module before its last edit.
+A hash of a plugin's source enters the run's key. So the code that runs must be the code that was
+hashed, even in a notebook whose kernel imported the module before its last edit.
 """
 
 import ast
@@ -18,22 +18,23 @@ from typing import Any
 from ldlm_core.errors import InputError, did_you_mean, first_line
 
 _PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*")
-_loaded: dict[str, str] = {}  # the digest of each module, as it was when we last ran it
+_loaded: dict[str, str] = {}  # the hash of each module's source when we last imported it
 
 
 def is_path(name: str) -> bool:
+    """Return whether a setting's value has the form `module:name`."""
     return bool(_PATH.fullmatch(name))
 
 
 def find_part(setting: str, name: str, built_in: Mapping[str, Any]) -> Any:
-    """The built-in part of that name, or else the user's."""
+    """Return the built-in of that name, or else import the plugin from its current source."""
     if name in built_in:
         return built_in[name]
     module, attribute = name.split(":")
     digest = source_digest(setting, name)
     with blaming(setting, name):
         if _loaded.get(module) != digest or module not in sys.modules:
-            _run_afresh(_sources(module))
+            _reload(_sources(module))
             _loaded[module] = digest
         known = vars(sys.modules[module])
         if not callable(known.get(attribute)):
@@ -44,7 +45,7 @@ def find_part(setting: str, name: str, built_in: Mapping[str, Any]) -> Any:
 
 
 def source_digest(setting: str, name: str) -> str:
-    """Changes with any edit to the module, or to the user's modules that it imports."""
+    """Hash the source of a plugin's module and of the user's modules that it imports."""
     with blaming(setting, name):
         files = _sources(name.partition(":")[0]).values()
         texts = [importlib.util.decode_source(file.read_bytes()) for file in files]
@@ -52,7 +53,7 @@ def source_digest(setting: str, name: str) -> str:
 
 
 def import_root(name: str) -> Path:
-    """The folder on Python's path from which the part is imported."""
+    """Return the folder on Python's path from which the plugin is imported."""
     top = importlib.util.find_spec(re.split(r"[.:]", name)[0])
     if top is None:
         raise ModuleNotFoundError(name)
@@ -61,7 +62,7 @@ def import_root(name: str) -> Path:
 
 @contextmanager
 def blaming(setting: str, name: str) -> Iterator[None]:
-    """Whatever goes wrong inside is the named part's fault. Its traceback is kept."""
+    """Report any error in the block as an `InputError` that names the plugin, with its cause."""
     try:
         yield
     except InputError as error:
@@ -69,12 +70,12 @@ def blaming(setting: str, name: str) -> Iterator[None]:
     except Exception as error:
         raise InputError(
             f"{setting}={name!r} can't be used: it raised {type(error).__name__} "
-            f"({first_line(error)}). The manual's page on your own parts has the interface."
+            f"({first_line(error)}). The manual describes the interface of plugins."
         ) from error
 
 
 def _sources(module: str) -> dict[str, Path]:
-    """The module's file and those that it imports from beside it, each after its own imports."""
+    """Find the module's file and the user's files that it imports, dependencies first."""
     first, root = _file_of(module), import_root(module)
     # Among installed libraries, only the module's own package is the user's.
     scope = module.partition(".")[0] if root.name in ("site-packages", "dist-packages") else None
@@ -115,9 +116,9 @@ def _imported_by(module: str, file: Path) -> Iterator[str]:
             yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))
 
 
-def _run_afresh(files: Mapping[str, Path]) -> None:
+def _reload(files: Mapping[str, Path]) -> None:
     for file in files.values():
-        with suppress(OSError):  # bytecode goes by size and second, and can miss a quick edit
+        with suppress(OSError):  # bytecode is checked by size and mtime, which can miss an edit
             Path(importlib.util.cache_from_source(str(file))).unlink()
     for name in [name for name in files if name in sys.modules]:
         importlib.reload(sys.modules[name])

@@ -1,5 +1,7 @@
-"""Finding a pretrained model by short name, Hub id or folder, and pinning down which one it is."""
+"""This module finds a pretrained model by its short name, Hub id or folder, and loads it."""
 
+import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,6 +12,8 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+from tokenizers import Regex, pre_tokenizers
 
 from ldlm_core.errors import InputError, did_you_mean, first_line
 from ldlm_core.runtime.progress import log
@@ -40,85 +44,134 @@ SHORT_NAMES = {
 }
 _SUPPORT_FILES = ["*.json", "*.txt", "*.model", "*.spm"]
 _WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
+_VOCABULARY_FILES = ["tokenizer.json", "vocab.txt", "merges.txt", "*.model", "*.spm"]
+_BYTE_TOKENIZERS = re.compile(rb"(ByT5|Canine|Perceiver)Tokenizer")  # these need no vocabulary
+# sentence-transformers keeps pooling and dense layers in numbered folders, such as 1_Pooling.
+_MODULE_FILES = ["[1-9]_*/config.json", "[1-9]_*/model.safetensors", "[1-9]_*/pytorch_model.bin"]
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    setting: str  # the setting that named it, for messages
-    name: str  # for folder names and records: never a path
+    """This identifies one revision of a pretrained model whose files are on this machine."""
+
+    setting: str  # the setting that named it, for error messages
+    name: str  # its name in run folders and records, which is never a path
     source: str  # what finds it again: a short name, a Hub id or an absolute path
     revision: str  # the Hub's commit, or a hash of a folder's files
     folder: Path
 
+    @property
+    def is_local(self) -> bool:
+        """Return whether the user named a folder, and not a model on the Hub."""
+        return self.source != self.name
+
     def load(self, auto_class: Any) -> tuple[Any, Any]:
-        """The model, frozen, in fp32 and on the CPU, and its tokenizer."""
-        with self._reading():
+        """Load the model, frozen, in fp32 and on the CPU, and its tokenizer.
+
+        The tokenizer treats a literal `<s>` or `[SEP]` in a text as ordinary characters.
+        """
+        with self.loading():
             model, report = auto_class.from_pretrained(
                 self.folder,
                 dtype=torch.float32,
                 output_loading_info=True,
                 use_kernels=False,  # or transformers may fetch and run code from the Hub
             )
-            tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
-            # transformers fills either gap with something meaningless, and carries on.
-            if lacking := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
-                raise ValueError(f"it lacks the weight {min(lacking)}")
-            if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-                raise ValueError("it has no tokenizer files")
+            tokenizer = load_tokenizer(self.folder)
+        # transformers would initialise a missing weight at random, and carry on.
+        if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
+            saved_as = " or ".join(self.architecture().architectures or ["another class"])
+            raise InputError(
+                f"{self.setting}={self.name!r} can't be loaded as {type(model).__name__}: it was "
+                f"saved as {saved_as}, and lacks the weight {min(missing)}. Set {self.setting} to "
+                "a model that has all the weights of that class."
+            )
         return model.eval().requires_grad_(False), tokenizer
 
     def architecture(self) -> Any:
-        with self._reading():
+        """Return the model's transformers config, without loading any weights."""
+        with self.loading():
             return transformers.AutoConfig.from_pretrained(self.folder)
 
     def causal_architecture(self) -> Any:
-        """The architecture, which must be a left-to-right language model's."""
-        found = self.architecture()
-        if found.is_encoder_decoder or type(found) in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        """Return the config, and refuse a model that is not a causal language model."""
+        config = self.architecture()
+        if config.is_encoder_decoder or type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING:
             raise InputError(
-                f"{self.setting}={self.name!r} is a {found.model_type} model, which doesn't "
+                f"{self.setting}={self.name!r} is a {config.model_type} model, which doesn't "
                 "read left to right. Use a causal language model such as gpt2."
             )
-        return found
+        return config
 
     def masked_architecture(self) -> Any:
-        """The architecture, which must be that of an encoder such as BERT."""
-        found = self.architecture()
-        if found.is_encoder_decoder or type(found) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        """Return the config, and refuse a model that is not a masked language model."""
+        config = self.architecture()
+        if (
+            config.is_encoder_decoder
+            or type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        ):
             raise InputError(
-                f"{self.setting}={self.name!r} is a {found.model_type} model, not a masked "
+                f"{self.setting}={self.name!r} is a {config.model_type} model, not a masked "
                 "language model. Use one such as bert."
             )
-        return found
+        return config
+
+    def download_modules(self) -> None:
+        """Download a sentence encoder's subfolders, which transformers leaves out of the cache."""
+        if not self.is_local:
+            with _explaining_download(self.setting, self.name):
+                repository = _repository(self.setting, self.name)
+                _snapshot(repository, self.revision, allow_patterns=_MODULE_FILES)
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def loading(self) -> Iterator[None]:
+        """Report any failure to read the model's files as an `InputError` with a remedy."""
         try:
             with _quiet_transformers():
                 yield
         except Exception as error:  # a damaged file can fail in any of five libraries
             raise InputError(
                 f"{self.setting}={self.name!r} can't be loaded from {self.folder} "
-                f"({first_line(error)}). {self._advice()}"
+                f"({first_line(error)}). {self._remedy()}"
             ) from error
 
-    def _advice(self) -> str:
-        pieces = [*self.folder.glob("*.model"), *self.folder.glob("*.spm")]
-        if (
-            pieces
-            and not (self.folder / "tokenizer.json").exists()
-            and not find_spec("sentencepiece")
-        ):
+    def _remedy(self) -> str:
+        has_pieces = any(self.folder.glob("*.model")) or any(self.folder.glob("*.spm"))
+        needs_sentencepiece = has_pieces and not (self.folder / "tokenizer.json").exists()
+        if needs_sentencepiece and not find_spec("sentencepiece"):
             return (
                 "Its tokenizer is a SentencePiece file: run `pip install sentencepiece protobuf`."
             )
-        if self.source != self.name:
+        if self.is_local:
             return "Save the model and its tokenizer there again, or name another model."
         return "If it is a damaged download, delete that folder to fetch it again."
 
 
+def load_tokenizer(folder: Path) -> Any:
+    """Load a tokenizer that never reads a user's text as a special token."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
+    # Without its files, transformers builds a tokenizer of special tokens alone.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise ValueError("it has no tokenizer files")
+    # A Unigram vocabulary, such as T5's, also holds the special tokens as ordinary pieces, which
+    # still match. A word boundary after their first character prevents that.
+    boundaries = [
+        f"{re.escape(text[0])}(?={re.escape(text[1:])})"
+        for index, token in tokenizer.added_tokens_decoder.items()
+        if token.special
+        and len(text := token.content) > 1
+        and index in tokenizer.encode(text, add_special_tokens=False)
+    ]
+    if boundaries and tokenizer.is_fast:
+        backend = tokenizer.backend_tokenizer
+        split = pre_tokenizers.Split(Regex("|".join(boundaries)), "merged_with_previous")
+        steps = [step for step in (backend.pre_tokenizer, split) if step is not None]
+        backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    return tokenizer
+
+
 def find_model(setting: str, given: str, revision: str | None = None) -> Pretrained:
-    """The model that `given` names, downloaded if need be. It never falls back to another."""
+    """Find the model that `given` names, and download it if need be. There is no fallback."""
     short_names = SHORT_NAMES[setting]
     folder = Path(given).expanduser().absolute()
     if given not in short_names and folder.is_dir():
@@ -128,50 +181,48 @@ def find_model(setting: str, given: str, revision: str | None = None) -> Pretrai
             f"{setting}={given!r} is not a folder. Name one written by save_pretrained, a Hub "
             f"id, or one of {', '.join(short_names)}."
         )
-    repository = short_names.get(given, given)
-    try:
+    repository = _repository(setting, given)
+    with _explaining_download(setting, given):
         snapshot = _cached(repository, revision) or _download(repository, revision)
-    except Exception as error:  # the Hub client's errors share no base class
-        raise InputError(
-            f"{setting}={given!r} is not on this machine and can't be downloaded "
-            f"({first_line(error)})."
-            + ("" if given in short_names else did_you_mean(given, short_names))
-            + f" Check the name and the network, or set {setting} to a model's folder or to "
-            f"another of {', '.join(short_names)}."
-        ) from None
     name = shortest_name(setting, repository)
     return Pretrained(setting, name, name, snapshot.name, snapshot)
 
 
 def shortest_name(setting: str, given: str) -> str:
-    """A Hub id's short name, if it has one."""
+    """Return a Hub id's short name if it has one, and otherwise `given`."""
     return next((short for short, full in SHORT_NAMES[setting].items() if full == given), given)
 
 
 def is_downloaded(setting: str, given: str) -> bool:
-    """Whether the model of a short name or Hub id can be had without a network."""
+    """Return whether the model with this short name or Hub id can be loaded offline."""
     with suppress(ValueError):  # not a valid Hub id
-        return _cached(SHORT_NAMES[setting].get(given, given), None) is not None
+        return _cached(_repository(setting, given), None) is not None
     return False
 
 
+def _repository(setting: str, given: str) -> str:
+    return SHORT_NAMES[setting].get(given, given)
+
+
 def _from_folder(setting: str, folder: Path) -> Pretrained:
-    if not _holds_a_model(folder):
+    if missing := _missing_model_file(folder):
         raise InputError(
-            f"{setting}: {folder} holds no config.json with weights. Name a folder written by "
-            "save_pretrained, with the model and its tokenizer."
+            f"{setting}: {folder} holds no {missing}. Name a folder written by save_pretrained, "
+            "with the model and its tokenizer."
         )
+    # Stored training keys hold this hash, so the set of files must not change.
     files = {file for pattern in _SUPPORT_FILES + _WEIGHT_FILES for file in folder.glob(pattern)}
     revision = key_of({file.name: file_digest(file) for file in files})
     return Pretrained(setting, folder.resolve().name, str(folder), revision, folder)
 
 
 def _cached(repository: str, revision: str | None) -> Path | None:
-    """The copy on disk comes first: it needs no network, and keeps a run's key stable."""
+    """Find a complete copy in the Hub's cache, which needs no network and keeps keys stable."""
     for weights in _WEIGHT_FILES:
         with suppress(OSError):
-            folder = _snapshot(repository, revision, weights, local_files_only=True)
-            if _holds_a_model(folder):
+            options = {"allow_patterns": [*_SUPPORT_FILES, weights], "ignore_patterns": ["*/*"]}
+            folder = _snapshot(repository, revision, local_files_only=True, **options)
+            if not _missing_model_file(folder) and _has_tokenizer(folder):
                 return folder
     return None
 
@@ -179,33 +230,70 @@ def _cached(repository: str, revision: str | None) -> Path | None:
 def _download(repository: str, revision: str | None) -> Path:
     log.info("Downloading %s", repository)
     for weights in _WEIGHT_FILES:
-        folder = _snapshot(repository, revision, weights, local_files_only=False)
-        if _holds_a_model(folder):
-            return folder
-    raise OSError("it has no PyTorch weights")
+        wanted = [*_SUPPORT_FILES, weights, *_MODULE_FILES]
+        # The other subfolders hold exports for other runtimes, such as ONNX.
+        folder = _snapshot(repository, revision, allow_patterns=wanted, ignore_patterns="[!1-9]*/*")
+        if not (missing := _missing_model_file(folder)):
+            break
+    # Without a network, the client returns whatever part of the model it has.
+    if missing or not _has_tokenizer(folder):
+        raise OSError(f"found no {missing or 'tokenizer files'}")
+    return folder
 
 
-def _snapshot(repository: str, revision: str | None, weights: str, local_files_only: bool) -> Path:
-    return Path(
-        snapshot_download(
-            repository,
-            revision=revision,
-            allow_patterns=[*_SUPPORT_FILES, weights],
-            ignore_patterns=["*/*"],  # exports to other runtimes
-            local_files_only=local_files_only,
-        )
-    )
+def _snapshot(repository: str, revision: str | None, **options: Any) -> Path:
+    return Path(snapshot_download(repository, revision=revision, **options))
 
 
-def _holds_a_model(folder: Path) -> bool:
-    has_weights = any(any(folder.glob(pattern)) for pattern in _WEIGHT_FILES)
-    return has_weights and (folder / "config.json").is_file()
+@contextmanager
+def _explaining_download(setting: str, given: str) -> Iterator[None]:
+    short_names = SHORT_NAMES[setting]
+    try:
+        yield
+    except GatedRepoError:
+        raise InputError(
+            f"{setting}={given!r} is a gated model. Accept its terms on its page of the Hugging "
+            "Face Hub, and log in to that account with `hf auth login` or HF_TOKEN."
+        ) from None
+    except Exception as error:  # the Hub client's errors share no base class
+        is_unknown = isinstance(error, RepositoryNotFoundError)
+        cause = "the Hub has no such public model" if is_unknown else first_line(error)
+        check = "your login (`hf auth login`)" if is_unknown else "the network"
+        raise InputError(
+            f"{setting}={given!r} is not on this machine, or only in part, and can't be "
+            f"downloaded ({cause})."
+            + ("" if given in short_names else did_you_mean(given, short_names))
+            + f" Check the name and {check}, or set {setting} to a model's folder or to "
+            f"another of {', '.join(short_names)}."
+        ) from None
+
+
+def _missing_model_file(folder: Path) -> str | None:
+    """Name a file that the model needs and the folder lacks, such as one shard of its weights."""
+    if not (folder / "config.json").is_file():
+        return "config.json"
+    for name in ("model.safetensors", "pytorch_model.bin"):  # the order that transformers tries
+        if (folder / name).is_file():
+            return None
+        if (index := folder / f"{name}.index.json").is_file():
+            try:
+                shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+            except (ValueError, KeyError):
+                return f"readable {index.name}"
+            return next((shard for shard in shards if not (folder / shard).is_file()), None)
+    return "PyTorch weights"
+
+
+def _has_tokenizer(folder: Path) -> bool:
+    if any(any(folder.glob(pattern)) for pattern in _VOCABULARY_FILES):
+        return True
+    config = folder / "tokenizer_config.json"
+    return config.is_file() and bool(_BYTE_TOKENIZERS.search(config.read_bytes()))
 
 
 @contextmanager
 def _quiet_transformers() -> Iterator[None]:
-    """Loading takes a second, and its progress bar would fill a notebook. So would its report
-    of a head that we don't load; `load` itself refuses a weight that is missing."""
+    """Hide transformers' progress bars and reports of unused heads, which would fill a notebook."""
     logging = transformers.utils.logging
     had_bars = logging.is_progress_bar_enabled()
     verbosity = logging.get_verbosity()

@@ -1,4 +1,4 @@
-"""What made a result: code, libraries and hardware. Never a path or a host name."""
+"""This module records the code, libraries and hardware behind a result, but no path or host."""
 
 import json
 import platform
@@ -19,8 +19,9 @@ _PACKAGES = ("ldlm-core", "torch", "transformers", "mauve-text", "spacy", "numpy
 
 
 def provenance(compute: Compute) -> dict[str, Any]:
+    """Describe the commit, date, library versions and hardware, for a record."""
     return {
-        **_code(),
+        **_commit(),
         "date": datetime.now(UTC).date().isoformat(),
         "versions": {
             "python": platform.python_version(),
@@ -33,7 +34,7 @@ def provenance(compute: Compute) -> dict[str, Any]:
 
 
 def peak_memory(compute: Compute) -> dict[str, float | None]:
-    """The process's largest use so far, in GB."""
+    """Return this process's peak memory use so far, on the host and on a GPU, in GB."""
     on_gpu = compute.device.type == "cuda"
     device = round(torch.cuda.max_memory_allocated(compute.device) / 1e9, 2) if on_gpu else None
     if sys.platform == "win32":
@@ -45,8 +46,8 @@ def peak_memory(compute: Compute) -> dict[str, float | None]:
     return {"host_gb": round(host / 1e9, 2), "device_gb": device}
 
 
-def _code() -> dict[str, Any]:
-    """The commit of the checkout, or the one that pip installed from; None if unknown."""
+def _commit() -> dict[str, Any]:
+    """Find the checkout's commit, or the one that pip installed from. It is None if unknown."""
     root = Path(__file__).parents[2]
     if is_checkout(root) and (root / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):

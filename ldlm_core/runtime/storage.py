@@ -1,4 +1,4 @@
-"""Where things are kept, and how they are written so that a crash never leaves half a file."""
+"""This module locates our folders, and reads and writes files safely under crashes and races."""
 
 import errno
 import hashlib
@@ -20,36 +20,40 @@ KEY_LENGTH = 12
 _FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _FORBIDDEN = {errno.EACCES, errno.EPERM, errno.EROFS}
 _SIGNS_OF_DAMAGE = (FileNotFoundError, ValueError, KeyError, TypeError, OverflowError)
-_DRAFTS = (".*.draft", ".tmp??????")  # ours, and those that safetensors makes beside them
+_DRAFTS = (".*.draft", ".tmp??????")  # temporary files: ours, and those of safetensors
 
 Value = TypeVar("Value")
 
 
 def data_dir() -> Path:
+    """Return the folder of the downloaded data sets."""
     return _folder_from("LDLM_DATA_DIR", _user_cache() / "data")
 
 
 def cache_dir() -> Path:
+    """Return the folder of the caches that runs share, which is safe to delete."""
     return _folder_from("LDLM_CACHE_DIR", _user_cache() / "cache")
 
 
 def runs_dir() -> Path:
+    """Return the folder of the runs: by default in the checkout, or else in the current folder."""
     here = Path.cwd()
     root = next((folder for folder in (here, *here.parents) if is_checkout(folder)), here)
     return _folder_from("LDLM_RUNS_DIR", root / "runs")
 
 
 def default_results_dir() -> Path:
-    """Beside the runs folder: inside it, `collect runs/*` would find the copies."""
+    """Return a folder beside the runs. Inside them, `collect runs/*` would find its own copies."""
     return runs_dir().parent / "results"
 
 
 def is_checkout(folder: Path) -> bool:
+    """Return whether the folder is the root of this project's repository."""
     return (folder / "ldlm_core").is_dir() and (folder / "pyproject.toml").is_file()
 
 
 def _user_cache() -> Path:
-    import pooch  # which the GPU check's machine may lack
+    import pooch  # imported late, since `make check-gpu` must work without it
 
     return pooch.os_cache("ldlm")
 
@@ -59,16 +63,18 @@ def _folder_from(variable: str, default: Path) -> Path:
 
 
 def key_of(values: Any) -> str:
-    """A short, stable hash of anything that JSON can hold."""
+    """Return a short, stable hash of any JSON-serialisable value."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:KEY_LENGTH]
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 hash of a file's contents."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def ensure_writable(folder: Path, variable: str) -> None:
+    """Create the folder, or refuse with advice to change the setting called `variable`."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if not os.access(folder, os.W_OK):
@@ -80,6 +86,7 @@ def ensure_writable(folder: Path, variable: str) -> None:
 
 
 def require_free_space(folder: Path, size: int, variable: str) -> None:
+    """Raise a `RunError` unless the folder's disk has `size` bytes free."""
     free = shutil.disk_usage(folder).free
     if size > free:
         raise RunError(
@@ -90,7 +97,7 @@ def require_free_space(folder: Path, size: int, variable: str) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Says what to do about a full disk or a folder that is not ours."""
+    """Turn a full disk or a denied write into an error that says what to do."""
     try:
         yield
     except OSError as error:
@@ -109,7 +116,10 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def reading(path: Path, remedy: str) -> Iterator[None]:
-    """A file that we may not read is not a damaged one, and must not be deleted."""
+    """Turn a failure to parse `path` into a `DamagedError` that ends with `remedy`.
+
+    A denied read is reported apart, since such a file is intact and must not be deleted.
+    """
     try:
         yield
     except PermissionError as error:
@@ -126,7 +136,7 @@ def reading(path: Path, remedy: str) -> Iterator[None]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Create a shared folder and hold it. The lock ends with its process, however that ends."""
+    """Create a folder and lock it against other processes. A killed process releases its lock."""
     lock = FileLock(folder / ".lock")
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -142,7 +152,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def ensure_made(make: Callable[[], object], *files: Path) -> None:
-    """Unless a folder has all these files, lock it and call `make`, which writes them."""
+    """Call `make` under the folder's lock to write these files, unless they all exist."""
     if not all(file.exists() for file in files):
         with locked(files[0].parent):
             if not all(file.exists() for file in files):  # another process may have held the lock
@@ -152,7 +162,10 @@ def ensure_made(make: Callable[[], object], *files: Path) -> None:
 
 
 def from_cache(path: Path, make: Callable[[], object], read: Callable[[], Value]) -> Value:
-    """`make` writes `path` last, and `read` checks it. What is damaged is made again."""
+    """Return `read()`, after calling `make()` if the cache entry is missing or damaged.
+
+    `make` must write `path` last, and `read` must raise a `DamagedError` on a damaged entry.
+    """
     ensure_made(make, path)
     try:
         return read()
@@ -160,7 +173,7 @@ def from_cache(path: Path, make: Callable[[], object], read: Callable[[], Value]
         log.warning("The cache in %s is damaged, and is made again.", path.parent)
     with locked(path.parent), writing(path):
         with suppress(DamagedError):
-            return read()  # another process may have mended it
+            return read()  # another process may have rebuilt it
         for file in path.parent.glob("[!.]*"):
             file.unlink()
     ensure_made(make, path)
@@ -169,10 +182,10 @@ def from_cache(path: Path, make: Callable[[], object], read: Callable[[], Value]
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which replaces `path` only once it is whole and on disk.
+    """Yield a temporary path, whose file replaces `path` once it is complete and on disk.
 
-    The name is fixed, so that the next write replaces what a killed one left. Writers that may
-    meet hold the folder's lock.
+    The temporary name is fixed, so that the next write replaces what a killed process left.
+    Concurrent writers must therefore hold the folder's lock.
     """
     draft = path.with_name(f".{path.name}.draft")
     with writing(path):
@@ -187,16 +200,19 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 text file atomically."""
     with atomic(path) as draft:
         draft.write_text(text, encoding="utf-8", newline="\n")
 
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    """Write a JSON file atomically, with the current `format_version`."""
     versioned = {"format_version": FORMAT_VERSION, **record}
     write_text(path, json.dumps(versioned, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def read_record(path: Path) -> dict[str, Any]:
+    """Read a file of `write_record`, and refuse one in a later release's format."""
     with reading(path, "Restore it, or delete it and run again"):
         record = json.loads(path.read_text(encoding="utf-8"))
         version = int(record["format_version"])
@@ -209,6 +225,7 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def write_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Write a JSON Lines file atomically."""
     lines = (json.dumps(row, ensure_ascii=False, allow_nan=False) + "\n" for row in rows)
     write_text(path, "".join(lines))
 
@@ -216,15 +233,17 @@ def write_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 def read_lines(
     path: Path, remedy: str = "Restore it, or delete it and run again"
 ) -> list[dict[str, Any]]:
+    """Read a JSON Lines file. `remedy` tells the user what to do if it is damaged."""
     with reading(path, remedy), path.open(encoding="utf-8") as file:
         return [{**json.loads(line)} for line in file]
 
 
 def damaged(path: Path, sign: str, remedy: str) -> DamagedError:
+    """Build the error for a damaged file, from the evidence and what to do about it."""
     return DamagedError(f"{path} is damaged ({sign}). {remedy}.")
 
 
 def find_checkout() -> Path | None:
-    """The one that we are working in or, failing that, that this package runs from."""
+    """Find the checkout that holds the current folder, or else the one that holds this package."""
     here = Path.cwd()
     return next(filter(is_checkout, (here, *here.parents, *Path(__file__).parents)), None)

@@ -1,4 +1,4 @@
-"""Tensors on disk, under a checksum."""
+"""This module stores tensors in safetensors files with a checksum, and caches model features."""
 
 import hashlib
 import json
@@ -18,11 +18,11 @@ from safetensors.torch import save_file
 from ldlm_core.errors import first_line
 from ldlm_core.runtime.storage import atomic, cache_dir, damaged, from_cache, key_of, reading
 
-Stored = tuple[dict[str, torch.Tensor], Any]  # tensors, and notes that JSON can hold
+Stored = tuple[dict[str, torch.Tensor], Any]  # tensors, and JSON-serialisable notes
 
 
 def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor], notes: Any = None) -> None:
-    """Save tensors and JSON-able notes in one file, with a checksum over both."""
+    """Save tensors and JSON-serialisable notes in one file, with a checksum over both."""
     on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     owners = {tensor.data_ptr(): name for name, tensor in on_host.items()}
     # safetensors refuses two names for one piece of memory, as tied weights have.
@@ -44,7 +44,7 @@ def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor], notes: Any = 
 
 
 def read_tensors(path: Path, remedy: str) -> Stored:
-    """The tensors and notes of `write_tensors`. `remedy` tells the user what to do if damaged."""
+    """Read a file of `write_tensors`. `remedy` tells the user what to do if it is damaged."""
     with reading(path, remedy):
         path.open("rb").close()  # safetensors would call a forbidden file missing
     try:
@@ -58,21 +58,22 @@ def read_tensors(path: Path, remedy: str) -> Stored:
     return tensors, json.loads(metadata["notes"])
 
 
-def cached_readings(reader: Any, reading: str, texts: list[str]) -> NDArray[np.float32]:
-    """`reader.<reading>(texts)`, for a pretrained model that reads text."""
-    # Keyed on the whole set, since batching moves the last digits: a score must not depend on
-    # what happened to be cached.
-    key = key_of([reader.revision, reading, texts])
-    path = cache_dir() / "oracle" / key / "readings.safetensors"
+def cached_features(model: Any, method: str, texts: list[str]) -> NDArray[np.float32]:
+    """Return `model.<method>(texts)` for a frozen pretrained model, through a cache on disk."""
+    # The key covers the whole list, since batching changes the last digits, and a score must not
+    # depend on what happened to be cached.
+    key = key_of([model.revision, getattr(model, "conventions_key", None), method, texts])
+    path = cache_dir() / "features" / key / "features.safetensors"
 
-    def read() -> None:
-        write_tensors(path, {"readings": torch.from_numpy(getattr(reader, reading)(texts))})
+    def compute() -> None:
+        write_tensors(path, {"features": torch.from_numpy(getattr(model, method)(texts))})
 
-    tensors, _ = from_cache(path, read, lambda: read_tensors(path, "Delete it"))
-    return tensors["readings"].numpy()
+    tensors, _ = from_cache(path, compute, lambda: read_tensors(path, "Delete it"))
+    return tensors["features"].numpy()
 
 
 def tensors_digest(tensors: Mapping[str, torch.Tensor]) -> str:
+    """Return a short hash of the tensors' names and bytes."""
     return key_of({name: hashlib.sha256(_bytes(t)).hexdigest() for name, t in tensors.items()})
 
 

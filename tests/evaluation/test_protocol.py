@@ -78,4 +78,4 @@ def test_the_first_task_which_reads_every_sentence_sets_no_time_left(demo, caplo
     task = Task({"copied": COUNTING["copied"]}, "model", Draw((0,), 1), ["A cat."])
     with caplog.at_level("INFO", "ldlm_core"):
         Scorer(demo, None).score("Scoring", [task] * 2)
-    assert caplog.messages[1].startswith("Scoring: 1 of 2 sentences, after ")
+    assert caplog.messages[1].startswith("Scoring: 1/2 sentences, after ")

@@ -49,7 +49,7 @@ def test_a_killed_run_resumes_to_the_same_weights(
     config = config.replace(steps=150, checkpoint_seconds=0, **settings)
     assert in_a_fork(killed_at_step, config, killed_at) == -signal.SIGKILL
     weights, history = trained(config)
-    assert f"Training: {resumed_at} of 150 steps, starting" in caplog.text
+    assert f"Training: step {resumed_at}/150, starting" in caplog.text
     monkeypatch.setenv("LDLM_RUNS_DIR", str(tmp_path / "left alone"))
     expected_weights, expected_history = trained(config)
     torch.testing.assert_close(weights, expected_weights, atol=0, rtol=0)

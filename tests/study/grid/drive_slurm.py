@@ -171,7 +171,7 @@ def test_a_job_resumes_after_preemption_and_its_time_limit(start_grid, write_gri
     assert not kernel.is_running()
     assert len(list(kept.glob("long/slurm/*_submitted.pkl"))) == 1  # the second command sent none
     assert "this job is timed-out" in (kept / f"long/slurm/{job}_0_log.out").read_text()
-    starts = [line for line in (kept / "long/log.txt").open() if "of 600 steps, starting" in line]
+    starts = [line for line in (kept / "long/log.txt").open() if "/600, starting" in line]
     assert 0 < preempted_at < timed_out_at
     assert [int(line.split()[1]) for line in starts] == [0, preempted_at, timed_out_at]
     assert (tmp_path / "results/runs/long/result.json").exists()
