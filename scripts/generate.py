@@ -1,6 +1,6 @@
-"""Rewrite the files that are generated from Config and the records, and pair the notebooks.
+"""Regenerate the files that derive from Config and the records, and pair the notebooks.
 
-With --check, change nothing and fail if any is stale.
+With --check, change nothing and fail if any file is stale.
 """
 
 import json
@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def parameters_cell() -> str:
+    """Return the Parameters cell of run_experiment, with a line for each setting."""
     fields, lines = Config.model_fields | Request.model_fields, ["# Parameters"]
     for group, names in (
         grouped_settings() | {"Requests for text": [*Request.model_fields]}
@@ -31,10 +32,13 @@ def parameters_cell() -> str:
 
 
 def with_parameters(script: str) -> str:
+    """Replace a notebook script's Parameters cell with the generated one."""
     return re.sub(r"(?m)^# Parameters\n(?:.+\n)*", lambda _: parameters_cell(), script, count=1)
 
 
 def with_blocks(page: str) -> str:
+    """Fill each `<!-- generated: NAME -->` block of a page from book/helpers/blocks.py."""
+
     def filled(block: re.Match[str]) -> str:
         name, *arguments = block[2].split()
         return f"{block[1]}\n\n{getattr(blocks, name)(*arguments)}\n\n<!-- end -->"
@@ -43,6 +47,7 @@ def with_blocks(page: str) -> str:
 
 
 def notebook_of(script: str, is_paired: bool = True) -> str:
+    """Convert a jupytext script to a notebook. The same script always gives the same bytes."""
     notebook = jupytext.reads(script, "py:percent")
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"  # jupytext's are random
@@ -52,6 +57,7 @@ def notebook_of(script: str, is_paired: bool = True) -> str:
 
 
 def generated_files() -> dict[Path, str]:
+    """Return the content that each generated file should have."""
     experiment = ROOT / "notebooks/run_experiment.py"
     pages = [ROOT / "README.md", *ROOT.glob("book/manual/*.md")]
     paired = [*ROOT.glob("notebooks/*.py"), *ROOT.glob("book/chapters/*.py")]
@@ -68,6 +74,7 @@ def generated_files() -> dict[Path, str]:
 
 
 def main() -> None:
+    """Rewrite the stale files or, with --check, name them and fail."""
     stale = {
         path: text
         for path, text in generated_files().items()

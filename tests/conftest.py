@@ -187,7 +187,7 @@ def run_notebook(tmp_path):
 def displayed(monkeypatch):
     """All that `run_cells` shows: each cell's value, and what is passed to `display`."""
     shown = []
-    for owner in ("IPython.display", "ldlm_core.study.display", "ldlm_core.study.figures"):
+    for owner in ("IPython.display", "ldlm_core.study.display"):
         monkeypatch.setattr(f"{owner}.display", lambda value, **_: shown.append(value))
     return shown
 

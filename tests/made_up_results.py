@@ -6,15 +6,18 @@ import numpy as np
 
 from ldlm_core import Config
 from ldlm_core.evaluation.draws import Draw
-from ldlm_core.evaluation.scores import score_row, score_table
+from ldlm_core.evaluation.scores import SCORING_VERSION, score_row, score_table
 from ldlm_core.runtime import storage
 
 ENCODERS = {"t5_small": 60, "t5_base": 240, "bart_base": 140}
 SIZES = {(128, 2): 2, (192, 3): 4, (256, 4): 8}
 
 
-def write_run(folder, name, mauve=0.5, n=300, text="A film.", labels=(), **settings):
-    """`mauve` is the frozen decoder's. A tuned one scores 0.2 more, and its floor 0.1."""
+def write_run(folder, name, mauve=0.5, n=300, text="A film.", labels=(), record=None, **settings):
+    """Write a collected record. A tuned decoder scores 0.2 more than `mauve`, and pure noise 0.1.
+
+    `record` replaces fields of result.json, and its `provenance` is added to the usual one.
+    """
     config = Config(**{"dataset": "sst", "tune_decoder": True, **settings})
     variants = {"model": mauve + 0.2, "frozen_decoder": mauve, "pure_noise": 0.1}
     variants = variants if config.tune_decoder else {"model": mauve}
@@ -23,7 +26,8 @@ def write_run(folder, name, mauve=0.5, n=300, text="A film.", labels=(), **setti
         for draw in [Draw((0,), 100), Draw((1,), 100), Draw((0, 1), n)]:
             own = value + (0 if draw.seed is None else 0.01 + 0.02 * draw.seed)
             rows += [
-                score_row("mauve", own, variant, draw, reference=s) for s in ("test", "validation")
+                score_row("mauve", own, variant, draw, config.oracle, reference=s)
+                for s in ("test", "validation")
             ]
             rows += [
                 score_row(m, own, variant, draw) for m in ("diversity", "memorisation", "english")
@@ -47,24 +51,31 @@ def write_run(folder, name, mauve=0.5, n=300, text="A film.", labels=(), **setti
     trace = {"seed": 0, "label": None, "times": [999, 499], "texts": ["the the", text]}
     storage.write_lines(run / "trajectories.jsonl", [trace])
     made_by = {"hardware": "A CPU", "device": "cpu", "precision": "fp32", "commit": None}
+    made_by |= {f"{k}_revision": f"{getattr(config, k)}-revision" for k in ("encoder", "oracle")}
+    made_by |= {"data_fingerprint": f"{config.dataset}-text", "versions": {"torch": "2"}}
+    record = dict(record or {})
+    made_by |= record.pop("provenance", {})
+    history = [{"step": config.steps, "loss": 0.5, "validation_loss": 0.5}]
+    storage.write_lines(run / "history.jsonl", history)
     result = {
         "run": name,
         "config": config.model_dump(),
         "metrics": {"n": n},
-        "timings": {},
+        "timings": {"training": 60.0},
+        "scoring_version": SCORING_VERSION,
         "rows": {"scores": len(rows), "samples": len(samples)},
         "synthetic_data": False,
         "parameters": {
             "encoder_decoder": ENCODERS.get(config.encoder, 1) * 1e6,
             "denoiser": SIZES[config.dim, config.layers] * 1e6,
         },
-        "provenance": {**made_by, "versions": {"torch": "2"}},
+        "provenance": made_by,
     }
-    storage.write_record(run / "result.json", result)
+    storage.write_record(run / "result.json", result | record)
 
 
 def write_grid(folder, encoder_gain=0.0, denoiser_gain=0.0, lora_gain=0.0, noise=0.005, **common):
-    """The gains are of MAUVE, and for each doubling where it is a size."""
+    """Write a whole grid. Each gain is in MAUVE; that of a size is for each doubling."""
     random, seconds = np.random.default_rng(0), {}
     for task, encoder, size, lora in itertools.product(
         ("e2e", "sst"), ENCODERS, SIZES, (False, True)

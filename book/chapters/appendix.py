@@ -40,6 +40,8 @@ for (grid, decoder), cells in study.cells.groupby(["grid", "decoder"]):
     )
 if unfinished := [cell for cell in study.planned if cell not in study.runs.index]:
     page.notice(f"No record: {', '.join(unfinished)}.")
+for run, failure in study.runs.dropna(subset=["grid", "failure"])["failure"].items():
+    page.notice(f"{run} is left out of these tables and of every effect: its training {failure}.")
 
 # %% [markdown]
 # ### Where they ran

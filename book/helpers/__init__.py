@@ -1,1 +1,1 @@
-"""What only the book and the manual use. It is not installed."""
+"""Helpers for the book's chapters and the manual's generated blocks. They are not installed."""

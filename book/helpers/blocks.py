@@ -1,6 +1,6 @@
-"""The generated blocks of the README and the manual.
+"""Generate the tables and sample listings of the README and the manual.
 
-`<!-- generated: samples 3 RUN -->` in a page is filled with `samples("3", "RUN")`.
+In a page, `<!-- generated: samples 3 RUN -->` is filled with `samples("3", "RUN")`.
 """
 
 import json
@@ -23,6 +23,7 @@ from ldlm_core.study.request import Request
 
 
 def parameters() -> str:
+    """Tabulate every setting, with its meaning and its value in each preset."""
     presets = {f"`{preset}`": Config(preset=preset).model_dump() for preset in get_args(Preset)}
     rows = {
         f"`{name}`": {
@@ -35,12 +36,13 @@ def parameters() -> str:
 
 
 def requests() -> str:
+    """Tabulate the notebook parameters that request text from a trained model."""
     rows = {f"`{name}`": {"Meaning": f.description} for name, f in Request.model_fields.items()}
     return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Parameter"))
 
 
 def recovery_settings(kind: str) -> str:
-    """Those of `recover`, or the further ones of a sweep."""
+    """Tabulate the settings of `recover` (`search`), or those that a sweep adds (`sweep`)."""
     swept = Cell.model_fields | Training.model_fields
     own = {name: field for name, field in swept.items() if name not in Search.model_fields}
     rows = {
@@ -51,17 +53,19 @@ def recovery_settings(kind: str) -> str:
 
 
 def samples(count: str, *runs: str) -> str:
-    """The first ones: never picked."""
+    """List the first `count` generated sentences of each run, so that none is cherry-picked."""
     return _text(text for run in runs for text in _study().first(run, int(count)))
 
 
 def guided(count: str) -> str:
+    """List guided sentences on E2E, each after the three attributes that were requested."""
     trials = _study().record("steering/sentence-e2e")["trials"]
     (trial,) = (own for own in trials if (own["task"], own["method"]) == ("three fields", "guides"))
     return _text(f"[{request}] {text}" for request, text in trial["samples"][: int(count)])
 
 
 def costs() -> str:
+    """Tabulate the recorded time and memory of `make quick` and `make run`."""
     rows = {}
     for command, run in {"`make quick`": "quick-e2e", "`make run`": "default-e2e"}.items():
         result = _study().record(f"runs/{run}/result")
@@ -75,6 +79,7 @@ def costs() -> str:
 
 
 def findings() -> str:
+    """Tabulate the effects on MAUVE for SST, in the thesis's tables and in our grids."""
     fits = {
         (published.GRID, "frozen"): "The thesis's tables",
         ("answers", "frozen"): "Answers grid, frozen decoder",

@@ -1,4 +1,4 @@
-"""The gallery and the player. Each is HTML that holds its own data and script."""
+"""Build the book's sample gallery and its denoising player, each as self-contained HTML."""
 
 import json
 import shlex
@@ -18,6 +18,7 @@ PER_GROUP = 20  # the first sentences of each run, variant and label
 
 
 def gallery(study: Study) -> None:
+    """Show every run's first sentences, with filters for corpus, encoder, variant and label."""
     rows = []
     for run, facts in study.runs.iterrows():
         samples = study.samples(str(run)).fillna({"label": NO_LABEL})
@@ -31,6 +32,7 @@ def gallery(study: Study) -> None:
 
 
 def player(study: Study) -> None:
+    """Show the recorded trajectories, in which a sentence emerges from noise step by step."""
     files = sorted(study.folder.glob(f"runs/*/{TRAJECTORIES}"))
     traces = [{"run": f.parent.name, **trace} for f in files for trace in storage.read_lines(f)]
     if not traces:
@@ -39,7 +41,7 @@ def player(study: Study) -> None:
 
 
 def command(study: Study, run: str) -> str:
-    """That runs it again, from its record's settings."""
+    """Return the shell command that repeats a run, from the settings in its record."""
     config = Config(**study.record(f"runs/{run}/result")["config"])
     usual = config.as_preset().model_dump() | {"preset": None, "latent": "tokens"}
     words = ["papermill", "run_experiment.ipynb", "out.ipynb"]

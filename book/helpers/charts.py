@@ -1,4 +1,4 @@
-"""The book's two kinds of chart, from a tidy table. Columns go by their names."""
+"""Draw the book's line charts and forest plots from tidy tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -23,9 +23,10 @@ def lines(
     log_x: bool = False,
     real: Mapping[Any, float] | None = None,
 ) -> Figure:
-    """A mark for each row, and a line through their means for each value of `by`.
+    """Plot a marker for each row, and a line through their means for each value of `by`.
 
-    Each y and each value of `across` gets a panel. `real` is real text's level, by either of those.
+    Each `y` column and each value of `across` gets a panel. `real` maps either of those to real
+    text's score, which is drawn as a dashed line.
     """
     metrics = [y] if isinstance(y, str) else [k for k in y if k in rows and rows[k].notna().any()]
     panels = [(k, value, own) for k in metrics for value, own in _groups(rows, across)]
@@ -51,7 +52,7 @@ def lines(
 
 
 def forest(effects: pd.DataFrame, across: str = "effect", margin: float = MARGIN) -> Figure:
-    """From `factorial.effects`. The band is what counts as no effect."""
+    """Draw a forest plot of `factorial.effects`. The band marks effects too small to matter."""
     within = "metric" if across == "effect" else "effect"
     labels = effects[FITS].map(name).agg(", ".join, axis=1)
     groups, kinds = list(_groups(effects, across)), list(effects[within].unique())

@@ -1,4 +1,4 @@
-"""The one model behind every effect in the book, for the thesis's cells and for ours."""
+"""Fit the regression behind every effect in the book, to the thesis's results and to ours."""
 
 from typing import Any, NamedTuple
 from warnings import catch_warnings
@@ -8,10 +8,12 @@ import pandas as pd
 import statsmodels.formula.api as smf
 from statsmodels.tools.sm_exceptions import ModelWarning
 
+from ldlm_core.study.report import format_number
+
 MARGIN = 0.05  # of MAUVE: the smallest effect of interest
 EFFECTS = ["larger encoder", "doubled denoiser", "T5 for BART", "LoRA"]
 FITS = ["grid", "task", "decoder"]  # each has a fit of its own
-# Before and after. A grid takes the first pair that it has both of.
+# The encoders before and after each change. A grid uses the first pair of which it has both.
 _SWAPS = {
     "larger encoder": [("bart_small", "bart_base"), ("t5_small", "t5_base")],
     "T5 for BART": [("bart_small", "t5_small"), ("bart_base", "t5_base")],
@@ -19,27 +21,33 @@ _SWAPS = {
 
 
 class Interval(NamedTuple):
+    """An estimate and its 95% confidence interval."""
+
     estimate: float
     low: float
     high: float
 
     def __repr__(self) -> str:
-        places = 3 if min(abs(self.low), abs(self.high)) < 0.005 else 2  # so that the sign shows
-        estimate, low, high = (f"{part:+z.{places}f}".replace("-", "−") for part in self)
-        return f"{estimate} ({low} to {high})"
+        decimals = 3 if min(abs(self.low), abs(self.high)) < 0.005 else 2  # a bound is near zero
+        estimate, low, high = (format_number(part, decimals, signed=True) for part in self)
+        return f"{estimate} ({low} to {high})".replace("-", "−")
 
     def is_within(self, margin: float) -> bool:
+        """Return whether the whole interval lies within ±`margin`."""
         return -margin < self.low and self.high < margin
 
 
 def with_factors(cells: pd.DataFrame) -> pd.DataFrame:
-    """A denoiser's size is that of its blocks, which doesn't depend on the encoder's width."""
+    """Add the regression's numeric columns, `doublings` and `lora`.
+
+    A denoiser's size is measured by its blocks alone, which don't depend on the encoder's width.
+    """
     doublings = np.log2(cells["layers"] * cells["dim"] ** 2)
     return cells.assign(doublings=doublings, lora=cells["lora"].astype(int))
 
 
 def effects(cells: pd.DataFrame, *metrics: str) -> pd.DataFrame:
-    """A row for each effect, fit and metric, with its 95% interval."""
+    """Estimate each effect on each metric, with a separate fit for each grid, task and decoder."""
     rows = []
     for metric in (name for name in metrics if name in cells):
         for keys, own in cells.dropna(subset=metric).groupby(FITS, sort=False):
@@ -55,24 +63,25 @@ def effects(cells: pd.DataFrame, *metrics: str) -> pd.DataFrame:
 
 
 def with_intervals(rows: pd.DataFrame) -> pd.DataFrame:
-    """Rows of `effects`, each with its `interval` as text."""
+    """Add a column `interval`, as text, to rows from `effects`."""
     parts = rows[list(Interval._fields)].to_numpy()
     return rows.assign(interval=[repr(Interval(*row)) for row in parts])
 
 
 def contrast(fit: Any, weights: dict[str, float]) -> Interval:
-    """A weighted sum of a statsmodels fit's coefficients."""
+    """Estimate a weighted sum of a statsmodels fit's coefficients."""
     test = fit.t_test(_row(fit, weights))
     return Interval(test.effect[0], *test.conf_int()[0])
 
 
 def is_estimable(fit: Any, weights: dict[str, float]) -> bool:
-    """Whether the cells tell it apart from the other terms, with a residual to judge it by."""
+    """Return whether a contrast is not confounded, and the fit has residuals to test it with."""
     row, design = _row(fit, weights), fit.model.exog
     return bool(fit.df_resid) and np.allclose(row @ np.linalg.pinv(design) @ design, row)
 
 
 def coefficients(fit: Any) -> pd.DataFrame:
+    """Tabulate a statsmodels fit's coefficients with their 95% confidence intervals."""
     table = fit.conf_int().set_axis(["low", "high"], axis=1).rename_axis("term")
     return table.assign(estimate=fit.params)[list(Interval._fields)]
 

@@ -1,4 +1,4 @@
-"""What tables and figures call things. A name that isn't known is shown as it is."""
+"""Give datasets, models, variants and columns the names that the book's readers see."""
 
 from book.helpers.published import MATRIX
 from ldlm_core.evaluation.scores import HEADINGS
@@ -40,10 +40,11 @@ _KNOWN = {
 
 
 def name(short: object) -> str:
+    """Return the display name of an identifier, or the identifier itself if it has none."""
     return (_KNOWN | HEADINGS).get(str(short), str(short))
 
 
 def heading(short: object) -> str:
-    """Of a column or an axis."""
+    """Return the display name of a column or an axis, with a capital letter."""
     words = name(short)
     return words if words in ("n", "p", "d*") else words[:1].upper() + words[1:]

@@ -1,4 +1,4 @@
-"""A chapter's output. Every string is escaped here, so that a record's text stays text."""
+"""Display a chapter's tables, figures and samples as HTML, with all of a record's text escaped."""
 
 import base64
 import io
@@ -17,6 +17,7 @@ from book.helpers import charts
 from book.helpers.factorial import FITS, MARGIN, with_intervals
 from book.helpers.names import heading, name
 from ldlm_core.study.display import without_formulas
+from ldlm_core.study.report import format_number
 
 OURS, PUBLISHED = ("Ours",), ("Published",)  # where a table's or figure's numbers come from
 BOTH = OURS + PUBLISHED
@@ -24,7 +25,7 @@ _PHONE_INCHES = 3.7
 
 
 def table(rows: pd.DataFrame, caption: str, by: Collection[str] = OURS) -> None:
-    """A `run` leads to its samples and its command."""
+    """Show a table with a caption. A `run` column links to each run's samples and command."""
     if rows.empty:
         return notice(f"No record: {_subject(caption)}.")
     flat = rows.reset_index(drop=not any(rows.index.names))
@@ -38,7 +39,7 @@ def table(rows: pd.DataFrame, caption: str, by: Collection[str] = OURS) -> None:
 
 
 def effects(rows: pd.DataFrame, caption: str, margin: float = MARGIN) -> None:
-    """One effect, from `Study.effects`: as a forest plot, and in numbers."""
+    """Show one effect from `Study.effects`, as a forest plot and as a table."""
     figure(
         charts.forest(rows, "metric", margin),
         f"{caption}. The band is what counts as nothing.",
@@ -51,6 +52,7 @@ def effects(rows: pd.DataFrame, caption: str, margin: float = MARGIN) -> None:
 
 
 def figure(drawn: Figure, caption: str, by: Collection[str] = OURS) -> None:
+    """Show a figure with a caption, in a wide layout and in one for phones."""
     wide, narrow = _address(drawn), _address(for_a_phone(drawn))
     image = f'<img src="{wide}" alt="{escape(_subject(caption))}">'
     picture = f'<picture><source media="(max-width: 600px)" srcset="{narrow}">{image}</picture>'
@@ -58,7 +60,7 @@ def figure(drawn: Figure, caption: str, by: Collection[str] = OURS) -> None:
 
 
 def sentences(tagged: Iterable[Any], caption: str) -> None:
-    """Generated text: pairs of a tag and a sentence."""
+    """Show generated text, given as pairs of a tag and a sentence."""
     items = "".join(
         f'<li><span class="ldlm-tag">{as_text(name(tag))}</span> <bdi>{as_text(text)}</bdi></li>'
         for tag, text in tagged
@@ -67,23 +69,28 @@ def sentences(tagged: Iterable[Any], caption: str) -> None:
 
 
 def notice(text: str) -> None:
+    """Show a notice, such as that a record is missing."""
     html(f'<p class="ldlm-notice">{as_text(text)}</p>')
 
 
 def html(markup: str) -> None:
+    """Show markup that is already escaped, and keep MathJax from reading it."""
     wrapped = f'<div class="ldlm tex2jax_ignore mathjax_ignore">{markup}</div>'
     display({"text/html": wrapped}, raw=True)
 
 
 def as_text(text: str) -> str:
+    """Escape text so that it is read as neither HTML nor a formula."""
     return without_formulas(escape(text))
 
 
 def as_number(value: float) -> str:
-    return f"{value:z,.{2 if abs(value) < 10 else 0}f}".replace("-", "−")
+    """Format a number for the book: with two decimals below 10, and with a true minus sign."""
+    return format_number(value, 2 if abs(value) < 10 else 0).replace("-", "−")
 
 
 def as_svg(drawn: Figure) -> str:
+    """Render a figure as SVG. The same figure always gives the same bytes."""
     for label in drawn.findobj(Text):
         if "mathdefault" not in label.get_text():  # a name from a record may hold dollars
             label.set_parse_math(False)
@@ -94,7 +101,7 @@ def as_svg(drawn: Figure) -> str:
 
 
 def for_a_phone(drawn: Figure) -> Figure:
-    """In place: its panels stand in a column, so that its labels keep their size."""
+    """Stack a figure's panels in one column, in place, so that its labels keep their size."""
     panels: list[Any] = drawn.axes
     height = drawn.get_figheight() / panels[0].get_gridspec().nrows * len(panels)
     column = drawn.add_gridspec(len(panels))
@@ -125,7 +132,7 @@ def _link(run: str) -> str:
 
 
 def _subject(caption: str) -> str:
-    """A caption's first sentence."""
+    """Return a caption's first sentence."""
     return caption.split(". ")[0].removesuffix(".")
 
 

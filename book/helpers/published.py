@@ -1,4 +1,4 @@
-"""The results of Dolman (2023), as published. The files in thesis/ hold its tables."""
+"""Load the published results of Dolman (2023), whose tables are transcribed in thesis/."""
 
 from importlib import resources
 
@@ -21,7 +21,7 @@ _MATCHING, _CROSSED = MATRIX[::3], MATRIX[1:3]
 
 
 def cells() -> pd.DataFrame:
-    """Tables A.2, A.3 and 4.6, in the form of `Study.cells`."""
+    """Join the thesis's Tables A.2, A.3 and 4.6, in the form of `Study.cells`."""
     table = _read("table-a2").merge(_read("table-a3"), how="left").merge(_read("table-4-6"))
     sizes = zip(table["dim"], table["layers"], strict=True)
     return with_factors(table).assign(
@@ -34,7 +34,7 @@ def cells() -> pd.DataFrame:
 
 
 def real_text() -> pd.DataFrame:
-    """The reference rows of Table A.2, by task."""
+    """Load real text's scores from the thesis's Table A.2, indexed by task."""
     return _read("table-a2-reference").set_index("task")
 
 

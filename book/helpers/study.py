@@ -1,4 +1,4 @@
-"""A results folder, as the chapters read it."""
+"""Read a results folder into the tables and records that the book's chapters use."""
 
 import os
 from functools import cached_property
@@ -12,6 +12,7 @@ from book.helpers import published
 from book.helpers.factorial import FITS, Interval, effects, with_factors
 from ldlm_core import InputError, load_results
 from ldlm_core.evaluation.scores import FROZEN_DECODER, MODEL
+from ldlm_core.experiment.records import CORPUS_SETTINGS
 from ldlm_core.experiment.results import read_history, read_samples
 from ldlm_core.recovery.sweep import Results
 from ldlm_core.runtime import storage
@@ -24,11 +25,11 @@ _FACTORS = ["dataset", "encoder", "dim", "layers", "lora", "training_seed"]
 
 
 class NoRecordError(InputError):
-    """The folder lacks what a cell needs."""
+    """The results folder lacks a record that a chapter's cell needs."""
 
 
 class Study:
-    """`folder` defaults to LDLM_RESULTS_DIR, and then to the project's own results."""
+    """The records in a results folder: `folder`, else LDLM_RESULTS_DIR, else the project's own."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         given = folder or os.environ.get("LDLM_RESULTS_DIR") or OWN_RESULTS
@@ -41,7 +42,7 @@ class Study:
 
     @cached_property
     def results(self) -> pd.DataFrame:
-        """`load_results`, with the book's rescoring in place of the scores that it corrects."""
+        """Load every score. The `judged` rescoring replaces a run's own for the metrics it has."""
         self._paths("runs/*/result.json")
         own = load_results(self.folder)
         if not any(self.folder.glob(f"runs/*/{RESCORED}.csv")):
@@ -53,11 +54,12 @@ class Study:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
+        """Return a row for each run and variant, and a column for each metric."""
         return wide(self.results)
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        """Each run's settings and provenance, and the `grid` that names it."""
+        """Return each run's settings and provenance, and the `grid` that it belongs to."""
         runs = self.results.drop_duplicates("run").set_index("run")
         grid = runs.index.map(self.planned) if self.planned else "runs"
         return runs.assign(
@@ -68,15 +70,18 @@ class Study:
 
     @cached_property
     def planned(self) -> dict[str, str]:
-        """The grid file of each cell, finished or not."""
+        """Map the name of each planned cell, finished or not, to that of its grid file."""
         grids = sorted(self.folder.glob("grids/*.json"))
         return {cell: path.stem for path in grids for cell in storage.read_record(path)["cells"]}
 
     @cached_property
     def cells(self) -> pd.DataFrame:
-        """A row for each trained model and decoder, and a column for each metric."""
+        """Return a row for each trained model and decoder, and a column for each metric.
+
+        Controls are left out, and so are models whose training diverged or collapsed.
+        """
         runs = self.runs.dropna(subset="grid")
-        runs = runs[~runs.index.str.startswith(CONTROL)]
+        runs = runs[~runs.index.str.startswith(CONTROL) & runs["failure"].isna()]
         _require_one_protocol(self.results.join(runs["grid"], on="run"))
         table = self.scores.reset_index().join(
             runs[["grid", *_FACTORS, "encoder_m", "denoiser_m"]], on="run", how="inner"
@@ -89,6 +94,7 @@ class Study:
 
     @cached_property
     def with_published(self) -> pd.DataFrame:
+        """Return the thesis's cells followed by ours."""
         return pd.concat([published.cells(), self.cells], ignore_index=True)
 
     def effect(
@@ -100,45 +106,49 @@ class Study:
         task: str = "sst",
         decoder: str = "tuned",
     ) -> Interval:
-        """One row of `effects`. The thesis has only a frozen decoder."""
+        """Estimate one effect in one fit. The thesis has only a frozen decoder."""
         fit = [grid, task, "frozen" if grid == published.GRID else decoder]
         cells = self.with_published
         found = effects(cells[(cells[FITS] == fit).all(axis=1)], metric).set_index("effect")
         return Interval(*found.loc[name][list(Interval._fields)])
 
     def effects(self, name: str, *metrics: str) -> pd.DataFrame:
-        """In every fit. The judge is left out on E2E, where it fails even real training text."""
+        """Estimate one effect in every fit, except by the judge on E2E, where real text fails."""
         table = effects(self.with_published, *metrics)
         is_blind = (table["task"] == "e2e") & (table["metric"] == "judge_mauve")
         return table[(table["effect"] == name) & ~is_blind]
 
     def timed_cells(self, timing: dict[str, Any]) -> pd.DataFrame:
-        """The cells of one of the `inference` records, each with its mean `seconds`."""
+        """Return the cells that an `inference` record timed, each with its mean `seconds`."""
         seconds = pd.Series({k: pd.Series(v["seconds"]).mean() for k, v in timing["cells"].items()})
         cells = self.cells.drop_duplicates("run")
         return cells.join(seconds.rename("seconds"), on="run", how="inner")
 
     def rescored(self, name: str) -> pd.DataFrame:
+        """Load the scores of the rescoring `name`."""
         self._paths(f"runs/*/{name}.csv")
         return load_results(self.folder, name)
 
     def record(self, name: str) -> dict[str, Any]:
-        """A JSON record, such as `speed` or `runs/laptop-sst/result`."""
+        """Read a JSON record, such as `speed` or `runs/laptop-sst/result`."""
         if not (path := self.folder / f"{name}.json").is_file():
             raise NoRecordError(f"The results folder has no {name}.json.")
         return storage.read_record(path)
 
     def records(self, subfolder: str) -> dict[str, dict[str, Any]]:
+        """Read every JSON record in a subfolder, by its name."""
         return {p.stem: storage.read_record(p) for p in self._paths(f"{subfolder}/*.json")}
 
     def table(self, name: str) -> pd.DataFrame:
+        """Read a CSV record, such as `calibration/sst`."""
         return pd.read_csv(self._paths(f"{name}.csv")[0])
 
     def recovery(self, name: str) -> Results:
+        """Read the results of a sentence recovery study."""
         return Results.read(self._paths(f"recovery/{name}.json")[0].parent, name)
 
     def recovered(self, name: str) -> pd.DataFrame:
-        """A recovery study's scores for each sentence, with their cell's settings."""
+        """Return a recovery study's scores for each sentence, beside their cell's settings."""
         results = self.recovery(name)
         cells = pd.DataFrame([c["settings"] | c["language_model"] for c in results.cells])
         sizes = cells["dimension"] / cells["state_size"]
@@ -152,13 +162,15 @@ class Study:
         return results.scores.join(cells.drop(columns="tokens"), on="cell")
 
     def samples(self, run: str) -> pd.DataFrame:
+        """Read a run's generated sentences."""
         return read_samples(str(self.folder / "runs" / run))
 
     def history(self, run: str) -> pd.DataFrame:
+        """Read a run's training log."""
         return read_history(str(self.folder / "runs" / run))
 
     def first(self, run: str, n: int, variant: str = MODEL, label: str | None = None) -> list[str]:
-        """A run's first sentences: never picked."""
+        """Return a run's first n sentences, so that none is cherry-picked."""
         rows = self.samples(run)
         has_label = rows["label"].isna() if label is None else rows["label"] == label
         return rows["text"][(rows["variant"] == variant) & has_label].head(n).tolist()
@@ -170,18 +182,31 @@ class Study:
 
 
 def _require_one_protocol(results: pd.DataFrame) -> None:
+    """Refuse a grid in which one name, or one metric, means different things in different cells."""
     mauve = results[results["metric"] == "mauve"]
-    sizes = mauve.groupby(["grid", "run"])[["oracle", "n"]].max()
-    mixed = sizes.groupby("grid")[["oracle", "n"]].nunique().max(axis=1) > 1
-    if mixed.any():
-        raise NoRecordError(
-            f"The cells of {mixed.idxmax()} differ in their oracle or sample size, so their scores "
-            "can't be compared. Give each kind a grid file of its own."
-        )
+    sizes = mauve.groupby(["grid", "run"])["n"].max()
+    by_metric = results.groupby(["grid", "metric"])
+    kinds = {
+        "oracle or sample size": [
+            sizes.groupby("grid"),
+            by_metric["oracle"],
+            by_metric["oracle_revision"],
+        ],
+        "scoring version": [by_metric["scoring_version"]],
+        "encoder's revision": [results.groupby(["grid", "encoder"])["encoder_revision"]],
+        "corpus's text": [results.groupby(["grid", *CORPUS_SETTINGS])["data_fingerprint"]],
+    }
+    for kind, groupings in kinds.items():
+        for counts in (groups.nunique() for groups in groupings):
+            if len(mixed := counts.index.get_level_values("grid")[counts > 1]):
+                raise NoRecordError(
+                    f"The cells of {mixed[0]} differ in their {kind}, so their scores can't be "
+                    "compared. Run the grid again, or give each kind a grid file of its own."
+                )
 
 
 def wide(results: pd.DataFrame, split: str = "test") -> pd.DataFrame:
-    """By run and variant: each metric at its largest n, as the mean over sampling seeds."""
+    """Pivot to a row per run and variant, with each metric's mean over seeds at its largest n."""
     rows = results[results["reference"].fillna(split) == split]
     is_matrix = rows["metric"] == "class_mauve"
     names = rows["metric"].mask(is_matrix, rows["label"] + "/" + rows["reference_label"])

@@ -1,4 +1,4 @@
-"""Many runs as one tidy table. It needs neither their weights nor torch."""
+"""Load the scores of many runs into one tidy table. This needs neither their weights nor torch."""
 
 from collections.abc import Iterator, Mapping
 from os import PathLike
@@ -7,107 +7,157 @@ from typing import Any
 
 import pandas as pd
 
-from ldlm_core.config import Config
-from ldlm_core.errors import InputError
+from ldlm_core.config import BUILT_IN_PARTS, MODELS, Config, listed, stored_settings
+from ldlm_core.errors import DamagedError, InputError
 from ldlm_core.evaluation.scores import SCORING_VERSION, read_scores
 from ldlm_core.experiment import records
-from ldlm_core.experiment.records import (
-    stored_history,
-    stored_result,
-    stored_samples,
-    stored_scores,
-)
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.progress import log
 
-# Each setting's column. A score has a seed and an oracle of its own, which keep those names.
+# The column of each setting. A score has a seed and an oracle of its own, which keep those names.
 SETTING_COLUMNS = {name: name for name in Config.model_fields} | {
     "seed": "training_seed",
     "oracle": "run_oracle",
 }
 _OWN_SCORES = Path(records.SCORES).stem
-_PROVENANCE = ("commit", "date", "hardware", "data_fingerprint", "encoder_revision")
+_PROVENANCE = ("commit", "date", "hardware", "data_fingerprint")
+_CLASSIFIER_METRICS = ("label_agreement", "level_score", "level_spearman")
+_COLLAPSE_FRACTION = 0.5  # of the frozen encoder's latent spread, or of its exact reconstructions
+_MIN_RECONSTRUCTIONS = 0.25  # a model that reconstructs fewer sentences, like T5, has none to lose
+_DIVERGENCE_MARGIN = 1.1  # over an estimate of the untrained loss, to allow for its error
 
 
 def load_results(folder: str | PathLike[str], scores: str = _OWN_SCORES) -> pd.DataFrame:
-    """A row for each score of each run, with the run's settings, sizes, timings and provenance.
+    """Load a table with a row for each score of each run, beside its settings and provenance.
 
     `folder` is a runs folder or a collected one. `scores` is the `name` of a rescoring, to read in
-    place of the runs' own scores.
+    place of the runs' own scores. A damaged or unfinished run is left out, and named in a warning.
     """
-    root, tables, facts = Path(folder).expanduser().absolute(), {}, []
-    for name, scoring in _scorings(root):
+    root, tables, runs = Path(folder).expanduser().absolute(), {}, []
+    for name, scoring in _find_scorings(root):
         try:
-            table, own = _read(scoring, scores)
+            tables[name], columns = _read_scoring(scoring, scores)
         except InputError as error:
             log.warning("%s is left out. %s", name, error)
-            continue
-        tables[name] = table
-        facts.append({"run": name, **own})
+        else:
+            runs.append({"run": name, **columns})
     if not tables:
         raise InputError(
             f"{root} holds no finished run with {scores}.csv. Name a runs folder, or the results "
             "folder of a grid."
         )
-    runs = pd.DataFrame(facts)
-    if outdated := runs["outdated"].sum():
-        log.warning("%d runs may have outdated scores: see the column `outdated`.", outdated)
     rows = pd.concat(tables, names=["run"]).reset_index(level="run")
-    return rows.merge(runs, on="run")
+    return rows.merge(pd.DataFrame(runs), on="run")
 
 
 def read_samples(folder: str) -> pd.DataFrame:
-    """Of a `folder` in the table."""
-    return pd.DataFrame(stored_samples(Path(folder)))
+    """Read the generated sentences of a run, given its `folder` in the results table."""
+    return pd.DataFrame(records.stored_samples(Path(folder)))
 
 
 def read_history(folder: str) -> pd.DataFrame:
-    """Of a `folder` in the table. A run keeps it beside its scorings, and a record inside."""
-    scoring = Path(folder)
-    home = scoring.parent if (scoring.parent / records.CONFIG).exists() else scoring
-    return pd.DataFrame(stored_history(home, stored_result(scoring)["config"]["steps"]))
+    """Read the training log of a run, given its `folder` in the results table."""
+    return pd.DataFrame(_training_log(Path(folder)))
 
 
-def _scorings(root: Path) -> Iterator[tuple[str, Path]]:
-    """Finished or not, each by its name."""
+def has_collapsed(entry: Mapping[str, Any]) -> bool:
+    """Return whether a log entry shows that an adapting encoder's latent space has collapsed."""
+    before, after = entry["frozen_round_trip"], entry["round_trip"]
+    stopped_reconstructing = before >= _MIN_RECONSTRUCTIONS and after < _COLLAPSE_FRACTION * before
+    return stopped_reconstructing or entry["latent_spread"] < _COLLAPSE_FRACTION
+
+
+def _find_scorings(root: Path) -> Iterator[tuple[str, Path]]:
+    """Yield the name and folder of each scoring or collected record, finished or not."""
     home = root / "runs" if (root / "runs").is_dir() else root
-    is_one = any((home / file).exists() for file in (records.CONFIG, records.RESULT))
-    for folder in [home] if is_one else sorted(home.glob("[!.]*/")):
+    is_single_run = any((home / file).exists() for file in (records.CONFIG, records.RESULT))
+    for folder in [home] if is_single_run else sorted(home.glob("[!.]*/")):
         if (folder / records.CONFIG).exists():
-            inside = [own for own in folder.glob("?" * storage.KEY_LENGTH) if own.is_dir()]
+            inside = [path for path in folder.glob("?" * storage.KEY_LENGTH) if path.is_dir()]
             for scoring in sorted(inside) or [folder]:
                 yield scoring.relative_to(folder.parent).as_posix(), scoring
         elif folder.name != "grids":
             yield folder.name, folder
 
 
-def _read(scoring: Path, scores: str) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _read_scoring(scoring: Path, name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Read a scoring's scores, or its rescoring `name`, and the columns that all of them share."""
     if not records.is_scored(scoring):
         raise InputError(f"It is unfinished: there is no {records.RESULT}.")
-    is_own, file = scores == _OWN_SCORES, scoring / f"{scores}.csv"
-    if not is_own and not file.exists():
-        raise InputError(f"It has no {file.name}.")
-    result = stored_result(scoring)
+    result = scored_by = records.stored_result(scoring)
+    if name == _OWN_SCORES:
+        table = records.stored_scores(scoring)
+    elif (scoring / f"{name}.csv").exists():
+        table = read_scores(scoring / f"{name}.csv")
+        scored_by = storage.read_record(scoring / f"{name}.json")
+    else:
+        raise InputError(f"It has no {name}.csv.")
     with storage.reading(scoring / records.RESULT, "Restore it"):
-        outdated = is_own and records.scoring_version(result) < SCORING_VERSION
-        facts = {**_facts(result), "outdated": outdated, "folder": str(scoring)}
-    return stored_scores(scoring) if is_own else read_scores(file), facts
+        version, provenance = records.scoring_version(scored_by), scored_by["provenance"]
+        table["oracle_revision"] = _evaluator_revisions(table, provenance)
+        return table, {
+            # Names repeat across grids, and folders differ between copies of one record.
+            "run_id": storage.key_of([result["run"], result["config"], provenance, version, name]),
+            **_run_columns(result),
+            "failure": result["failure"] if "failure" in result else _infer_failure(scoring),
+            "scoring_version": version,
+            "outdated": version < SCORING_VERSION,
+            "folder": str(scoring),
+        }
 
 
-def _facts(result: Mapping[str, Any]) -> dict[str, Any]:
-    """A setting that is newer than the record takes its default, which is the old behaviour."""
-    settings = {
-        column: result["config"].get(name, Config.model_fields[name].default)
-        for name, column in SETTING_COLUMNS.items()
-    }
+def _evaluator_revisions(table: pd.DataFrame, provenance: Mapping[str, Any]) -> "pd.Series[str]":
+    """Return the revision of the oracle, judge or classifier that each score's `oracle` names."""
+
+    def revision(metric: str) -> str | None:
+        role = "classifier" if metric in _CLASSIFIER_METRICS else "oracle"
+        return provenance.get(f"{'judge' if metric.startswith('judge_') else role}_revision")
+
+    return table["metric"].map(revision).astype("string").where(table["oracle"].notna())
+
+
+def _run_columns(result: Mapping[str, Any]) -> dict[str, Any]:
+    """Flatten a result.json into a run's settings, sizes, timings and provenance."""
+    config, provenance = stored_settings(result["config"]), result["provenance"]
+    plugins = result.get("own_code", {})  # the hash of each plugin's source, by its name
+    revisions = {name: provenance.get(f"{name}_revision") for name in MODELS}
+    for setting in BUILT_IN_PARTS:
+        used = {name: plugins[name] for name in listed(config[setting]) if name in plugins}
+        revisions[setting] = storage.key_of([listed(config[setting]), used]) if used else None
+    training = provenance.get("training", provenance)
+    attempts = [*training.get("resumed_from", []), training]
     return {
-        **settings,
-        "extra_metrics": ",".join(settings["extra_metrics"]),
+        **{column: config[name] for name, column in SETTING_COLUMNS.items()},
+        "extra_metrics": ",".join(config["extra_metrics"]),
         "trained_model": result["run"],
         **{f"{part}_parameters": count for part, count in result["parameters"].items()},
         **{f"{stage}_seconds": seconds for stage, seconds in result["timings"].items()},
-        **{name: result["provenance"].get(name) for name in _PROVENANCE},
-        "computed_in": result["provenance"]["precision"],
-        "own_code": ",".join(sorted(result.get("own_code", {}).values())),
+        **{name: provenance.get(name) for name in _PROVENANCE},
+        **{f"{SETTING_COLUMNS[name]}_revision": value for name, value in revisions.items()},
+        "trained_in": "+".join(sorted({attempt["precision"] for attempt in attempts})),
+        "computed_in": provenance["precision"],
+        "own_code": ",".join(sorted(plugins.values())),
         "synthetic_data": result["synthetic_data"],
     }
+
+
+def _training_log(scoring: Path) -> list[dict[str, Any]]:
+    """Read the log that a run folder keeps beside its scorings, and a collected record inside."""
+    home = scoring.parent if (scoring.parent / records.CONFIG).exists() else scoring
+    return records.stored_history(home, records.stored_result(scoring)["config"]["steps"])
+
+
+def _infer_failure(scoring: Path) -> str | None:
+    """Tell from the training log whether a run that stores no `failure` collapsed or diverged."""
+    try:
+        history = _training_log(scoring)
+    except DamagedError:  # the scores don't depend on the log
+        return None
+    probes = [entry for entry in history if "latent_spread" in entry]
+    if probes and has_collapsed(probes[-1]):
+        return "collapsed"
+    # The untrained loss wasn't logged. The first losses are close to it, unless training blew up
+    # at once; but a new denoiser predicts zero for latents of unit variance, so it is at most 1.
+    losses = [entry["validation_loss"] for entry in history if "validation_loss" in entry]
+    untrained = min(max([history[0]["loss"], *losses[:1]]), 1.0)
+    return "diverged" if losses and losses[-1] > _DIVERGENCE_MARGIN * untrained else None

@@ -1,24 +1,29 @@
-"""What a setting does to a metric, over trained models that differ in nothing else."""
+"""Estimate a setting's effect on a metric, over trained models that differ in nothing else.
+
+A *factor* is the setting under study, and its values are *levels*. A *cell* holds the models that
+differ only in their level and their training seed.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import statsmodels.api as sm
 
-from ldlm_core.config import BUILT_IN_PARTS, Config, is_active, listed, stage_of
+from ldlm_core.config import Config, is_active, listed, stage_of
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.evaluation.scores import MODEL
 from ldlm_core.experiment.records import CORPUS_SETTINGS
 from ldlm_core.experiment.results import SETTING_COLUMNS
 from ldlm_core.runtime.progress import log
 
-_SEED = SETTING_COLUMNS["seed"]
+SEED = SETTING_COLUMNS["seed"]
+_REPLICATES = (SEED, "sampling_seed")
 _WITHOUT_EFFECT = ("preset", "device", "batch_tokens", "checkpoint_seconds", "tensorboard")
-_REPLICATES = (_SEED, "sampling_seed")
-_SWITCHES = ("lora", "unfreeze_layers", "tune_decoder", "baseline")  # off is one of their values
-_JUDGES = ("run_oracle", "judge", "classifier", "baseline", "outdated")
+# These change a score only as the model in its `oracle` column, which is checked on its own.
+_EVALUATORS = ("run_oracle", "judge", "classifier")
+_SWITCHES = ("lora", "unfreeze_layers", "tune_decoder", "baseline")  # "off" is one of their levels
+_SAMPLING_PRECISION = "computed_in"
 
 
 def compare(
@@ -29,49 +34,147 @@ def compare(
     variant: str = MODEL,
     split: str = "test",
 ) -> pd.DataFrame:
-    """Each level's effect over the first level, with its 95% interval.
+    """Estimate each level's effect over the first level, with its 95% confidence interval.
 
     `results` is from `load_results`. `factor` is a setting, or several that change together. The
-    unit is the trained model: its sampling seeds are averaged first.
+    unit of analysis is the trained model, whose sampling seeds are averaged first. A model whose
+    training diverged or collapsed is left out, and counted in the column `failed`.
     """
-    factors, rows = _factors(factor), comparable_scores(results, metric, variant, split)
-    units = _units(rows, factors)
-    in_a_pair = units.groupby("cell")["level"].transform("nunique") > 1
-    first = units["cell"].where(in_a_pair).groupby(units["level"], sort=False).nunique().idxmax()
-    units = _matched(units, ["cell"], first)
-    if units.empty:
-        others = [name for group in varied(results) for name in group if name not in factors]
+    factors, rows = _check_factors(factor), comparable_scores(results, metric, variant, split)
+    models = _trained_models(rows, factors)
+    usable = models[~models["failed"] & models["value"].notna()]
+    if (first := _first_level(usable) or _first_level(models)) is None:
+        others = [name for group in varied(rows) for name in group if name not in factors]
         raise InputError(
             f"No two runs differ in {', '.join(factors)} alone. They also differ in: "
             f"{', '.join(others) or 'nothing'}. Give settings that change together as a list."
         )
-    if units.groupby(["cell", "level"]).size().max() == 1:
-        log.warning(
-            "%s has no replicates, so an interval rests only on how well its cells agree, and one "
-            "cell gives none. Add training seeds.",
-            ", ".join(factors),
+    if rows["value"].isna().all():
+        log.warning("Every run's %s is missing at n = %d.", metric, rows["n"].iloc[0])
+    models = _matched(models, ["cell"], first)
+    fitted = _with_blocks(_matched(usable, ["cell"], first), factors, first)
+    counted = usable[usable.index.isin(models.index)] if fitted.empty else fitted
+    table = _fit_effects(fitted, first).reindex(list(dict.fromkeys([first, *models["level"]])))
+    table.insert(0, "mean", counted.groupby("level")["value"].mean())
+    return table.rename_axis(", ".join(factors)).assign(
+        models=counted["level"].value_counts().reindex(table.index, fill_value=0),
+        failed=models.groupby("level")["failed"].sum(),
+        **{column: rows[column].iloc[0] for column in ("n", "oracle", "scoring_version")},
+    )
+
+
+def select_scores(
+    results: pd.DataFrame, metric: str, variant: str = MODEL, split: str = "test"
+) -> pd.DataFrame:
+    """Select the rows of one metric, for one variant's unlabelled samples against one split."""
+    if "run_id" not in results:
+        raise InputError("results has no column run_id. Give a table from load_results, whole.")
+    rows = results[results["label"].isna()]
+    for column, value in {"metric": metric, "variant": variant, "reference": split}.items():
+        known, rows = rows[column].dropna().unique(), rows[rows[column].fillna(value) == value]
+        if rows.empty:
+            raise InputError(f"No score has the {column} {value!r}. They have: {', '.join(known)}.")
+    return rows.assign(oracle=_unique_names(rows["oracle"], rows["oracle_revision"]))
+
+
+def comparable_scores(
+    results: pd.DataFrame, metric: str, variant: str = MODEL, split: str = "test"
+) -> pd.DataFrame:
+    """Select a metric's rows under one oracle, one scoring version and one sample size.
+
+    It takes the newest version and the largest n that all runs have, and refuses if there is none.
+    """
+    rows = select_scores(results, metric, variant, split)
+    if (version := largest_shared(rows, "scoring_version", "trained_model")) is None:
+        raise InputError(
+            "Scores of different scoring versions can't be compared. Run the older experiments "
+            "again, which reuses their weights, or keep one version: results.query('not outdated')."
         )
-    # Models of one seed share their start and their batches, so they are paired where they can be.
-    paired = _matched(units, ["cell", _SEED], first)
-    shares_models = all(map(_is_after_training, factors))
-    if len(paired) == len(units) or (shares_models and len(paired)):
-        units = paired.assign(block=paired.groupby(["cell", _SEED]).ngroup())
-    else:
-        units = units.assign(block=units["cell"])
-    effects = _effects(units, first).rename_axis(", ".join(factors))
-    return effects.assign(n=rows["n"].iloc[0], oracle=rows["oracle"].iloc[0])
+    rows = rows[rows["scoring_version"] == version]
+    if rows["oracle"].nunique() > 1:
+        raise InputError(
+            f"Scores from different oracles ({', '.join(rows['oracle'].dropna().unique())}) can't "
+            "be compared. Keep the rows of one oracle_revision, or rescore all the runs with one."
+        )
+    if (n := largest_shared(rows, "n", "run_id")) is None:
+        raise InputError(
+            f"Scores at different sample sizes (n = {', '.join(map(str, rows['n'].unique()))}) "
+            "can't be compared, and the runs share none. Keep the rows of one n."
+        )
+    return rows[rows["n"] == n]
+
+
+def largest_shared(rows: pd.DataFrame, column: str, unit: str) -> int | None:
+    """Return the largest value of `column` that every `unit` has, or None if they share none."""
+    counts = rows.groupby(column)[unit].nunique()
+    return max(counts.index[counts == rows[unit].nunique()], default=None)
+
+
+def effective_settings(results: pd.DataFrame) -> pd.DataFrame:
+    """Return each run's settings as they took effect, indexed by `run_id`.
+
+    Two runs have equal values exactly when they used the same thing: models and plugins go by their
+    revision, corpora by their fingerprint, and precision by what the hardware computed in. A
+    setting that had no effect on a run is None.
+    """
+    runs = results.drop_duplicates("run_id").set_index("run_id")
+    settings = runs[list(SETTING_COLUMNS.values())].astype(object)
+    for column in SETTING_COLUMNS.values():
+        if f"{column}_revision" in runs:
+            settings[column] = _unique_names(runs[column], runs[f"{column}_revision"])
+    corpus, fingerprints = list(CORPUS_SETTINGS), runs["data_fingerprint"]
+    settings[corpus] = runs[corpus].groupby(fingerprints).transform("first")
+    was_edited = fingerprints.groupby([settings[k] for k in corpus]).transform("nunique") > 1
+    rows = []
+    for values in settings.to_numpy(object):
+        config = Config.model_construct(**dict(zip(SETTING_COLUMNS, values, strict=True)))
+        rows.append([getattr(config, k) if _applies(config, k) else None for k in SETTING_COLUMNS])
+    settings = pd.DataFrame(rows, runs.index, settings.columns, dtype=object)
+    settings.loc[was_edited, "dataset"] = settings["dataset"] + "@" + fingerprints.str[:7]
+    settings["precision"] = runs["trained_in"]
+    is_unchanged = runs["computed_in"] == runs["trained_in"]
+    settings[_SAMPLING_PRECISION] = runs["computed_in"].mask(is_unchanged, "as trained")
+    return settings
 
 
 def varied(results: pd.DataFrame) -> list[list[str]]:
-    """The settings that differ, seeds aside. Those that change together share a list."""
-    settings, groups = _settings(results.drop_duplicates("run")), dict[tuple[int, ...], list[str]]()
-    for name in settings.columns:
+    """List the settings that differ between runs. Those that change together share a list."""
+    settings, groups = effective_settings(results), dict[tuple[int, ...], list[str]]()
+    for name in _differing(settings):
         groups.setdefault(tuple(pd.factorize(settings[name])[0]), []).append(name)
     return list(groups.values())
 
 
-def _factors(factor: str | Sequence[str]) -> list[str]:
-    known = [name for name in SETTING_COLUMNS.values() if name not in _REPLICATES]
+def level_names(settings: pd.DataFrame) -> "pd.Series[str]":
+    """Name each row by its exact values, so that learning rates of 1e-4 and 3e-4 stay apart."""
+    rows = settings.to_numpy(object)
+    names = [", ".join("unused" if value is None else str(value) for value in row) for row in rows]
+    return pd.Series(names, settings.index)
+
+
+def _applies(config: Config, name: str) -> bool:
+    if name == "hold_out":
+        return config.dataset == "e2e"  # the only corpus that has held-out text
+    return name in _SWITCHES or is_active(config, name)
+
+
+def _unique_names(names: "pd.Series[str]", revisions: "pd.Series[str]") -> "pd.Series[str]":
+    """Give each revision one name, and add the revision to a name that several of them share."""
+    pairs = [(n, r if pd.notna(r) else n) for n, r in zip(names, revisions, strict=True)]
+    first = {revision: name for name, revision in reversed(pairs) if pd.notna(name)}
+    taken = list(first.values())
+    unique = {r: f"{name}@{r[:7]}" if taken.count(name) > 1 else name for r, name in first.items()}
+    return pd.Series([unique.get(revision) for _, revision in pairs], names.index, "string")
+
+
+def _differing(settings: pd.DataFrame) -> list[str]:
+    """List the settings that can change a score and have more than one value, seeds aside."""
+    candidates = settings.drop(columns=[*_WITHOUT_EFFECT, *_REPLICATES, *_EVALUATORS])
+    return [str(name) for name, values in candidates.items() if len(set(values) - {None}) > 1]
+
+
+def _check_factors(factor: str | Sequence[str]) -> list[str]:
+    known = [k for k in (*SETTING_COLUMNS.values(), _SAMPLING_PRECISION) if k not in _REPLICATES]
     for name in (factors := listed(factor)) or [""]:
         if name in (*_REPLICATES, "seed"):
             raise InputError(f"{name} tells replicates apart, and is no factor. Name a setting.")
@@ -80,95 +183,79 @@ def _factors(factor: str | Sequence[str]) -> list[str]:
     return factors
 
 
-def comparable_scores(
-    results: pd.DataFrame, metric: str, variant: str = MODEL, split: str = "test"
-) -> pd.DataFrame:
-    """Under one oracle, at the largest n that every run has."""
-    rows = results[results["label"].isna() & results["value"].notna()]
-    wanted = {"metric": metric, "variant": variant, "reference": split}
-    for column, value in wanted.items():
-        known, rows = rows[column].dropna().unique(), rows[rows[column].fillna(value) == value]
-        if rows.empty:
-            raise InputError(f"No score has the {column} {value!r}. They have: {', '.join(known)}.")
-    if rows["oracle"].nunique() > 1:
-        raise InputError(
-            f"Scores from different oracles ({', '.join(rows['oracle'].unique())}) can't be "
-            "compared. Keep the rows of one, or score all the runs with one."
+def _applies_after_training(column: str) -> bool:
+    return column in (*_EVALUATORS, "baseline", _SAMPLING_PRECISION) or (
+        column in Config.model_fields and stage_of(column) == "scoring"
+    )
+
+
+def _trained_models(rows: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
+    """Return a row for each trained model and level: its cell, seed, failure and mean score."""
+    settings, by_run = effective_settings(rows).sort_values(factors), rows.groupby("run_id")
+    others = [name for name in _differing(settings) if name not in factors]
+    later = [name for name in others if _applies_after_training(name)]
+    runs = settings[[SEED]].assign(
+        cell=level_names(settings[[name for name in others if name not in later]]),
+        protocol=level_names(settings[later]),
+        level=level_names(settings[factors]),
+        failed=by_run["failure"].count() > 0,
+        value=by_run["value"].mean(),
+    )
+    keys = ["cell", "level", SEED, "failed"]
+    runs = runs.groupby([*keys, "protocol"], sort=False)["value"].mean().reset_index()
+    runs["model"] = runs.groupby(keys).ngroup()
+    if later:
+        runs = pd.concat(_shared_protocols(cell) for _, cell in runs.groupby("cell")).sort_index()
+    return runs.groupby(keys, sort=False)["value"].mean().reset_index()
+
+
+def _shared_protocols(cell: pd.DataFrame) -> pd.DataFrame:
+    """Keep the models with the commonest sampling settings, and the settings that they all have."""
+    counts = cell.groupby("protocol")[["level", "model"]].nunique().sort_values(["level", "model"])
+    models = cell["model"][cell["protocol"] == counts.index[-1]]
+    cell = cell[cell["model"].isin(models)]
+    return cell[cell.groupby("protocol")["model"].transform("size") == len(models)]
+
+
+def _first_level(models: pd.DataFrame) -> Any:
+    """Return the level that most cells can compare with another, or None if no cell can."""
+    paired = models[models.groupby("cell")["level"].transform("nunique") > 1]
+    return None if paired.empty else paired.groupby("level", sort=False)["cell"].nunique().idxmax()
+
+
+def _matched(models: pd.DataFrame, by: list[str], first: str) -> pd.DataFrame:
+    """Keep the groups of models that hold the first level and another."""
+    groups = models.groupby(by, sort=False)
+    return groups.filter(
+        lambda group: first in set(group["level"]) and len(set(group["level"])) > 1
+    )
+
+
+def _with_blocks(models: pd.DataFrame, factors: list[str], first: str) -> pd.DataFrame:
+    """Pair models by seed where possible, since a seed fixes their initial weights and batches."""
+    if models.groupby(["cell", "level"]).size().max() == 1:
+        log.warning(
+            "%s has no replicates, so an interval rests only on how well its cells agree, and one "
+            "cell gives none. Add training seeds.",
+            ", ".join(factors),
         )
-    having = rows.groupby("n")["run"].nunique()
-    if (shared := having[having == rows["run"].nunique()]).empty:
-        raise InputError(
-            f"Scores at different sample sizes (n = {', '.join(map(str, having.index))}) can't be "
-            "compared, and the runs share none. Keep the rows of one n."
-        )
-    return rows[rows["n"] == shared.index.max()]
+    paired = _matched(models, ["cell", SEED], first)
+    if len(paired) == len(models) or (len(paired) and all(map(_applies_after_training, factors))):
+        return paired.assign(block=paired.groupby(["cell", SEED]).ngroup())
+    return models.assign(block=models["cell"])
 
 
-def _settings(runs: pd.DataFrame) -> pd.DataFrame:
-    """Those that differ, and can change a result. One whose feature is off is missing."""
-    rows = runs[list(SETTING_COLUMNS.values())].to_numpy(object)
-    configs = [
-        Config.model_construct(**dict(zip(SETTING_COLUMNS, row, strict=True))) for row in rows
-    ]
-    settings = {
-        column: [
-            getattr(c, name) if name in _SWITCHES or is_active(c, name) else None for c in configs
-        ]
-        for name, column in SETTING_COLUMNS.items()
-        if column not in (*_WITHOUT_EFFECT, *_REPLICATES)
-    }
-    differing = {column: own for column, own in settings.items() if len(set(own) - {None}) > 1}
-    return pd.DataFrame(differing, runs.index)
+def _fit_effects(models: pd.DataFrame, first: str) -> pd.DataFrame:
+    """Fit `value ~ level + block` by least squares. Return each level's effect and interval."""
+    from statsmodels.regression.linear_model import OLS  # slow to import, and only needed here
 
-
-def _is_after_training(column: str) -> bool:
-    return column in _JUDGES or (column in Config.model_fields and stage_of(column) == "scoring")
-
-
-def _units(rows: pd.DataFrame, factors: list[str]) -> pd.DataFrame:
-    """A row for each trained model and level. A `cell` holds those that can be compared."""
-    runs = rows.drop_duplicates("run").set_index("run").sort_values(factors)
-    runs["value"] = rows.groupby("run")["value"].mean()
-    others = _settings(runs).drop(columns=factors, errors="ignore").join(runs["outdated"])
-    # Two files, or two versions of a user's code, can have one name.
-    for column, owners in (("data_fingerprint", CORPUS_SETTINGS), ("own_code", BUILT_IN_PARTS)):
-        if not set(factors) & set(owners):
-            others[column] = runs[column]
-    others = others.loc[:, others.nunique() > 1]
-    later = [name for name in others if _is_after_training(str(name))]
-    runs["cell"], runs["scoring"] = _ids(others.drop(columns=later)), _ids(others[later])
-    runs["level"] = runs[factors].astype(str).agg(", ".join, axis=1)
-    cells = runs[["cell", "scoring", "level", _SEED, "value"]].groupby("cell", sort=False)
-    return pd.concat([_over_scorings(own) for _, own in cells], ignore_index=True)
-
-
-def _ids(settings: pd.DataFrame) -> Any:
-    return pd.factorize(pd.Series([str(own) for own in settings.to_numpy().tolist()]))[0]
-
-
-def _over_scorings(cell: pd.DataFrame) -> pd.DataFrame:
-    """A model that was scored in several ways counts once, by the ways that all share."""
-    if cell["scoring"].nunique() == 1:
-        return cell.groupby(["cell", "level", _SEED], sort=False)["value"].mean().reset_index()
-    table = cell.pivot_table("value", ["cell", "level", _SEED], "scoring", sort=False)
-    shared = table[table[table.count().idxmax()].notna()].dropna(axis=1)
-    return shared.mean(axis=1).rename("value").reset_index()
-
-
-def _matched(units: pd.DataFrame, by: list[str], first: Any) -> pd.DataFrame:
-    """The groups that hold the first level and another."""
-    groups = units.groupby(by, sort=False)
-    return groups.filter(lambda own: first in set(own["level"]) and own["level"].nunique() > 1)
-
-
-def _effects(units: pd.DataFrame, first: Any) -> pd.DataFrame:
-    """From least squares on value ~ level + block."""
-    order = list(dict.fromkeys([first, *units["level"]]))
-    levels = pd.get_dummies(units["level"])[order[1:]]
-    design = pd.concat([levels, pd.get_dummies(units["block"])], axis=1).to_numpy(float)
-    fit, own = sm.OLS(units["value"].to_numpy(float), design).fit(), slice(len(order) - 1)
-    table = pd.DataFrame({"effect": fit.params[own], "low": np.nan, "high": np.nan}, order[1:])
+    table = pd.DataFrame(np.nan, pd.Index(models["level"].unique()), ["effect", "low", "high"])
+    if models.empty:
+        return table
+    levels = pd.get_dummies(models["level"]).drop(columns=first)
+    design = pd.concat([levels, pd.get_dummies(models["block"])], axis=1)
+    fit, count = OLS(models["value"].to_numpy(float), design.to_numpy(float)).fit(), levels.shape[1]
+    table.loc[[first, *levels], "effect"] = [0, *fit.params[:count]]
     if fit.df_resid:
-        table[["low", "high"]] = fit.conf_int()[own]
-    by_level = units.groupby("level").agg(mean=("value", "mean"), models=("value", "size"))
-    return by_level.loc[order].join(table).fillna({"effect": 0})[["mean", *table, "models"]]
+        table.loc[list(levels), ["low", "high"]] = fit.conf_int()[:count]
+    return table

@@ -1,23 +1,21 @@
-"""Figures, in one style. The colours are Okabe and Ito's, which colour-blind readers can part."""
+"""Draw the figures of runs and reports, in Okabe and Ito's colour-blind-safe palette."""
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from IPython.display import display
 from matplotlib.figure import Figure
 
 from ldlm_core.evaluation.scores import heading
-from ldlm_core.runtime import storage
 
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#e69f00", "#009e73", "#666666"
-# For a series each. Marks differ as well as colours, so that a grey print can be read too.
+# Series differ in marker as well as colour, so that a figure can be read in greyscale.
 SERIES = ((BLUE, "o"), (ORANGE, "s"), (GREEN, "^"), ("#cc79a7", "D"), ("#d55e00", "v"))
 
 
 def new_figure(panels: int = 1, rows: int = 1, height: float = 3.4) -> tuple[Figure, Any]:
-    """A figure and its axes, row after row. `panels` stand side by side."""
+    """Create a figure with `rows` rows of `panels` axes. Return it and a flat array of its axes."""
     size = min(2.8 + 3.2 * panels, 9.2), height * rows
     figure = Figure(figsize=size, dpi=110, layout="constrained")
     axes = figure.subplots(rows, panels, squeeze=False).ravel()
@@ -28,7 +26,7 @@ def new_figure(panels: int = 1, rows: int = 1, height: float = 3.4) -> tuple[Fig
 
 
 def one_legend(figure: Figure, title: str | None = None, panels: Sequence[Any] = ()) -> Figure:
-    """Under all the panels, with each label once."""
+    """Add one legend below the figure, which lists each label of its panels once."""
     entries: dict[str, Any] = {}
     for panel in panels or figure.axes:
         handles, labels = panel.get_legend_handles_labels()
@@ -46,25 +44,25 @@ def one_legend(figure: Figure, title: str | None = None, panels: Sequence[Any] =
 
 
 def series(number: int) -> dict[str, Any]:
-    """A colour and a mark. The first 25 all differ."""
+    """Return the plot style of a numbered series. The first 25 styles all differ."""
     colour, mark = SERIES[number % 5][0], SERIES[(number + number // 5) % 5][1]
     return {"color": colour, "marker": mark, "markersize": 4, "linewidth": 1}
 
 
 def literal(text: str) -> str:
-    """Matplotlib reads dollars as a formula, and hides a label that starts with an underscore."""
+    """Escape a user's text, in which Matplotlib would read $ as maths and a leading _ as hidden."""
     return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
-def save(figure: Figure, path: Path) -> None:
-    """As a PDF, and under the running cell."""
-    with storage.atomic(path) as draft:
-        figure.savefig(draft, format="pdf")
-    display(figure)
+def as_pdf(figure: Figure) -> bytes:
+    """Render a figure as a PDF."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="pdf")
+    return buffer.getvalue()
 
 
 def forest(effects: pd.DataFrame, metric: str) -> Figure:
-    """`effects` has the rows of `compare`, with their `factor` and `level`."""
+    """Draw a forest plot of the rows of `compare`, which have the columns `factor` and `level`."""
     first = effects.groupby("factor")["level"].transform("first")
     rows = effects.assign(first=first)[effects["level"] != first]
     names = rows["factor"] + ": " + rows["level"] + " against " + rows["first"]
@@ -78,7 +76,26 @@ def forest(effects: pd.DataFrame, metric: str) -> Figure:
     return figure
 
 
+def loss_and_cost(models: pd.DataFrame, metric: str, legend_title: str) -> Figure:
+    """Plot validation loss curves beside a metric against training time, with a colour per cell.
+
+    `models` has a row for each model, with its `cell`, `history`, `training_seconds` and `value`.
+    """
+    cells = models.groupby("cell", sort=False)
+    figure, (loss, cost) = new_figure(panels=2, height=3.4 + 0.08 * cells.ngroups)
+    for number, (cell, own) in enumerate(cells):
+        style = series(number)
+        for history in own["history"]:
+            logged = history.dropna(subset="validation_loss")
+            loss.plot(logged["step"], logged["validation_loss"], **style)
+        cost.plot(own["training_seconds"], own["value"], ls="", label=literal(str(cell)), **style)
+    loss.set(xlabel="Step", ylabel="Validation loss")
+    cost.set(xlabel="Seconds of training", ylabel=heading(metric))
+    return one_legend(figure, legend_title, [cost])
+
+
 def loss_curves(history: pd.DataFrame, loss: str, height: float = 3.4) -> Figure:
+    """Plot a run's training and validation loss against the step."""
     figure, (panel,) = new_figure(height=height)
     held_out = history.dropna(subset="validation_loss")
     panel.plot(history["step"], history["loss"], color=BLUE, label="Training")
@@ -87,7 +104,7 @@ def loss_curves(history: pd.DataFrame, loss: str, height: float = 3.4) -> Figure
         held_out["validation_loss"],
         "o--",
         color=ORANGE,
-        label="Validation (averaged weights)",
+        label="Validation (EMA weights)",
     )
     panel.set(xlabel="Step", ylabel=f"{loss.upper()} loss")
     panel.legend(frameon=False)
@@ -95,13 +112,13 @@ def loss_curves(history: pd.DataFrame, loss: str, height: float = 3.4) -> Figure
 
 
 def adaptation_curves(history: pd.DataFrame) -> Figure | None:
-    """The encoder's monitor, or None for a run whose encoder was frozen."""
+    """Plot the signs of latent collapse as the encoder trains. Return None if it was frozen."""
     if "latent_spread" not in history:
         return None
     probes = history.dropna(subset="latent_spread")
     figure, (spread, exact) = new_figure(panels=2)
     panels = {
-        "latent_spread": (spread, 1.0, "Spread, over the frozen encoder's"),
+        "latent_spread": (spread, 1.0, "Latent spread, relative to frozen"),
         "round_trip": (exact, probes["frozen_round_trip"].iloc[0], "Exact round trips"),
     }
     for column, (panel, frozen, title) in panels.items():

@@ -5,8 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from made_up_results import write_run
 
 from ldlm_core import Config, InputError, load_results
+from ldlm_core.evaluation.scores import SCORING_VERSION
+from ldlm_core.experiment.records import load_training_corpus
+from ldlm_core.runtime import storage
 from ldlm_core.study.collect import collect
 
 RESULTS = Path(__file__).parents[2] / "book/results"
@@ -45,3 +49,45 @@ def test_a_damaged_or_unfinished_run_is_named(finished_run, tmp_path, caplog):
 def test_a_folder_without_runs_is_refused(tmp_path):
     with pytest.raises(InputError, match="no finished run"):
         load_results(tmp_path / "absent")
+
+
+def test_records_of_earlier_releases_get_their_scoring_version_and_failure():
+    runs = load_results(RESULTS).drop_duplicates("run").set_index("run")
+    versions = runs.loc[["laptop-sst", "sst-t5_base-384x2-seed_0"], ["scoring_version", "outdated"]]
+    assert versions.to_numpy().tolist() == [[1, True], [2, SCORING_VERSION > 2]]
+    assert runs["failure"].dropna().to_dict() == {"short-naive-sst": "collapsed"}
+
+
+def test_a_rescoring_has_its_own_version_and_oracle():
+    rows = load_results(RESULTS / "runs/laptop-sst", "gpt2-large")
+    made_by = storage.read_record(RESULTS / "runs/laptop-sst/gpt2-large.json")["provenance"]
+    assert set(rows["scoring_version"]) == {2}
+    assert set(rows["oracle_revision"].dropna()) == {made_by["oracle_revision"]}
+    assert made_by["oracle_revision"] not in set(rows["run_oracle_revision"])
+
+
+@pytest.mark.parametrize(
+    ("losses", "record", "failure"),
+    [
+        ((0.75, 0.6, 0.5), {}, None),
+        ((0.75, 0.6, 0.7), {}, None),  # overfitted, but still better than untrained
+        ((0.75, 0.6, 0.9), {}, "diverged"),
+        ((900, 80, 3), {}, "diverged"),  # blew up before the first log entry
+        ((0.75, 0.6, 0.5), {"failure": "diverged"}, "diverged"),
+    ],
+)
+def test_divergence_is_read_from_the_record_or_else_the_log(tmp_path, losses, record, failure):
+    write_run(tmp_path, "a", steps=100, warmup_steps=0, record=record)
+    first, *validation = losses
+    history = [{"step": 1, "loss": first}]
+    history += [
+        {"step": 50 * i, "loss": 0, "validation_loss": x} for i, x in enumerate(validation, 1)
+    ]
+    storage.write_lines(tmp_path / "runs/a/history.jsonl", history)
+    assert load_results(tmp_path)["failure"][0] == failure
+
+
+def test_hold_out_silently_does_nothing_without_held_out_text(caplog):
+    corpora = [load_training_corpus(Config(dataset="demo", hold_out=k)) for k in (False, True)]
+    assert corpora[0].fingerprint == corpora[1].fingerprint
+    assert "hold_out" not in caplog.text

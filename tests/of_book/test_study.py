@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from made_up_results import write_grid, write_run
 from scipy import stats
 
-from book.helpers import browser
+from book.helpers import browser, page
 from book.helpers.factorial import Interval, effects, with_factors
 from book.helpers.study import NoRecordError, Study
 from ldlm_core import InputError
@@ -74,3 +74,27 @@ def test_a_misspelt_folder_is_no_empty_one(tmp_path):
 def test_an_interval_around_zero_doesnt_show_that_nothing_happens():
     assert not Interval(0, -0.2, 0.2).is_within(0.05)
     assert repr(Interval(0.09, 0.004, 0.17)) == "+0.090 (+0.004 to +0.170)"
+    assert repr(Interval(0.083, -0.00049, 0.167)) == "+0.083 (−0.00049 to +0.167)"
+    assert page.as_number(-0.003) == "−0.003"
+
+
+@pytest.mark.parametrize(
+    ("record", "difference"),
+    [
+        ({"scoring_version": 1}, "scoring version"),
+        ({"provenance": {"oracle_revision": "another"}}, "oracle"),
+        ({"provenance": {"encoder_revision": "another"}}, "encoder's revision"),
+        ({"provenance": {"data_fingerprint": "edited"}}, "corpus's text"),
+    ],
+)
+def test_a_grid_never_mixes_things_of_one_name(tmp_path, record, difference):
+    write_run(tmp_path, "a")
+    write_run(tmp_path, "b", seed=1, record=record)
+    with pytest.raises(NoRecordError, match=f"differ in their {difference}"):
+        _ = Study(tmp_path).cells
+
+
+def test_a_collapsed_model_enters_no_effect(tmp_path):
+    write_run(tmp_path, "a")
+    write_run(tmp_path, "b", lora=True, record={"failure": "collapsed"})
+    assert set(Study(tmp_path).cells["run"]) == {"a"}

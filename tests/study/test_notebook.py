@@ -2,13 +2,11 @@ import logging
 import os
 import pty
 
-import pandas as pd
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 from ldlm_core import InputError
 from ldlm_core.study import notebook
-from ldlm_core.study.export import as_latex
 from ldlm_core.study.notebook import copy_notebooks
 
 PARAMETERS = "# Parameters\nsampling_steps = 25  # Its meaning\nseed = None  # Its meaning"
@@ -85,9 +83,3 @@ def test_a_users_copy_of_a_notebook_is_never_overwritten(tmp_path):
     first.write_text("mine")
     assert all(copy.exists() for copy in copy_notebooks(tmp_path))
     assert first.read_text() == "mine"
-
-
-def test_text_stays_text_in_latex():
-    table = pd.DataFrame({"a_b": [r"[1] 50% & $5 \input{x}"], "value": [-0.5]})
-    assert r"{[1] 50\% \& \$5 \textbackslash input\{x\}} & $-0.500$ \\" in as_latex(table)
-    assert r"{a\_b}" in as_latex(table)

@@ -11,7 +11,7 @@ import pandas as pd
 from ldlm_core.errors import InputError, RunError
 from ldlm_core.study.explorer.marks import Mark
 from ldlm_core.study.explorer.sheet import Sheet, plain
-from ldlm_core.study.export import as_csv
+from ldlm_core.study.report import as_csv
 
 _LEGEND = {"memorised": "memorised 4-gram", "found": "match", "changed": "changed"}
 _DETAILS = {

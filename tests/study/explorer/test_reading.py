@@ -16,7 +16,7 @@ from ldlm_core.study.explorer import marks, markup
 from ldlm_core.study.explorer.background import LatestJob
 from ldlm_core.study.explorer.sheet import Sheet
 from ldlm_core.study.explorer.training_text import TrainingText
-from ldlm_core.study.export import as_csv
+from ldlm_core.study.report import as_csv
 
 TRAINING = ["The cat sat on the mat.", "It isn't a bad film.", "Dogs bark"]
 awkward = st.text("ab <>&\"'=+-@;,$\t\r\n１＝", max_size=12)

@@ -1,0 +1,255 @@
+"""Build the tables and figures that compare runs, and save them as CSV, LaTeX and PDF."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ldlm_core.errors import InputError, first_line
+from ldlm_core.evaluation.scores import MODEL
+from ldlm_core.experiment import records
+from ldlm_core.experiment.results import read_history, read_samples
+from ldlm_core.runtime import storage
+from ldlm_core.runtime.progress import log
+from ldlm_core.study import comparison, figures
+
+_DEFAULT_METRICS = ("judge_mauve", "mauve", "perplexity_median", "perplexity")  # the best first
+_DEFAULT_SPLITS = ("held_out", "test")
+_PROTOCOL = ["dataset", "metric", "reference", "n", "oracle", "scoring_version"]
+_REPORT_FILE = re.compile(
+    r"(scores|effects|samples)(-group\d+)?\.(csv|tex)|(effects|training)(-group\d+)?\.pdf"
+)
+# Where a cell can begin: a spreadsheet set to split at semicolons or tabs ignores our quotes.
+_FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])')
+_LIGATURE = re.compile(r"(?<=[-<>,`'!?])(?=[-<>,`'])")  # TeX would set -- as a dash, and << as «
+_LATIN, _CYRILLIC, _MARKS = " -~\xa0-\xff", " -~\u0400-\u045f«»№", "–—‘’“”„…€"
+_LINE_CHARACTERS = 70  # about what fits across a page
+_WRAP_CHARACTERS = 25  # a LaTeX column with a longer cell is wrapped
+
+
+def format_number(value: float | None, decimals: int = 3, signed: bool = False) -> str:
+    """Format a number for a reader. One too small for `decimals` keeps two significant digits.
+
+    So a non-zero value never reads as zero, or loses its sign. A missing one becomes a dash.
+    """
+    if value is None or pd.isna(value):
+        return "–"
+    precision = ".2g" if 0 < abs(value) < 10**-decimals else f".{decimals}f"
+    return format(value, f"{'+' * signed}z,{precision}")
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Format a table's floating-point numbers for display."""
+    return table.astype(object).map(lambda x: format_number(x) if isinstance(x, float) else x)
+
+
+def as_csv(table: pd.DataFrame) -> bytes:
+    """Export a table as CSV, in which no text can run as a spreadsheet formula."""
+
+    def defuse(cell: Any) -> Any:
+        return _FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell
+
+    safe = table.astype(object).map(defuse).rename(columns=defuse)
+    text = safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\r\n")
+    return text.encode("utf-8-sig", errors="replace")  # without the BOM, Excel assumes Latin-1
+
+
+def as_latex(table: pd.DataFrame) -> str:
+    """Export a table as a LaTeX `tabular`, in which text is escaped and long text is wrapped.
+
+    Its first line is a comment with the packages that its characters need.
+    """
+    widths = {k: max(len(str(x)) for x in [k, *cells]) for k, cells in as_text(table).items()}
+    long = [column for column, width in widths.items() if width > _WRAP_CHARACTERS]
+    used = sum(2 + width * (column not in long) for column, width in widths.items())
+    fraction = max((1 - used / _LINE_CHARACTERS) / max(len(long), 1), 0.15)
+    box = rf"\parbox[t]{{{fraction:.2f}\linewidth}}{{\raggedright%s\strut}}"
+    style = table.style.hide(axis="index").format(_latex_cell, na_rep="--", escape="latex")
+    style.format(lambda x: box % _latex_cell(x), long, na_rep="--", escape="latex")
+    style.format_index(_latex_cell, axis=1, escape="latex")
+    body = style.to_latex(hrules=True)
+    return f"% {_latex_preamble(body)}\n{body}"
+
+
+def _latex_cell(cell: Any) -> str:
+    if isinstance(cell, float):
+        number = format_number(cell).replace(",", "{,}").replace("inf", r"\infty")
+        return "$" + re.sub(r"e-0*(\d+)", r" \\times 10^{-\1}", number) + "$"
+    # The braces keep a row's opening [ or * from being read as an option of the \\ before it.
+    return "{" + _LIGATURE.sub("{}", " ".join(str(cell).split())) + "}"
+
+
+def _latex_preamble(text: str) -> str:
+    for letters, encodings in {_LATIN: "T1", _CYRILLIC: "T1,T2A"}.items():
+        if re.fullmatch(f"[{letters}{_MARKS}\n]*", text):
+            return rf"Needs \usepackage{{booktabs}} \usepackage[{encodings}]{{fontenc}}"
+    return r"Needs \usepackage{booktabs,fontspec}, with XeLaTeX and a font that has these letters"
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Runs whose scores can be compared, with their tables and figures.
+
+    They share a corpus, a metric, a reference split, an oracle, an n and a scoring version.
+    """
+
+    rows: pd.DataFrame  # of the results table, for that metric alone
+    protocol: dict[str, Any]  # what the runs share
+
+    @property
+    def title(self) -> str:
+        """Say what the runs share."""
+        shared = (f"{name} {value}" for name, value in self.protocol.items() if pd.notna(value))
+        return f"{self.rows['run_id'].nunique()} runs with {', '.join(shared)}"
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """Return the mean and s.d. over trained models, for each combination of settings."""
+        cells = self._models.groupby(self._settings, sort=False)
+        table = cells["value"].agg(mean="mean", sd="std", models="count")
+        return table.assign(failed=cells["failure"].count()).reset_index()
+
+    @cached_property
+    def effects(self) -> pd.DataFrame:
+        """Return the rows of `compare` for each setting that varies on its own in some cell."""
+        found, metric, split = {}, self.protocol["metric"], self.protocol["reference"]
+        for factors in comparison.varied(self.rows):
+            try:
+                table = comparison.compare(self.rows, factors, metric, split=split or "test")
+            except InputError as error:
+                log.warning("%s", error)
+            else:
+                found[", ".join(factors)] = table.drop(columns=_PROTOCOL, errors="ignore")
+        return (
+            pd.concat(found, names=["factor", "level"]).reset_index() if found else pd.DataFrame()
+        )
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """Return the first three sentences of each combination of settings."""
+        first, rows = self._models.drop_duplicates("cell"), []
+        for samples in map(read_samples, first["folder"]):
+            texts = samples["text"][(samples["variant"] == MODEL) & samples["label"].isna()]
+            rows.append({f"Sentence {i}": text for i, text in enumerate(texts.head(3), 1)})
+        return first[self._settings].reset_index(drop=True).join(pd.DataFrame(rows))
+
+    def effects_figure(self) -> Figure | None:
+        """Plot the effects, if there are any."""
+        return None if self.effects.empty else figures.forest(self.effects, self.protocol["metric"])
+
+    def training_figure(self) -> Figure:
+        """Plot the validation losses, and the metric against training time."""
+        models = self._models.assign(history=self._models["folder"].map(read_history))
+        return figures.loss_and_cost(models, self.protocol["metric"], ", ".join(self._settings))
+
+    @cached_property
+    def _settings(self) -> list[str]:
+        return [name for names in comparison.varied(self.rows) for name in names] or ["dataset"]
+
+    @cached_property
+    def _models(self) -> pd.DataFrame:
+        """Return a row for each trained model. A model that failed to train has no `value`."""
+        settings = comparison.effective_settings(self.rows).sort_values(
+            [*self._settings, comparison.SEED]
+        )
+        exact = {name: comparison.level_names(settings[[name]]) for name in self._settings}
+        runs = self.rows.groupby("run_id")
+        table = settings[[comparison.SEED]].assign(
+            **exact,
+            cell=comparison.level_names(settings[self._settings]),
+            value=runs["value"].mean(),
+            **runs[["failure", "folder", "training_seconds"]].first(),
+        )
+        models = table.groupby(["cell", comparison.SEED], sort=False)
+        table = models.first().assign(value=models["value"].mean()).reset_index()
+        return table.assign(value=table["value"].where(table["failure"].isna()))
+
+
+def comparable_groups(
+    results: pd.DataFrame,
+    metric: str | None = None,
+    split: str | None = None,
+    where: str | None = None,
+) -> list[Group]:
+    """Divide a table from `load_results` into groups of runs that can be compared.
+
+    `where` is a pandas query that selects runs. Without a `metric` or a `split`, each corpus takes
+    the best one that all of its runs have.
+    """
+    try:
+        if where:
+            results = results[pd.array(results.eval(where), dtype="boolean")]
+    except (SyntaxError, NameError, ValueError, TypeError, KeyError) as error:
+        raise InputError(
+            f"where={where!r} is not a query of the results table ({first_line(error)}). Give one "
+            "such as \"dataset == 'sst' and dim > 128\"."
+        ) from None
+    if results.empty:
+        raise InputError(f"No run matches where={where!r}. Loosen it, or leave it out.")
+    corpora = results["run_id"].map(comparison.effective_settings(results)["dataset"]).to_numpy()
+    groups, problems = [], []
+    for (corpus, _), rows in results.groupby([corpora, "scoring_version"]):
+        try:
+            groups += _groups_of_corpus(rows, str(corpus), metric, split)
+        except InputError as error:
+            problems.append(f"The runs on {corpus} are left out. {error}")
+    if not groups:
+        raise InputError(" ".join(problems))
+    for problem in problems:
+        log.warning("%s", problem)
+    return groups
+
+
+def _groups_of_corpus(
+    results: pd.DataFrame, corpus: str, metric: str | None, split: str | None
+) -> list[Group]:
+    metric = metric or _first_shared(results.dropna(subset="value"), "metric", _DEFAULT_METRICS)
+    of_metric = results[results["metric"] == metric]
+    split = split or _first_shared(of_metric, "reference", _DEFAULT_SPLITS)
+    groups, scores = [], comparison.select_scores(results, metric, split=split)
+    for _, rows in scores.groupby("oracle", dropna=False):
+        # Runs that share no sample size are divided by their largest.
+        shared = comparison.largest_shared(rows, "n", "run_id")
+        sizes = shared or rows.groupby("run_id")["n"].transform("max")
+        for _, own in rows[rows["n"] == sizes].groupby("n"):
+            protocol = {k: None if pd.isna(v) else v for k, v in own.iloc[0][_PROTOCOL].items()}
+            groups.append(Group(own, {**protocol, "dataset": corpus}))
+    return groups
+
+
+def _first_shared(rows: pd.DataFrame, column: str, choices: Sequence[str]) -> str:
+    """Return the first choice that every run has in `column`, or else the last choice."""
+    counts = rows.groupby(column)["run_id"].nunique()
+    return next((k for k in choices if counts.get(k) == rows["run_id"].nunique()), choices[-1])
+
+
+def save_report(groups: Sequence[Group], folder: str | PathLike[str]) -> None:
+    """Save each group's tables and figures, in place of those of any earlier report in `folder`."""
+    folder, files = Path(folder).expanduser(), dict[str, bytes]()
+    if records.is_scored(folder):
+        raise InputError(
+            f"A report in {folder} would overwrite a run's scores. Name another folder."
+        )
+    for number, group in enumerate(groups, 1):
+        suffix = f"-group{number}" if len(groups) > 1 else ""
+        for name in ("scores", "effects", "samples"):
+            if not (table := getattr(group, name)).empty:
+                files[f"{name}{suffix}.csv"] = as_csv(table.assign(**group.protocol))
+                title = " ".join(group.title.split())
+                files[f"{name}{suffix}.tex"] = f"{as_latex(table)}% {title}\n".encode()
+        plots = {"effects": group.effects_figure(), "training": group.training_figure()}
+        files |= {f"{k}{suffix}.pdf": figures.as_pdf(plot) for k, plot in plots.items() if plot}
+    for path in folder.glob("*"):
+        if _REPORT_FILE.fullmatch(path.name):
+            with storage.writing(path):
+                path.unlink()
+    for name, content in files.items():
+        with storage.atomic(folder / name) as draft:
+            draft.write_bytes(content)
