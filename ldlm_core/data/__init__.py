@@ -1,4 +1,4 @@
-"""From a data set's name or path to a Corpus."""
+"""Load a corpus: a built-in one by its name, or a user's own from a file or folder."""
 
 import difflib
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ldlm_core.data.builtin import UnavailableError, demo_corpus, demo_label, load_e2e, load_sst
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.data.own import load_own
+from ldlm_core.data.splits import load_user_corpus
 from ldlm_core.errors import InputError, did_you_mean, first_line, require_count
 from ldlm_core.runtime.progress import log
 
@@ -22,20 +22,21 @@ def load_corpus(
     line_format: str = "auto",
     split_seed: int = 0,
 ) -> Corpus:
-    """Load `e2e`, `sst`, `demo`, or a file or folder. Only `auto` falls back: from E2E to `demo`.
+    """Load the corpus `e2e`, `sst` or `demo`, or read one from a file or folder.
 
-    `label_column="none"` reads a file without its labels. `line_format="{text};{label}"` reads
-    labels from inside the lines of a text file.
+    `auto` loads E2E, or the synthetic `demo` if E2E can't be downloaded. The other arguments are
+    for a user's files: `label_column="none"` ignores their labels, `line_format="{text};{label}"`
+    reads labels from inside lines, and `split_seed` chooses the sentences that are held out.
     """
     loaders = {"auto": _e2e_or_demo, "e2e": load_e2e, "sst": load_sst, "demo": demo_corpus}
     if not isinstance(dataset, str | os.PathLike):
         raise InputError(f"Give the dataset as a name or a path, not as {type(dataset).__name__}.")
     require_count("split_seed", split_seed)
     label_column = "none" if label_column in (None, "None") else label_column
-    reading = str(text_column), str(label_column), str(line_format)
+    options = str(text_column), str(label_column), str(line_format)
     if not (isinstance(dataset, str) and dataset in loaders):
-        return load_own(_existing_path(dataset, loaders), *reading, split_seed)
-    if set(reading) != {"auto"}:
+        return load_user_corpus(_existing_path(dataset, loaders), *options, split_seed)
+    if set(options) != {"auto"}:
         raise InputError(
             "line_format, text_column and label_column are for your own files, and "
             f"dataset={dataset!r} is built in. Leave them at auto; class_conditioning=false trains "
@@ -48,7 +49,7 @@ def load_corpus(
 
 def _existing_path(dataset: str | os.PathLike[str], names: Iterable[str]) -> Path:
     given = os.fspath(dataset)
-    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own raises on an unknown user)
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's raises for an unknown user)
     try:
         if path.is_file() or (path.is_dir() and given):
             return path

@@ -1,11 +1,13 @@
-"""E2E and SST: read from the data folder, downloaded on first use, and verified every time."""
+"""Load the built-in corpora: E2E, SST and the synthetic `demo`.
+
+E2E and SST are downloaded to the data folder on first use, and verified whenever they are read.
+"""
 
 import itertools
 import re
 import string
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -36,53 +38,43 @@ E2E_SHA256 = {
     "validation": "fc26b78cdb849c80545f513b223d1e051138b43882eeb79e3eb153e689c864f9",
     "test": "edc8db685e39bb9824d5bd70c18b1c9b0412d14b527aa960e2d1c8251ee15ccd",
 }
-# Rows and positive rows. Parquet's bytes depend on its writer, so a hash would refuse good copies.
+# Counts of all rows and of positive rows. A hash would refuse good copies from another writer.
 SST_COUNTS = {"train": (8544, 4507), "validation": (1101, 563), "test": (2210, 1111)}
+
+_Reader = Callable[[Path, str], pd.DataFrame]  # raises ValueError or OSError for a damaged file
 
 
 class UnavailableError(InputError):
-    """The data is neither on disk nor downloadable. Damage on disk is another matter."""
-
-
-@dataclass(frozen=True)
-class _Source:
-    path: Path
-    url: str
-    split: str
-    read: Callable[[Path, str], pd.DataFrame]  # raises ValueError or OSError on damage
+    """A built-in corpus is not on disk, and can't be downloaded."""
 
 
 def is_on_disk(dataset: str) -> bool:
-    """False only for a published corpus that would have to be downloaded."""
+    """Return whether a dataset can be loaded without downloading anything."""
     files = {"e2e": E2E_FILES.values(), "sst": [f"{split}.parquet" for split in SST_COUNTS]}
     return all((storage.data_dir() / dataset / file).exists() for file in files.get(dataset, ()))
 
 
 def load_e2e() -> Corpus:
+    """Load the restaurant descriptions of E2E (Novikova et al., 2017), which have no labels."""
     folder = storage.data_dir() / "e2e"
-    sources = [
-        _Source(folder / file, f"{E2E_URL}/{file}", split, _read_e2e)
+    train, validation, test = (
+        _load_split(folder / file, f"{E2E_URL}/{file}", split, _read_e2e)
         for split, file in E2E_FILES.items()
-    ]
-    corpus = _load("e2e", sources)
-    return replace(
-        corpus, held_out=corpus.train[_held_out_rows(sources[0].path)].reset_index(drop=True)
     )
-
-
-def _held_out_rows(path: Path) -> "pd.Series[bool]":
-    """A tenth of E2E's meaning representations, whole: the sentences of one are much alike."""
-    meanings = pd.read_csv(path, usecols=["mr"])["mr"]
-    return meanings.map(lambda meaning: zlib.crc32(meaning.encode()) % 10 == 0)
+    # Hold out a tenth of the meaning representations whole, since one's sentences are much alike.
+    meanings = pd.read_csv(folder / E2E_FILES["train"], usecols=["mr"])["mr"]
+    held_out = train[meanings.map(lambda meaning: zlib.crc32(meaning.encode()) % 10 == 0)]
+    return Corpus("e2e", train, validation, test, held_out=held_out.reset_index(drop=True))
 
 
 def load_sst() -> Corpus:
+    """Load the film review sentences of SST (Socher et al., 2013), as positive or negative."""
     folder = storage.data_dir() / "sst"
-    sources = [
-        _Source(folder / f"{split}.parquet", f"{SST_URL}/{split}/0000.parquet", split, _read_sst)
-        for split in SST_COUNTS
-    ]
-    return _load("sst", sources)
+    train, validation, test = (
+        _load_split(folder / f"{name}.parquet", f"{SST_URL}/{name}/0000.parquet", name, _read_sst)
+        for name in SST_COUNTS
+    )
+    return Corpus("sst", train, validation, test)
 
 
 def _read_e2e(path: Path, split: str) -> pd.DataFrame:
@@ -101,42 +93,34 @@ def _read_sst(path: Path, split: str) -> pd.DataFrame:
     return as_split(map(join_punctuation, table["sentence"]), labels)
 
 
-def _load(name: str, sources: list[_Source]) -> Corpus:
-    splits = {}
-    for source in sources:
-        if not source.path.exists():
-            _download(source)
-        try:
-            splits[source.split] = source.read(source.path, source.split)
-        except (ValueError, OSError) as error:
-            raise InputError(
-                f"{source.path} is damaged ({first_line(error)}). Delete it to download it again."
-            ) from None
-    return Corpus(name, splits["train"], splits["validation"], splits["test"])
-
-
-def _download(source: _Source) -> None:
-    log.info("Downloading %s", source.url)
+def _load_split(path: Path, url: str, split: str, read: _Reader) -> pd.DataFrame:
+    if not path.exists():
+        _download(path, url, split, read)
     try:
-        with storage.locked(source.path.parent), storage.atomic(source.path) as draft:
-            pooch.HTTPDownloader(timeout=20)(source.url, str(draft), None)
-            source.read(draft, source.split)
+        return read(path, split)
     except (ValueError, OSError) as error:
-        problem = (
-            "can't be downloaded" if isinstance(error, OSError | InputError) else "arrived damaged"
-        )
-        raise UnavailableError(
-            f"{source.url} {problem} ({first_line(error)}). Try again with a network and a "
-            f"writable LDLM_DATA_DIR, or put the file at {source.path}."
+        raise InputError(
+            f"{path} is damaged ({first_line(error)}). Delete it to download it again."
         ) from None
 
 
-# A synthetic corpus of film remarks, from a grammar small enough to check a sample exactly.
-#
-# Every sentence has two words of sentiment that must agree, so a model can't pass by getting
-# each position right on its own.
+def _download(path: Path, url: str, split: str, read: _Reader) -> None:
+    log.info("Downloading %s", url)
+    try:
+        with storage.locked(path.parent), storage.atomic(path) as draft:
+            pooch.HTTPDownloader(timeout=20)(url, str(draft), None)
+            read(draft, split)  # so that a damaged download is never kept
+    except (ValueError, OSError) as error:
+        failed = isinstance(error, OSError | InputError)
+        problem = "can't be downloaded" if failed else "arrived damaged"
+        raise UnavailableError(
+            f"{url} {problem} ({first_line(error)}). Try again with a network and a writable "
+            f"LDLM_DATA_DIR, or put the file at {path}."
+        ) from None
 
 
+# The demo corpus's grammar is small enough to check a sample exactly. Each sentence has two
+# sentiment words that must agree, so a model can't pass by predicting each position on its own.
 _TEMPLATES = (
     "The {part} was {degree} {adjective} and {adjective}.",
     "{viewer} {verb} this {adjective} {work}.",
@@ -163,7 +147,7 @@ _SENTENCES_PER_TEMPLATE_AND_LABEL = {"train": 200, "validation": 75, "test": 75}
 
 
 def demo_corpus() -> Corpus:
-    """Balanced over templates and labels, with no sentence twice."""
+    """Generate the synthetic film remarks, balanced over templates and labels, none repeated."""
     random = np.random.RandomState(0)  # the one generator whose stream NumPy promises to keep
     rows: dict[str, list[tuple[str, str]]] = {
         split: [] for split in _SENTENCES_PER_TEMPLATE_AND_LABEL
@@ -180,7 +164,7 @@ def demo_corpus() -> Corpus:
 
 
 def demo_label(text: str) -> str | None:
-    """The label that the grammar gives a sentence, or None if it can't produce it."""
+    """Return the demo grammar's label for a sentence, or None if it can't produce it."""
     for label, template in itertools.product(_SENTIMENT_WORDS, _TEMPLATES):
         options = ("|".join(map(re.escape, slot)) for slot in _slots(template, label))
         if re.fullmatch("".join(f"(?:{option})" for option in options), text):
@@ -189,7 +173,7 @@ def demo_label(text: str) -> str | None:
 
 
 def _slots(template: str, label: str) -> list[tuple[str, ...]]:
-    """The choices at each place in a template; fixed text is a place with one choice."""
+    """List the choices for each slot of a template. Fixed text is a slot with one choice."""
     words = {**_NEUTRAL_WORDS, **_SENTIMENT_WORDS[label]}
     slots: list[tuple[str, ...]] = []
     for fixed, name, _, _ in string.Formatter().parse(template):

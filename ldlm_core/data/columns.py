@@ -1,216 +1,302 @@
-"""A table's columns, and which of them hold the text and the labels."""
+"""Find a table's header, and the columns that hold its text, labels and splits."""
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
+from pathlib import Path
 
-from ldlm_core.data import headers
-from ldlm_core.data.rows import Row, Table, check_size, quoted
-from ldlm_core.data.splitting import MIN_CLASS, SPLIT_NAMES
-from ldlm_core.data.text import NESTED, column_key, is_number, label_name, word_count
+import pandas as pd
+
+from ldlm_core.data.corpus import MIN_CLASS, MIN_SENTENCES, SPLIT_NAMES
+from ldlm_core.data.text import NESTED, column_key, is_number, label_name, quoted, word_count
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.runtime.progress import log
 
+SURE_TEXT_NAMES = {"text", "texts", "sentence", "sentences"}
+TEXT_NAMES = SURE_TEXT_NAMES | {"review", "review text", "comment", "content", "body", "tweet"}
+SURE_LABEL_NAMES = {"label", "labels"}
+LABEL_WORDS = SURE_LABEL_NAMES | {
+    *("class", "category", "target", "topic", "genre", "intent"),
+    *("sentiment", "polarity", "emotion", "rating", "stars", "score"),
+}
+HEADER_SEARCH_ROWS = 30
+FASTTEXT_PREFIX = "__label__"
+
+_SPLIT_COLUMN = re.compile(
+    r"(data|dataset|train test)? ?(split|splitset|partition)s?( (name|id|type|label))?"
+    r"|is (train|training|val|valid|validation|dev|test)"
+)
+_VAGUE_SPLITS = {"eval", "evaluation", "holdout", "heldout"}  # validation to some, test to others
 _DATE = re.compile(r"\d+[-/.:]\d+[-/.:]\d+")
-_SAMPLE_CELLS = 500
+_COMMA_PAIR = re.compile(r"\(?\d+,(0|[1-9]\d?)\)?")  # two labels, or a decimal comma
+_ONE_NUMBER = re.compile(r"\(?-?(\d+,\d+|\d{1,3}([, ]\d{3})+)\)?")
+_NUMBERS = re.compile(r"-?\d+([,;| ]+-?\d+)+")
+_LIST = re.compile(r"""\[[^'",]*,.*\]|[\[({].*['"],? ?['"].*""")
+
+Row = list[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """A column holds its cells as strings, indexed by their row numbers in the file."""
+
     name: str  # without a header, its position from 1
-    cells: list[str]
+    cells: "pd.Series[str]"
 
     @property
     def key(self) -> str:
+        """Return the name in the form in which names are compared."""
         return column_key(self.name)
 
     @cached_property
-    def words(self) -> int:
-        """In its median cell."""
-        filled = [cell for cell in self.cells if cell.strip()]
-        sample = filled[:: len(filled) // _SAMPLE_CELLS + 1]
-        return sorted(word_count(cell[:200]) for cell in sample)[len(sample) // 2] if filled else 0
+    def median_words(self) -> int:
+        """Estimate the median number of words in a filled cell, from 500 of them."""
+        filled = [cell for cell in self.cells.tolist() if cell.strip()]
+        lengths = sorted(word_count(cell[:200]) for cell in filled[:: len(filled) // 500 + 1])
+        return lengths[len(lengths) // 2] if filled else 0
 
     @cached_property
-    def values(self) -> Counter[str]:
-        """How often each occurs, spelt as a label."""
+    def counts(self) -> Counter[str]:
+        """Count each value, spelt as a label. Empty cells are left out."""
         counts: Counter[str] = Counter()
-        for cell, count in Counter(self.cells).items():
+        for cell, count in Counter(self.cells.tolist()).items():
             counts[label_name(cell)] += count
         del counts[""]
         return counts
 
     def repeats(self, times: int) -> bool:
-        return 0 < len(self.values) * times <= self.values.total()
+        """Return whether the average value occurs at least this many times."""
+        return 0 < len(self.counts) * times <= self.counts.total()
 
 
-class Columns:
-    """A table below its title and header."""
+@dataclass(frozen=True)
+class Table:
+    """A table holds a file's data rows, column by column, whatever its format was."""
 
-    def __init__(self, table: Table, text_column: str) -> None:
-        self.path, self.unit = table.path, table.unit
-        start, headed = (0, False) if table.names else headers.table_start(table.rows, text_column)
-        header = table.rows[start] if headed else table.names
-        self.title_numbers = table.numbers[:start]
-        self.numbers, rows = table.numbers[start + headed :], table.rows[start + headed :]
-        if not rows:
-            raise InputError(f"{self.path} has a header and no rows. Save or export it again.")
-        if table.delimiter:
-            self._refuse_ragged_rows(rows, header, table.delimiter)
-        if header is None:
-            log.warning(
-                "%s has no header, so %s is read as data.", self.path, quoted(table.rows[start])
-            )
-        elif headed and headers.named_header([header], text_column) is None:
-            log.warning("%s: taking %s as the header.", self.path, quoted(header))
-        check_size(self.path, cells=len(rows) * max(map(len, rows)))
-        self.all = _columns(rows, header or [], merge_names=table.names is not None)
-        # A list of sentences is given the name "text", whether or not it has that header.
-        given_name = table.names == ["text"] and not table.has_header and header not in rows[:1]
-        self._header, self._rows = None if given_name else header, rows
+    path: Path
+    unit: str  # what the row numbers count: "line", "row", "record" or "file"
+    columns: list[Column]
+    empty_rows: list[int]  # these rows are in no column,
+    skipped_rows: dict[str, list[int]]  # and nor are these, which are listed by reason
 
-    def text(self, wanted: str) -> Column:
-        if wanted != "auto":
-            return self._named(wanted, "text_column")
-        worded = [column for column in self.all if column.words]
-        wordy = [column for column in worded if column.words >= 3]
-        found = (
-            [column for column in worded if column.key in headers.SURE_TEXT_NAMES]
-            or (wordy if len(wordy) == 1 else [c for c in wordy if not c.repeats(MIN_CLASS)])
-            or wordy
-            or [c for c in worded if c.key in headers.TEXT_NAMES or len(self.all) == 1]
-        )
-        if not found:
-            raise InputError(
-                f"{self.path} has no column of sentences among {_names(self.all)}. Add one, or "
-                "name it with text_column."
-            )
-        if len(found) > 1:
-            raise InputError(
-                f"{self.path} has several columns that may be the text: {_names(found)}. "
-                "Name one with text_column."
-            )
-        return found[0]
-
-    def label(self, wanted: str, text: Column) -> Column | None:
-        if wanted == "none":
-            return None
-        found = self._find_label(text) if wanted == "auto" else self._named(wanted, "label_column")
-        if found is text:
-            raise InputError(
-                f"{self.path}: {_names([text])} can't be both the text and the labels. Name "
-                "another text_column or label_column."
-            )
-        return found
-
-    def _find_label(self, text: Column) -> Column | None:
-        others = [column for column in self.all if column is not text]
-        named = [c for c in others if headers.LABEL_WORDS.intersection(c.key.split())]
-        by_name = [c for c in named if c.key in headers.SURE_LABEL_NAMES] or [
-            c for c in named if c.repeats(2) and len(c.values) > 1
-        ]
-        found = by_name or [column for column in others if _looks_like_classes(column)]
-        if len(found) > 1:
-            raise InputError(
-                f"{self.path} has several columns that may be the labels: {_names(found)}. "
-                "Name one with label_column, or set label_column=none."
-            )
-        if not by_name and others:
-            outcome = f"taking {_names(found)} as" if found else f"none of {_names(others)} holds"
-            log.warning("%s: %s the labels. To choose, set label_column.", self.path, outcome)
-        return found[0] if found else None
-
-    def header_repeats(
-        self, sentences: list[str], text: Column, label: Column | None
-    ) -> list[bool]:
-        """For each row, whether it is the header again, as in files joined end to end."""
-        same = [sentence == text.name for sentence in sentences]
-        if label and not is_number(label.name):
-            return [
-                s and column_key(c) == label.key for s, c in zip(same, label.cells, strict=True)
-            ]
-        names = _keys(self._header or [])
-        return [s and _keys(row) == names for s, row in zip(same, self._rows, strict=True)]
-
-    def notice_split_column(self) -> None:
-        for column in self.all:
-            if _names_splits(column):
-                log.warning(
-                    "%s: the splits in column %s are not followed. To keep them, save a folder "
-                    "with train, validation and test files.",
-                    self.path,
-                    _names([column]),
-                )
-
-    def _named(self, wanted: str, setting: str) -> Column:
-        found = [column for column in self.all if column.name == wanted] or [
-            column for column in self.all if column.key == column_key(wanted)
-        ]
-        if len(found) > 1:
-            raise InputError(f"{self.path} has {len(found)} columns named {wanted!r}. Rename one.")
-        if not found:
-            raise InputError(
-                f"{self.path} has no column {wanted!r} for {setting}. Its columns are "
-                f"{_names(self.all)}." + did_you_mean(wanted, (c.key for c in self.all))
-            )
-        return found[0]
-
-    def _refuse_ragged_rows(self, rows: list[Row], header: Row | None, delimiter: str) -> None:
-        """An unquoted delimiter cuts a sentence short, and moves the cells after it."""
-        width = len(header) if header else Counter(map(len, rows)).most_common(1)[0][0]
-        named = max(n for n, name in enumerate(header, 1) if name.strip()) if header else width
-        for number, row in zip(self.numbers, rows, strict=True):
-            long = len(row) > width and "".join(row[named:]).strip()
-            # Without a header, nothing says that the longer rows are the right ones.
-            if long or (len(row) < width and not header):
-                raise InputError(
-                    f"{self.path}, line {number} has {len(row)} cells where {width} are expected: "
-                    f"{quoted(row)}. Put quotes around text that contains {delimiter!r}; or, if "
-                    "each line is just a sentence, save the file as .txt."
-                )
+    def place(self, number: object) -> str:
+        """Name a row as the user's editor shows it, for a message."""
+        return f"{self.path}, {self.unit} {number}"
 
 
-def _columns(rows: list[Row], header: Row, merge_names: bool) -> list[Column]:
-    columns: list[Column] = []
-    for place, cells in enumerate(zip_longest(*rows, fillvalue="")):
-        name = header[place].strip() if place < len(header) else ""
-        column = Column(name or str(place + 1), list(cells))
-        twins = [other for other in columns if merge_names and _complement(column, other)]
-        if twins:
-            twins[0].cells[:] = map(max, twins[0].cells, column.cells)
-        elif name or any(map(str.strip, column.cells)):
-            columns.append(column)
-    return columns
+def find_header(rows: Sequence[Row], text_column: str) -> tuple[int, bool]:
+    """Find the row where a table starts, below any title, and whether that row is a header."""
+    width = Counter(map(_filled_cells, rows[:1000])).most_common(1)[0][0]
+    named = find_named_header(rows, text_column)
+    if named is not None and _filled_cells(rows[named]) >= min(width, 2):
+        return named, True
+    start = next(place for place, row in enumerate(rows) if _spans(row, width))
+    return start, not _is_data(rows[start], rows[start + 1 :])
 
 
-def _keys(row: Row) -> list[str]:
-    return [column_key(cell) for cell in row if cell.strip()]
+def find_named_header(rows: Sequence[Row], text_column: str = "auto") -> int | None:
+    """Find the row that names a text column. Of several, the one with most known names wins."""
+    sure = SURE_TEXT_NAMES | (set() if is_number(text_column) else {column_key(text_column)})
+    sure.discard("auto")
+    head = [[column_key(c) for c in row if c.strip()] for row in rows[:HEADER_SEARCH_ROWS]]
+    # "comment" may also be a label, or a word between two commas of a sentence.
+    likely = {name for name in TEXT_NAMES if sum(name in keys for keys in head) <= 2}
+    found = [
+        place
+        for place, keys in enumerate(head)
+        if (sure & set(keys) or (likely & set(keys) and not _has_sentence(rows[place])))
+        # Below several sentences, a row that says only "Text" is a sentence too.
+        and (len(keys) > 1 or sum(map(_has_sentence, rows[:place])) < 3)
+    ]
+    known = sure | likely | LABEL_WORDS
+    return max(found, key=lambda p: (len(known & set(head[p])), len(head[p])), default=None)
 
 
-def _complement(one: Column, other: Column) -> bool:
-    """Some records say "Text", and the others "text"."""
-    return one.key == other.key and not any(map(all, zip(one.cells, other.cells, strict=True)))
+def _filled_cells(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row)
 
 
-def _looks_like_classes(column: Column) -> bool:
-    """Few values, in most rows; and not ids, dates or the names of splits."""
-    return (
-        column.repeats(MIN_CLASS)
-        and len(column.values) > 1
-        and column.values.total() > len(column.cells) / 2
-        and not {"id", "date", "year"}.intersection(column.key.split())
-        and NESTED not in column.cells
-        and not any(map(_DATE.match, column.values))
-        and not _names_splits(column)
+def _spans(row: Row, width: int) -> bool:
+    # A header may lack its first name: pandas and R give none to the row numbers.
+    return _filled_cells(row) + (width > 1 and not row[0].strip() and all(row[1:width])) >= width
+
+
+def _has_sentence(row: Row) -> bool:
+    return any(cell.rstrip().endswith((".", "!", "。")) and word_count(cell) > 2 for cell in row)
+
+
+def _is_data(row: Row, below: Sequence[Row]) -> bool:
+    """Tell data from a header, which holds no sentence, number or value of its own column."""
+    cells = {place: column_key(cell) for place, cell in enumerate(row) if cell.strip()}
+    if list(cells.values()) == [str(number) for number in range(len(cells))]:
+        return False  # pandas's names for unnamed columns
+    if _has_sentence(row) or any(map(is_number, cells.values())):
+        return True
+    if len(cells) == 1:
+        return word_count("".join(row)) > 2
+    return any(
+        key in map(column_key, {other[place] for other in below if place < len(other)})
+        for place, key in cells.items()
     )
 
 
-def _names_splits(column: Column) -> bool:
-    values = set(column.cells)
-    return 1 < len(values) <= 3 and all(label_name(value) in SPLIT_NAMES for value in values)
+def find_text_column(table: Table, text_column: str) -> Column:
+    """Find the column of sentences, by the first rule that matches any column."""
+    if text_column != "auto":
+        return _column_named(table, text_column, "text_column")
+    worded = [column for column in table.columns if column.median_words]
+    long = [column for column in worded if column.median_words >= 3]
+    found = (
+        [c for c in worded if c.key in SURE_TEXT_NAMES]
+        # If every sample is empty, the prompts beside them must not be scored in their place.
+        or [c for c in table.columns if c.key in SURE_TEXT_NAMES and not c.counts]
+        or (long if len(long) == 1 else [c for c in long if not c.repeats(MIN_CLASS)])
+        or long
+        or [c for c in worded if c.key in TEXT_NAMES or len(table.columns) == 1]
+    )
+    if not found:
+        raise InputError(
+            f"{table.path} has no column of sentences among {_names(table.columns)}. Add one, or "
+            "name it with text_column."
+        )
+    _refuse_several(table, found, "text", "Name one with text_column.")
+    return found[0]
+
+
+def find_label_column(table: Table, label_column: str, candidates: list[Column]) -> Column | None:
+    """Find the column of labels among the candidates, and check that each row has one class."""
+    if label_column == "none":
+        return None
+    if label_column != "auto":
+        found = [_column_named(table, label_column, "label_column")]
+        if found[0] not in candidates:
+            raise InputError(
+                f"{table.path}: {_names(found)} can't be both the text and the labels. Name "
+                "another text_column or label_column."
+            )
+    else:
+        named = [c for c in candidates if LABEL_WORDS.intersection(c.key.split())]
+        by_name = [c for c in named if c.key in SURE_LABEL_NAMES] or [
+            c for c in named if c.repeats(2) and len(c.counts) > 1
+        ]
+        found = by_name or list(filter(_looks_like_classes, candidates))
+        remedy = "Name one with label_column, or set label_column=none."
+        _refuse_several(table, found, "labels", remedy)
+        if candidates and not by_name:
+            choice = f"taking {_names(found)} as" if found else f"none of {_names(candidates)} has"
+            log.warning("%s: %s the labels. To choose, set label_column.", table.path, choice)
+    if found:
+        check_labels(table, found[0])
+    return found[0] if found else None
+
+
+def find_split_column(table: Table, candidates: list[Column]) -> Column | None:
+    """Find the column that assigns rows to splits, by its name or else by its values."""
+    # A column with one value divides nothing: it only records where the file came from.
+    varied = [column for column in candidates if len(set(column.cells.tolist())) > 1]
+    found = [c for c in varied if _SPLIT_COLUMN.fullmatch(c.key.replace("-", " "))]
+    found = list(filter(_looks_like_splits, varied)) or found
+    _refuse_several(table, found, "splits", "Remove all but one.")
+    return found[0] if found else None
+
+
+def split_name(cell: str) -> str:
+    """Return the split that a cell such as "Dev set" names, or else the cell's own word."""
+    word = re.sub(r"[\W_]|(set|split|data)$", "", label_name(cell))
+    return SPLIT_NAMES.get(word, word)
+
+
+def _looks_like_splits(column: Column) -> bool:
+    if len(set(column.cells.tolist())) > 20 or LABEL_WORDS.intersection(column.key.split()):
+        return False  # a column named "topic" may have the classes "training" and "testing"
+    known = {*SPLIT_NAMES.values(), *_VAGUE_SPLITS}
+    splits = {value: split_name(value) for value in column.counts if split_name(value) in known}
+    most_rows = sum(column.counts[value] for value in splits) > column.counts.total() / 2
+    return most_rows and "train" in splits.values() and len(set(splits.values())) > 1
+
+
+def _looks_like_classes(column: Column) -> bool:
+    return (
+        column.repeats(MIN_CLASS)
+        and len(column.counts) > 1
+        and column.counts.total() > len(column.cells) / 2
+        and not {"id", "date", "year", "fold"}.intersection(column.key.split())
+        and NESTED not in column.cells.tolist()
+        and not any(map(_DATE.match, column.counts))
+        and not all(value in SPLIT_NAMES for value in column.counts)
+    )
+
+
+def _column_named(table: Table, name: str, setting: str) -> Column:
+    found = [column for column in table.columns if column.name == name] or [
+        column for column in table.columns if column.key == column_key(name)
+    ]
+    if not found:
+        raise InputError(
+            f"{table.path} has no column {name!r} for {setting}. Its columns are "
+            f"{_names(table.columns)}." + did_you_mean(name, (c.key for c in table.columns))
+        )
+    _refuse_several(table, found, setting, "Rename all but one.")
+    return found[0]
+
+
+def _refuse_several(table: Table, found: list[Column], role: str, remedy: str) -> None:
+    if len(found) > 1:
+        raise InputError(
+            f"{table.path} has several columns that may be the {role}: {_names(found)}. {remedy}"
+        )
 
 
 def _names(columns: list[Column]) -> str:
     return quoted((column.name for column in columns), most=20)
+
+
+def check_labels(table: Table, column: Column) -> None:
+    """Refuse a column unless it gives most rows a class, and no row more than one."""
+    filled, rows = column.counts.total(), len(column.cells)
+    values = {cell.strip().lower() for cell in set(column.cells.tolist())} - {""}
+    pairs = set(filter(_COMMA_PAIR.fullmatch, values))
+    several = {value for value in values - pairs if _is_list(value, values)}
+    several |= set() if _are_decimals(pairs, values) else pairs
+    if several:
+        number, cell = next((n, c) for n, c in column.cells.items() if c.strip().lower() in several)
+        raise InputError(
+            f"{table.place(number)}: {quoted([cell])} is several labels. Keep one in each row, "
+            "remove such rows, or set label_column=none."
+            + (" If it is one number, write it with a point." if cell in pairs else "")
+        )
+    if filled < rows / 2:
+        raise InputError(
+            f"{table.path}: only {filled:,} of {rows:,} rows have a label in column "
+            f"{column.name!r}. Fill them in, remove the unlabelled rows or file, or set "
+            "label_column=none."
+        )
+    if filled >= MIN_SENTENCES and not column.repeats(2):
+        raise InputError(
+            f"{table.path}: column {column.name!r} has {len(column.counts):,} different values in "
+            f"{rows:,} rows, so it holds ids or measurements, not classes. Group its values, "
+            "name another label_column, or set label_column=none."
+        )
+
+
+def _is_list(value: str, values: set[str]) -> bool:
+    """Tell several labels from one: "Home, Garden" is one, unless its parts are classes too."""
+    inside = value[1:-1].strip() if value[0] + value[-1] in ("[]", "()", "{}") else value
+    if _NUMBERS.fullmatch(inside) and not _ONE_NUMBER.fullmatch(value):
+        numbers = re.findall(r"-?\d+", inside)
+        return len(set(numbers)) == len(numbers)  # the one-hot [0, 1, 0] is one class
+    classes = {part.strip() for part in re.split("[,;|]", value)} & values
+    return len(classes) > 1 or value.count(FASTTEXT_PREFIX) > 1 or bool(_LIST.fullmatch(value))
+
+
+def _are_decimals(pairs: set[str], values: set[str]) -> bool:
+    """Decide whether values like "2,5" are decimals, by whether the 5 could be a class itself."""
+    wholes, fractions = ({int(p.strip("()").split(",")[side]) for p in pairs} for side in (0, 1))
+    alone = {int(value) for value in values if re.fullmatch(r"\d{1,9}", value)}
+    if not alone and sum("," in value for value in values) > 1:  # a fixed number of places
+        return 0 in fractions or wholes.isdisjoint(fractions)
+    if len(pairs) > 1 and (fractions == {5} or max(fractions) > max(wholes | alone) + 1):
+        return True  # half stars, or steps that go past the last class
+    return fractions.isdisjoint(alone | {1, 2, 3, 4, 6, 7, 8, 9})

@@ -1,4 +1,4 @@
-"""A corpus: three splits of sentences, labelled or not."""
+"""Define the corpus, which is three splits of sentences, and take subsets of it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,15 +12,25 @@ from ldlm_core.errors import InputError
 from ldlm_core.runtime.storage import key_of
 
 SPLITS = ("train", "validation", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev", "devset", "development"), "validation"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+}
 HELD_OUT = "held_out"
 BUILT_IN = ("e2e", "sst", "demo")
+MIN_SENTENCES = 100  # in a user's corpus
+MIN_CLASS = 20  # sentences in each of its classes
 MIN_CLASS_IN_SPLIT = 5  # for MAUVE to have something to cluster
-_SPACING_SAMPLE = 10_000  # sentences of a split
+_SPACING_SAMPLE = 10_000  # sentences of a split, to judge its spacing from
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Corpus:
-    """Each split has the columns `text` and `label`; unlabelled text has None as its label."""
+    """A corpus holds the train, validation and test splits of a data set.
+
+    Each split has the columns `text` and `label`. Unlabelled text has None as its label.
+    """
 
     name: str
     train: pd.DataFrame
@@ -28,7 +38,7 @@ class Corpus:
     test: pd.DataFrame
     synthetic: bool = False
     dropped: Mapping[str, int] = field(default_factory=dict)  # a user's rows left out, by reason
-    # Where the published splits are of another distribution: some of the training text, set apart.
+    # Training rows that can be set aside, for a corpus whose test split has another distribution.
     held_out: pd.DataFrame | None = None
 
     def __repr__(self) -> str:
@@ -37,13 +47,16 @@ class Corpus:
 
     @property
     def splits(self) -> dict[str, pd.DataFrame]:
+        """Return the three splits by name."""
         return {name: getattr(self, name) for name in SPLITS}
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """Return the classes in sorted order, or an empty tuple for an unlabelled corpus."""
         return tuple(sorted(self.train["label"].dropna().unique()))
 
     def without_held_out(self) -> "Corpus":
+        """Return the corpus with the held-out sentences removed from its training split."""
         if self.held_out is None:
             return self
         rest = self.train[~self.train["text"].isin(self.held_out["text"])]
@@ -51,42 +64,44 @@ class Corpus:
 
     @cached_property
     def spaced_marks(self) -> tuple[str, ...]:
-        """The punctuation that its text sets apart, as in "cold , and late ."."""
+        """Return the punctuation that the corpus puts a space before, as in "cold , late ."."""
         return find_spaced_marks(random_subset(self.train, _SPACING_SAMPLE)["text"])
 
     @cached_property
     def is_respaced(self) -> bool:
-        """Whether scoring changes the spacing of any of its sentences."""
+        """Return whether normalising for scoring changes the spacing of any sentence."""
         samples = (random_subset(split, _SPACING_SAMPLE) for split in self.splits.values())
         return any(normalise(text) != text for sample in samples for text in sample["text"])
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with any sentence, label or their order."""
+        """Hash the sentences, the labels and their order. Training keys depend on this."""
         return key_of({name: split.to_dict("list") for name, split in self.splits.items()})
 
 
 def as_split(texts: Iterable[str], labels: Iterable[str] | None = None) -> pd.DataFrame:
+    """Build a split from its sentences and, if it has any, their labels."""
     return pd.DataFrame({"text": list(texts), "label": None if labels is None else list(labels)})
 
 
 def random_subset(split: pd.DataFrame, size: int) -> pd.DataFrame:
-    """Always the same rows, and never the first ones: E2E is grouped by restaurant."""
+    """Draw a fixed random subset. The first rows would be biased: E2E is sorted by restaurant."""
     rows = np.random.default_rng(0).permutation(len(split))[:size]
     return split.iloc[np.sort(rows)].reset_index(drop=True)
 
 
 def limit_training(corpus: Corpus, limit: int) -> Corpus:
+    """Keep a random subset of `limit` training sentences, or all of them if `limit` is 0."""
     if not limit:
         return corpus
-    # A built-in corpus keeps the plain subset, on which its run keys depend.
+    # A built-in corpus keeps the plain subset, on which its training keys depend.
     keep_classes = corpus.labels and corpus.name not in BUILT_IN
     subset = _subset_with_every_class if keep_classes else random_subset
     return replace(corpus, train=subset(corpus.train, limit))
 
 
 def _subset_with_every_class(split: pd.DataFrame, size: int) -> pd.DataFrame:
-    """A few rows of each class, then random ones: chance alone could lose a rare class."""
+    """Draw a few rows of each class first, since a plain random subset could lose a rare one."""
     shuffled = split.iloc[np.random.default_rng(0).permutation(len(split))]
     spare = shuffled.groupby("label").cumcount() >= MIN_CLASS_IN_SPLIT
     if size < (needed := int((~spare).sum())):
@@ -99,12 +114,21 @@ def _subset_with_every_class(split: pd.DataFrame, size: int) -> pd.DataFrame:
 
 
 def checked_texts(texts: Iterable[str], may_be_blank: bool = False) -> list[str]:
-    """Sentences that a caller passed in."""
+    """Return a caller's sentences as a list, refusing anything that isn't a collection of text.
+
+    `may_be_blank` is for samples to be scored, which may be empty and whose order doesn't matter.
+    """
     if isinstance(texts, str | bytes | pd.DataFrame) or not isinstance(texts, Iterable):
         raise InputError(
             f"texts is a {type(texts).__name__}. Give a list of sentences, such as ['A sentence.']."
         )
-    texts = list(texts)
+    is_set = isinstance(texts, set | frozenset)
+    if is_set and not may_be_blank:
+        raise InputError(
+            "texts is a set, which has no order, so its sentences can't be matched with their "
+            "labels or results. Give a list."
+        )
+    texts = sorted(texts, key=str) if is_set else list(texts)  # a set's order differs between runs
     if not texts:
         raise InputError("texts is empty. Give at least one sentence.")
     for number, text in enumerate(texts):

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.data.language import english_share
-from ldlm_core.data.text import normalise
+from ldlm_core.data.text import english_fraction, normalise
 from ldlm_core.evaluation.detector import detector_accuracy
 from ldlm_core.evaluation.divergence import mauve_score
 from ldlm_core.evaluation.draws import Draw
@@ -58,7 +57,7 @@ COUNTING: dict[str, Metric] = {
     "copied": lambda texts, _, scorer: share(scorer.training_texts.__contains__, texts),
     "repetition": lambda texts, *_: share(repeats_itself, texts),
     "unfinished": lambda texts, *_: share(is_unfinished, texts),
-    "english": lambda texts, *_: english_share(texts),
+    "english": lambda texts, *_: english_fraction(texts),
 }
 METRICS = COMPARING | PERPLEXITIES | COUNTING
 

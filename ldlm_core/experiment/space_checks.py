@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from ldlm_core.data.corpus import Corpus, random_subset
-from ldlm_core.data.rows import quoted
+from ldlm_core.data.text import quoted
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.generation.decoding import STRATEGIES
 from ldlm_core.latents.round_trips import share_lost

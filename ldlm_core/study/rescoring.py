@@ -11,10 +11,8 @@ import pandas as pd
 from pydantic import Field
 
 from ldlm_core.config import Settings, listed
-from ldlm_core.data.columns import Columns
 from ldlm_core.data.corpus import HELD_OUT, Corpus
-from ldlm_core.data.files import read_table
-from ldlm_core.data.text import clean_text
+from ldlm_core.data.readers import read_texts
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.any_samples import (
     DEFAULT_JUDGE,
@@ -121,9 +119,8 @@ def _scoring_in(folder: Path) -> Path:
 def _read_samples(source: Path, asked: Rescoring) -> pd.DataFrame:
     """Of a record, the sentences that were written without a label."""
     if source.is_file() and source.name != records.SAMPLES:
-        table = read_table(source, asked.text_column)
-        texts = Columns(table, asked.text_column).text(asked.text_column).cells
-        return pd.DataFrame({"text": scorable(map(clean_text, texts)), "variant": MODEL})
+        texts = read_texts(source, asked.text_column)
+        return pd.DataFrame({"text": scorable(texts), "variant": MODEL})
     rows = pd.DataFrame(stored_samples(source) if source.is_dir() else storage.read_lines(source))
     rows = rows[rows["label"].isna() & (rows["variant"] != LEVEL)]
     wanted = listed(asked.variants) or list(rows["variant"].unique())

@@ -9,7 +9,7 @@ from torch import Tensor
 from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import random_subset
-from ldlm_core.data.language import english_share
+from ldlm_core.data.text import english_fraction
 from ldlm_core.errors import InputError
 from ldlm_core.experiment.parts import choose_compute
 from ldlm_core.latents.round_trips import Damage, round_trips, spread, token_states, with_noise
@@ -44,7 +44,7 @@ class Diagnostics:
             "width": width,
             "split": "validation",
             "n": len(texts),
-            "real_text_not_english": 1 - english_share(texts),
+            "real_text_not_english": 1 - english_fraction(texts),
             "conditions": diagnose(self.autoencoder, texts, training, noise_levels, counts),
             "provenance": {**made_by, "encoder_revision": self._encoder.revision},
         }
@@ -91,7 +91,7 @@ def diagnose(
     for condition, level, damage in conditions:
         trips = round_trips(autoencoder, texts, damage)
         scores = {"exact_match": trips.exact_match, "bleu": trips.bleu}
-        scores["not_english"] = 1 - english_share(trips.decoded)
+        scores["not_english"] = 1 - english_fraction(trips.decoded)
         rows.append({"condition": condition, "level": level, **scores})
         progress.advance()
     return rows

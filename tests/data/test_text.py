@@ -1,15 +1,32 @@
 import re
 
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ldlm_core import load_corpus
-from ldlm_core.config import Config
-from ldlm_core.data.text import find_spaced_marks, join_punctuation, normalise
-from ldlm_core.experiment.records import load_training_corpus
-from ldlm_core.runtime import storage
+from ldlm_core.data.text import (
+    clean_text,
+    english_fraction,
+    find_spaced_marks,
+    is_english,
+    join_punctuation,
+    label_name,
+    normalise,
+)
+
+
+@given(st.integers(-(10**9), 10**9))
+def test_a_whole_number_has_one_name(number):
+    assert {label_name(n) for n in (number, float(number), f" {number}.00")} == {str(number)}
+
+
+@given(st.text(st.characters(codec=None)))
+def test_clean_text_is_one_encodable_line_and_stays_so(text):
+    cleaned = clean_text(text)
+    assert len(cleaned.encode().splitlines()) <= 1
+    assert clean_text(cleaned) == cleaned
+
 
 ORDINARY = [
     "The soup was cold, and so was the welcome.",
@@ -51,15 +68,23 @@ def test_the_published_corpora_keep_their_joined_samples(real_data, name):
     assert load_corpus(name).spaced_marks == ()
 
 
-def test_e2e_holds_out_whole_meaning_representations(real_data):
-    table = pd.read_csv(storage.data_dir() / "e2e/trainset.csv")
-    corpus = load_corpus("e2e")
-    unseen = load_training_corpus(Config(dataset="e2e", hold_out=True))
-    assert 0.08 < len(corpus.held_out) / len(corpus.train) < 0.12
-    assert not set(unseen.train["text"]) & set(unseen.held_out["text"])
-    alone = ~corpus.train["text"].duplicated(keep=False)  # a few sentences serve two meanings
-    held, kept = (
-        set(table["mr"][alone & corpus.train["text"].isin(s["text"])])
-        for s in (corpus.held_out, unseen.train)
-    )
-    assert len(held) > 400 and not held & kept
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("A dark, deeply emotional portrait of a family.", True),
+        ("Very bad.", True),
+        ("Ein dunkles, tief emotionales Porträt einer Familie.", False),
+        ("Un film très drôle.", False),
+        ("Este un film foarte bun și emoționant.", False),
+        ("Una película muy aburrida.", False),
+        ("这部电影很好看。", False),
+        ("...", False),
+        ("", False),
+    ],
+)
+def test_the_language_of_short_sentences_is_recognised(text, expected):
+    assert is_english(text) == expected
+
+
+def test_real_text_is_english(real_data):
+    assert english_fraction(load_corpus("sst").validation["text"]) > 0.995

@@ -6,8 +6,10 @@ import threading
 import pandas as pd
 import pytest
 
-from ldlm_core import InputError, load_corpus
-from ldlm_core.data import builtin
+from ldlm_core import Config, InputError, load_corpus
+from ldlm_core.data import builtin, demo_label
+from ldlm_core.experiment.records import load_training_corpus
+from ldlm_core.runtime import storage
 
 CSV = b'mr,ref\nx,"A  pub\nby the river."\ny,NA\n'
 
@@ -78,3 +80,45 @@ def test_damage_on_disk_is_an_error_even_for_auto(served, tmp_path):
 )
 def test_the_real_splits_have_their_published_sizes(real_data, name, sizes):
     assert [len(split) for split in load_corpus(name).splits.values()] == sizes
+
+
+def test_every_sentence_is_distinct_and_has_its_label(demo):
+    rows = pd.concat(demo.splits.values())
+    assert rows["text"].is_unique
+    assert rows["text"].map(demo_label).tolist() == rows["label"].tolist()
+    assert demo.synthetic
+    assert demo.labels == ("negative", "positive")
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("We loved this witty film.", "positive"),
+        ("The story was very dull and bland.", "negative"),
+        ("We loved this dull film.", None),
+        ("We loved this witty film", None),
+        ("We loved this witty film. ", None),
+        ("", None),
+    ],
+)
+def test_the_check_is_exact(text, label):
+    assert demo_label(text) == label
+
+
+def test_an_unknown_corpus_is_refused():
+    with pytest.raises(InputError, match="Did you mean 'sst'"):
+        load_corpus("sst2")
+
+
+def test_e2e_holds_out_whole_meaning_representations(real_data):
+    table = pd.read_csv(storage.data_dir() / "e2e/trainset.csv")
+    corpus = load_corpus("e2e")
+    unseen = load_training_corpus(Config(dataset="e2e", hold_out=True))
+    assert 0.08 < len(corpus.held_out) / len(corpus.train) < 0.12
+    assert not set(unseen.train["text"]) & set(unseen.held_out["text"])
+    alone = ~corpus.train["text"].duplicated(keep=False)  # a few sentences serve two meanings
+    held, kept = (
+        set(table["mr"][alone & corpus.train["text"].isin(s["text"])])
+        for s in (corpus.held_out, unseen.train)
+    )
+    assert len(held) > 400 and not held & kept

@@ -1,0 +1,135 @@
+"""Work out which of a folder's files hold each split and each class."""
+
+import re
+from dataclasses import dataclass
+from os.path import commonprefix
+from pathlib import Path
+
+from ldlm_core.data.columns import LABEL_WORDS, TEXT_NAMES
+from ldlm_core.data.corpus import SPLIT_NAMES, SPLITS
+from ldlm_core.data.readers import FORMATS, UNSUPPORTED_FORMATS, visible_entries
+from ldlm_core.data.text import label_name, quoted
+from ldlm_core.errors import InputError
+from ldlm_core.runtime.progress import log
+
+_WORD = re.compile(r"[a-z]+")
+# "unsup" is the unlabelled part of IMDb.
+_NOT_DATA = re.compile(r"(readme|licen[cs]e|changes|unsup|__macosx)(\.|$)")
+_SHARD = re.compile(r"\d-of-\d")
+_LABEL_FILES = {"label", "labels", "lbl", "classes", "y"}
+_PARALLEL_FILES = {"src", "source", "sources", "input", "inputs", "in"} | {
+    *("trg", "tgt", "target", "targets", "output", "outputs", "out")
+}
+# These could also be classes, so two such files are parallel only if they are equally long.
+_MAYBE_PARALLEL_FILES = re.compile(
+    r"(question|answer|prompt|response|article|document|original|paraphrase)s?|summary|complex"
+    r"|simple|ar|cs|de|en|es|fi|fr|hi|it|ja|ko|nl|pl|pt|ro|ru|sv|tr|uk|vi|zh"
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A source is a file, or a subfolder with one text in each file, and what its name says."""
+
+    path: Path
+    split: str = "train"
+    label: str = ""  # the class of all its rows
+    label_file: Path | None = None  # has a label for each of its rows, line by line
+
+
+def find_sources(folder: Path) -> list[Source]:
+    """List a folder's data in the order train, validation, test."""
+    entries = visible_entries(folder)
+    usable = list(filter(_may_be_data, entries))
+    suffixes = (*FORMATS, ".label", ".labels")
+    known = [entry for entry in usable if entry.is_file() and entry.suffix.lower() in suffixes]
+    # Beside train.csv, a train.out or a folder named test is something else.
+    if any(_split_of(entry) == "train" and entry.suffix.lower() in FORMATS for entry in known):
+        usable = known
+    found = {split: [entry for entry in usable if _split_of(entry) == split] for split in SPLITS}
+    if not any(found.values()) and len(classes := _folders_or_files(usable)) > 1:
+        found["train"] = classes
+    if not found["train"]:
+        holds = f" It has {quoted(entry.name for entry in entries)}." if entries else ""
+        raise InputError(
+            f"{folder} has no training file, such as train.csv.{holds} Name the files train, "
+            "validation and test, or after their classes; or give one file's path as the dataset."
+        )
+    _report_unread(folder, [entry for paths in found.values() for entry in paths])
+    return [s for split, paths in found.items() if paths for s in _sources(folder, split, paths)]
+
+
+def _sources(folder: Path, split: str, paths: list[Path]) -> list[Source]:
+    """Decide what one split's files are: the whole split, texts and labels, or classes."""
+    if len(paths) == 1 and paths[0].is_dir():
+        folder = paths[0]
+        paths = _folders_or_files(list(filter(_may_be_data, visible_entries(folder))))
+        _report_unread(folder, paths)
+    if len(paths) <= 1:
+        return [Source(paths[0] if paths else folder, split)]
+    names, listed = _distinct_parts(paths, split), quoted(path.name for path in paths)
+    if _are_parallel(paths, names):
+        raise InputError(
+            f"{folder}: {listed} look like the two sides of a parallel corpus, which can't be "
+            "read as pairs. Keep only the side that you want to model; or, if the files are "
+            "classes, give them other names."
+        )
+    label_words = LABEL_WORDS if {"", *TEXT_NAMES}.intersection(names) else set()
+    labels = [p for p, n in zip(paths, names, strict=True) if n in _LABEL_FILES | label_words]
+    if len(labels) == 1 and len(paths) == 2:
+        return [Source(path, split, label_file=labels[0]) for path in paths if path not in labels]
+    ambiguous = not all(names) or len(set(names)) < len(names) or _SHARD.search(paths[0].name)
+    if ambiguous or (_LABEL_FILES - {"y"}).intersection(names):
+        raise InputError(
+            f"{folder} has several {split} files: {listed}. Join them, name each after its class, "
+            "or keep only one file of texts and at most one of labels."
+        )
+    return [Source(path, split, name) for path, name in zip(paths, names, strict=True)]
+
+
+def _are_parallel(paths: list[Path], names: list[str]) -> bool:
+    """Decide whether line n of one file goes with line n of another, as in translation."""
+    if len(_PARALLEL_FILES.intersection(names)) > 1:
+        return True
+    maybe = len(paths) == 2 and all(map(_MAYBE_PARALLEL_FILES.fullmatch, names))
+    if not (maybe and all(map(Path.is_file, paths))):
+        return False
+    return len({len(path.read_bytes().splitlines()) for path in paths}) == 1
+
+
+def _distinct_parts(paths: list[Path], split: str) -> list[str]:
+    """Remove the words that all names share: rt.train.pos and rt.train.neg give pos and neg."""
+    names = [
+        _WORD.sub(lambda word: "" if SPLIT_NAMES.get(word[0]) == split else word[0], _stem(path))
+        for path in paths
+    ]
+    start = re.sub(r"[^._ -]*$", "", commonprefix(names))  # noqa: RUF071
+    names = [name.removeprefix(start) for name in names]
+    end = re.sub(r"^[^._ -]*", "", commonprefix([n[::-1] for n in names])[::-1])  # noqa: RUF071
+    return [label_name(name.removesuffix(end).strip("._ ")) for name in names]
+
+
+def _split_of(entry: Path) -> str | None:
+    """Find the split in a name such as reviews.dev.0 or test-00000-of-00001.parquet."""
+    splits = {SPLIT_NAMES[word] for word in _WORD.findall(_stem(entry)) if word in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def _stem(entry: Path) -> str:
+    # An extension such as .0 or .dev is part of the name.
+    return (entry.stem if entry.suffix.lower() in FORMATS else entry.name).lower()
+
+
+def _may_be_data(entry: Path) -> bool:
+    unsupported = entry.is_file() and entry.suffix.lower() in UNSUPPORTED_FORMATS
+    return not unsupported and bool(_split_of(entry) or not _NOT_DATA.match(entry.name.lower()))
+
+
+def _folders_or_files(entries: list[Path]) -> list[Path]:
+    folders, files = [e for e in entries if e.is_dir()], [e for e in entries if e.is_file()]
+    return folders if len(folders) > 1 or not files else files
+
+
+def _report_unread(folder: Path, read: list[Path]) -> None:
+    if unread := sorted(set(visible_entries(folder)) - set(read)):
+        log.warning("%s: not reading %s.", folder, quoted(entry.name for entry in unread))

@@ -1,0 +1,233 @@
+"""Turn a user's file or folder into train, validation and test splits that share no sentence.
+
+The rows are kept in one DataFrame, with the columns `text`, `label` ("" if there is none) and
+`split`. Its columns `file` and `number` say where each row came from, for messages.
+"""
+
+import hashlib
+import math
+import re
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+
+from ldlm_core.data import columns
+from ldlm_core.data.columns import Column, Table
+from ldlm_core.data.corpus import (
+    BUILT_IN,
+    MIN_CLASS,
+    MIN_CLASS_IN_SPLIT,
+    MIN_SENTENCES,
+    SPLITS,
+    Corpus,
+    as_split,
+)
+from ldlm_core.data.folders import Source, find_sources
+from ldlm_core.data.line_formats import LineFormat, refuse_labels_inside_lines
+from ldlm_core.data.readers import clean_cells, read_label_lines, read_table
+from ldlm_core.data.text import clean_text, column_key, label_name, quoted
+from ldlm_core.errors import InputError, did_you_mean
+from ldlm_core.runtime.progress import log
+
+HELD_OUT_FRACTION = 0.1  # of each class for validation, and as much again for test
+MIN_IN_SPLIT = {"train": 50, "validation": 10, "test": 10}
+_SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#ERROR!"}
+_MISSING_LABELS = {"na", "n/a", "nan", "null", "none", "-", "?"}  # unless common enough for a class
+
+
+def load_user_corpus(
+    path: Path, text_column: str, label_column: str, line_format: str, seed: int
+) -> Corpus:
+    """Read a file or folder, drop its unusable rows, and hold out any split that it lacks."""
+    sources = find_sources(path) if path.is_dir() else [Source(path)]
+    classes = [source.label for source in sources if source.split == "train" and source.label]
+    if classes and label_column != "none":
+        log.warning(
+            "%s: taking the names %s as the labels. If they aren't classes, set label_column=none.",
+            *(path, quoted(classes)),
+        )
+    reader = _RowReader(text_column, label_column, line_format)
+    rows = pd.concat(map(reader.read, sources)).reset_index(names="number")
+    missing = [split for split in SPLITS[1:] if not rows["split"].eq(split).any()]
+    rows = reader.drop_unusable(rows)
+    _check_corpus_size(path, rows)
+    if len(missing) == 1 or (missing and path.is_dir()):
+        log.warning("%s has no %s split: taking that from train.", path, " or ".join(missing))
+    if seed and not missing:
+        log.warning("split_seed has no effect, because %s has all three splits.", path)
+    rows = _hold_out(rows, missing, seed)
+    _check_split_sizes(path, rows)
+    train, validation, test = (
+        as_split(part["text"], part["label"] if part["label"].ne("").any() else None)
+        for part in (rows[rows["split"] == split] for split in SPLITS)
+    )
+    return Corpus(_corpus_name(path), train, validation, test, dropped=dict(reader.dropped))
+
+
+class _RowReader:
+    """This reads each source's rows, and counts those that are dropped.
+
+    The first source, which is of the training split, settles the columns for the others.
+    """
+
+    def __init__(self, text_column: str, label_column: str, line_format: str) -> None:
+        self.text_column, self.label_column = text_column, label_column
+        self.line_format = None if line_format == "auto" else LineFormat(line_format)
+        self.dropped: Counter[str] = Counter()
+
+    def read(self, source: Source) -> pd.DataFrame:
+        table = read_table(source.path, self.text_column, self.line_format)
+        if not self.line_format:
+            refuse_labels_inside_lines(table)
+        text = columns.find_text_column(table, self.text_column)
+        others = [column for column in table.columns if column is not text]
+        unclaimed = [column for column in others if column.key != column_key(self.label_column)]
+        split = columns.find_split_column(table, unclaimed)
+        others = [column for column in others if column is not split]
+        label = columns.find_label_column(table, self.label_column, others)
+
+        file = f"{source.path.name}, {table.unit}"
+        rows = pd.DataFrame({"text": clean_cells(table, text, clean_text), "file": file})
+        rows["split"] = _read_splits(table, split, rows, source) if split else source.split
+        if (source.label or source.label_file) and self.label_column != "none":
+            if label:
+                raise InputError(
+                    f"{source.path} has labels of its own, so the files beside it can't give it "
+                    "others. Join them into one file, or give one file's path as the dataset."
+                )
+            label_file = source.label_file
+            rows["label"] = _read_label_file(label_file, table) if label_file else source.label
+        else:
+            rows["label"] = clean_cells(table, label, label_name) if label else ""
+            self.text_column, self.label_column = text.name, label.name if label else "none"
+            labels = f"labels from {label.name!r}" if label else "no labels"
+            log.info("%s: text from column %r, %s.", source.path, text.name, labels)
+        for reason, numbers in table.skipped_rows.items():
+            if numbers:
+                self._count(reason, len(numbers), f"{file} {numbers[0]}")
+        return rows
+
+    def drop_unusable(self, rows: pd.DataFrame) -> pd.DataFrame:
+        rows = self._drop(rows, "no text", rows["text"] == "")
+        bad_label = rows["label"].isin([error.lower() for error in _SPREADSHEET_ERRORS])
+        bad_text = rows["text"].isin(_SPREADSHEET_ERRORS)
+        rows = self._drop(rows, "a spreadsheet error", bad_text | bad_label)
+        counts = Counter(rows["label"].tolist())
+        if any(counts):  # the corpus is labelled
+            missing = ["", *(name for name in _MISSING_LABELS if counts[name] < MIN_CLASS)]
+            rows = self._drop(rows, "no label", rows["label"].isin(missing))
+
+        rows = rows.assign(sentence=pd.factorize(rows["text"].map(str.casefold))[0])
+        disputed = rows.groupby("sentence")["label"].transform("nunique") > 1
+        rows = self._drop(rows, "the same sentence with different labels", disputed)
+        # Of copies in several splits, the one in test stays, or else the one in validation.
+        rank = rows["split"].map(SPLITS.index)
+        leaked = rank < rank.groupby(rows["sentence"]).transform("max")
+        rows = self._drop(rows, "also in a held-out split", leaked)
+        return self._drop(rows, "a repeat of an earlier sentence", rows.duplicated("sentence"))
+
+    def _drop(self, rows: pd.DataFrame, reason: str, unwanted: "pd.Series[bool]") -> pd.DataFrame:
+        if unwanted.any():
+            self._count(reason, int(unwanted.sum()), _first_place(rows[unwanted]))
+        return rows.loc[~unwanted]
+
+    def _count(self, reason: str, count: int, place: str) -> None:
+        self.dropped[reason] += count
+        rows = "1 row" if count == 1 else f"{count:,} rows"
+        log.warning("Dropped %s: %s (first at %s).", rows, reason, place)
+
+
+def _read_splits(table: Table, column: Column, rows: pd.DataFrame, source: Source) -> pd.Series:
+    """Return each row's split. A guess at an unclear value could put test rows into training."""
+    splits = clean_cells(table, column, columns.split_name).where(rows["text"] != "", source.split)
+    allowed = SPLITS if source.split == "train" else (source.split,)
+    if len(unclear := column.cells[~splits.isin(allowed)]):
+        raise InputError(
+            f"{table.place(unclear.index[0])}: column {column.name!r} gives the split as "
+            f"{quoted(unclear[:1])}, where it must be {' or '.join(allowed)}. Correct its values, "
+            "or remove the column if it isn't meant to divide the rows."
+        )
+    log.info("%s: splits from column %r.", table.path, column.name)
+    return splits
+
+
+def _read_label_file(path: Path, texts: Table) -> pd.Series:
+    """Return the label of each row of `texts`, from a file with one label on each line."""
+    table = read_label_lines(path)
+    columns.check_labels(table, table.columns[0])
+    labels = clean_cells(table, table.columns[0], label_name)
+    # Empty lines count, since the line opposite may be filled. Those at the end don't.
+    text_rows, label_rows = (
+        sorted([*filled, *(number for number in file.empty_rows if number < filled[-1])])
+        for file, filled in ((texts, texts.columns[0].cells.index), (table, labels.index))
+    )
+    if len(text_rows) != len(label_rows):
+        raise InputError(
+            f"{texts.path} has {len(text_rows):,} rows of text, and {path.name} has "
+            f"{len(label_rows):,} of labels. They are matched line by line, so make them equal."
+        )
+    log.info("%s: labels from %s, line by line.", texts.path, path.name)
+    return labels.reindex(label_rows, fill_value="").set_axis(text_rows)
+
+
+def _hold_out(rows: pd.DataFrame, missing: list[str], seed: int) -> pd.DataFrame:
+    """Take the missing splits from each class of the training rows.
+
+    A hash, unlike a shuffle, keeps nearly every sentence in its split when the file is edited.
+    """
+    splits = rows["split"].copy()
+    for _, texts in rows[splits == "train"].groupby("label")["text"] if missing else ():
+        hashes = texts.map(lambda text: hashlib.sha256(f"{seed} {text}".encode()).hexdigest())
+        order = hashes.sort_values().index
+        size = max(MIN_CLASS_IN_SPLIT, math.ceil(HELD_OUT_FRACTION * len(texts)))
+        for split in missing:  # from opposite ends, so that neither depends on the other
+            splits.loc[order[:size] if split == "test" else order[-size:]] = split
+    return rows.assign(split=splits)
+
+
+def _check_corpus_size(path: Path, rows: pd.DataFrame) -> None:
+    if len(rows) < MIN_SENTENCES:
+        raise InputError(
+            f"{path} has {len(rows)} usable, distinct sentences, and training needs at least "
+            f"{MIN_SENTENCES}. Add more, one in each row or line."
+        )
+    counts = Counter(rows["label"].tolist())
+    if rare := [label for label, count in counts.items() if count < MIN_CLASS]:
+        raise InputError(
+            f"{path}: each class needs at least {MIN_CLASS} distinct sentences, and these have "
+            f"fewer: {quoted(rare)}. The first has {counts[rare[0]]} "
+            f"({_first_place(rows[rows['label'] == rare[0]])})."
+            f"{did_you_mean(rare[0], counts.keys() - rare)} Correct, merge or remove them, or set "
+            "label_column=none."
+        )
+
+
+def _check_split_sizes(path: Path, rows: pd.DataFrame) -> None:
+    """Refuse splits, given by the user, that are too small to train on or to score against."""
+    labels = sorted(rows["label"].unique())
+    for split, least in MIN_IN_SPLIT.items():
+        counts = Counter(rows["label"][rows["split"] == split].tolist())
+        remedy = "Add more" + ("" if split == "train" else f", or remove the {split} split")
+        if counts.total() < least:
+            raise InputError(
+                f"{path}: the {split} split has {counts.total()} usable sentences of its own, and "
+                f"needs at least {least}. {remedy}."
+            )
+        if rare := [label for label in labels if counts[label] < MIN_CLASS_IN_SPLIT]:
+            raise InputError(
+                f"{path}: each split needs at least {MIN_CLASS_IN_SPLIT} sentences of each class, "
+                f"and {split} has fewer of {quoted(rare)}. Check that the splits use the same "
+                f"labels. {remedy}, or set label_column=none."
+            )
+
+
+def _first_place(rows: pd.DataFrame) -> str:
+    return f"{rows['file'].iloc[0]} {rows['number'].iloc[0]}"
+
+
+def _corpus_name(path: Path) -> str:
+    """Return a name that is safe in a run folder's name, and is never a built-in corpus's."""
+    stem = path.resolve().name if path.is_dir() else path.stem
+    name = re.sub(r"[^\w-]+", "_", clean_text(stem))[:40].strip("_-") or "own"
+    return f"own-{name}" if name.lower().split("-")[0] in ("auto", *BUILT_IN) else name
