@@ -26,7 +26,7 @@ notebook.use_helpers()
 import pandas as pd
 
 from book.helpers import page
-from book.helpers.chapter import open_study
+from book.helpers.chapter import open_study, require
 from book.helpers.factorial import coefficients
 from ldlm_core import load_results
 
@@ -60,6 +60,7 @@ assert finished[2].tolist() == [3, 3, 3] and finished[6].between(1, 2).sum() == 
 # `load_results` gives a row for every score of every run:
 
 # %%
+require(any(study.folder.glob("runs/*/result.json")), "finished run")
 scores = load_results(study.folder)
 page.table(scores[["run", "variant", "metric", "n", "value"]].head(3), "The first rows.")
 
@@ -76,6 +77,7 @@ page.table(scores[["run", "variant", "metric", "n", "value"]].head(3), "The firs
 import statsmodels.formula.api as smf
 
 cells = study.cells.query("task == 'sst' and decoder == 'tuned'")
+require(len(cells) > 1, "models of SST with a tuned decoder to compare")
 cells = cells[cells["grid"] == cells["grid"].iloc[0]]  # one grid at a time
 lora = " + lora" if cells["lora"].any() else ""  # where the grid has twins
 fit = smf.ols(f"mauve ~ 0 + encoder + doublings{lora}", cells).fit()

@@ -27,7 +27,7 @@ notebook.use_helpers()
 from scipy import stats
 
 from book.helpers import charts, page, published
-from book.helpers.chapter import open_study
+from book.helpers.chapter import open_study, require
 from book.helpers.factorial import effects
 
 study = open_study(results)
@@ -49,6 +49,7 @@ def obeyed(change, **fit):
 # {eval}`obeyed("larger encoder").high` to that share, and a doubled denoiser at most {eval}`obeyed("doubled denoiser").high`.
 
 # %%
+require("label_agreement" in study.cells, "labelled samples that a classifier has scored")
 metrics = ["label_agreement", "class_alignment"]
 measures = study.with_published.melt(["grid", "decoder"], metrics, "metric").dropna()
 intervals = measures.groupby(["metric", "grid", "decoder"])["value"].agg(["size", "mean", "sem"])
@@ -63,8 +64,10 @@ page.table(intervals, "Control, as the mean over models with its 95% interval.",
 # ## What changes it
 
 # %%
+on_agreement = effects(study.cells, "label_agreement")
+require(len(on_agreement), "grid from which to estimate an effect on label agreement")
 page.figure(
-    charts.forest(effects(study.cells, "label_agreement")),
+    charts.forest(on_agreement),
     "Effects on the share of labels obeyed. The band is what counts as nothing.",
 )
 page.figure(
@@ -95,6 +98,7 @@ assert study.effect("T5 for BART", "class_alignment", grid="published").high > 0
 assert study.samples(tuned["run"].iloc[0]).query("variant == 'model'")["label"].count() == 200
 
 # %% tags=["hide-input"]
+require("class_alignment" in study.cells, "model that was trained with labels")
 run = study.cells.dropna(subset="class_alignment")["run"].iloc[-1]
 labels = study.samples(run)["label"].dropna().unique()
 page.sentences(

@@ -26,7 +26,7 @@ from ldlm_core.study import notebook
 notebook.use_helpers()
 
 from book.helpers import charts, page, published
-from book.helpers.chapter import open_study
+from book.helpers.chapter import open_study, require
 
 study = open_study(results)
 
@@ -75,6 +75,7 @@ page.figure(
     "The share of samples that are English. A mark for each model.",
 )
 worst = study.cells.sort_values("english")["run"].iloc[0]
+require(study.runs["tune_decoder"][worst], f"tuned decoder for {worst}")
 both = zip(study.first(worst, 3, "frozen_decoder"), study.first(worst, 3), strict=True)
 page.sentences(
     [pair for texts in both for pair in zip(("frozen", "tuned"), texts, strict=True)],
@@ -90,6 +91,7 @@ page.sentences(
 on_sst = study.runs.query("dataset == 'sst' and not lora")[["grid", "encoder"]].dropna()
 texts = study.scores.reset_index().join(on_sst, on="run", how="inner")
 texts = texts[~texts["run"].str.startswith("control-")]
+require(len(texts), "model of SST with a frozen encoder")
 mauves = list(texts.filter(["mauve", "judge_mauve"]))
 means = texts.pivot_table(mauves, ["grid", "encoder", "variant"])
 page.table(

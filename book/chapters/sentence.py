@@ -28,7 +28,7 @@ notebook.use_helpers()
 import pandas as pd
 
 from book.helpers import charts, page
-from book.helpers.chapter import open_study
+from book.helpers.chapter import open_study, require
 from book.helpers.study import wide
 
 study = open_study(results)
@@ -63,6 +63,7 @@ three = three.set_index("method")["obeyed"]
 # %%
 def scores_of(corpus, split):
     runs = study.results[study.results["run"].str.startswith(f"sentence-{corpus}")]
+    require(len(runs), f"run named sentence-{corpus}")
     return wide(runs, split)
 
 

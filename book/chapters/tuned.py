@@ -27,7 +27,7 @@ notebook.use_helpers()
 import pandas as pd
 
 from book.helpers import page
-from book.helpers.chapter import open_study
+from book.helpers.chapter import open_study, require
 
 study = open_study(results)
 
@@ -54,6 +54,7 @@ sst, e2e = study.scores.loc["tuned-sst"], study.scores.loc["tuned-e2e"]
 # The first three rows are `denoiser: compact`.
 
 # %%
+require({"tuned-sst", "tuned-e2e"} <= set(study.runs.index), "runs named tuned-sst and tuned-e2e")
 columns = ["mauve", "detector", "perplexity_median", "diversity", "memorisation"]
 match = study.scores.loc[["tuned-sst", "tuned-e2e"], columns].dropna()
 page.table(match, "Against test text, by GPT-2. n = 1,000, as the mean of three sampling seeds.")
@@ -79,6 +80,7 @@ assert 1.8 < sst.perplexity_median["model"] / sst.perplexity_median["reference"]
 # ## Control
 
 # %%
+require("tuned-sst" in study.runs.index, "run named tuned-sst")
 control = ["label_agreement", "labelled_mauve", "class_alignment", "level_spearman", "infill_kept"]
 page.table(
     study.scores.loc["tuned-sst"][control].dropna(how="all"),

@@ -1,5 +1,6 @@
-"""How a chapter starts, on our results or on a reader's own."""
+"""Start a chapter, on the project's results or on a reader's own."""
 
+import ast
 import logging
 import os
 import warnings
@@ -11,10 +12,10 @@ import numpy as np
 from IPython import get_ipython
 
 from book.helpers import page
-from book.helpers.study import Study
-from ldlm_core.errors import InputError, first_line
+from book.helpers.study import NoRecordError, Study
 from ldlm_core.runtime.progress import log
 
+# How a value is printed within a chapter's prose.
 _AS_PROSE: dict[type, Any] = {
     str: str,
     np.int64: str,
@@ -24,10 +25,15 @@ _AS_PROSE: dict[type, Any] = {
 
 
 def open_study(results: str | os.PathLike[str] | None) -> Study:
+    """Open a results folder for a chapter.
+
+    A reader's folder needn't have every record that the project has, so there a cell whose record
+    is missing says so, and the chapter goes on. Any other error stops the chapter.
+    """
     study, shell = Study(results), get_ipython()
-    # Our records' notices are of outdated scores, which the chapter on limits explains.
-    log.handlers = [logging.NullHandler() if study.is_ours else _Notices(logging.WARNING)]
-    plain = shell.display_formatter.formatters["text/plain"]  # for values within the prose
+    # Our records' warnings are about older scoring versions, which the chapter on limits explains.
+    log.handlers = [logging.NullHandler() if study.is_ours else _PageHandler(logging.WARNING)]
+    plain = shell.display_formatter.formatters["text/plain"]
     for kind, as_text in _AS_PROSE.items():
         plain.for_type(kind, lambda value, printer, _, f=as_text: printer.text(f(value)))
     if not study.is_ours:
@@ -37,30 +43,53 @@ def open_study(results: str | os.PathLike[str] | None) -> Study:
             "conclusions out."
         )
         warnings.simplefilter("ignore")  # of fits to too few cells, which would fail the build
-        shell.push({"_tolerating": _tolerating})
-        shell.input_transformers_post.append(_tolerantly)
+        shell.push({"_missing_records": _MissingRecords()})
+        shell.ast_transformers.append(_GuardCell())
     return study
 
 
-def _tolerantly(lines: list[str]) -> list[str]:
-    return ["with _tolerating():\n", " pass\n", *(f" {line}" for line in lines)]
+def require(is_there: object, what: str) -> None:
+    """State what a cell needs of the results. If it isn't there, the cell is a missing record."""
+    if not is_there:
+        raise NoRecordError(f"The results folder has no {what}.")
 
 
-@contextmanager
-def _tolerating() -> Iterator[None]:
-    """A reader's folder needn't have each run, metric and record that a cell was written for."""
-    try:
-        yield
-    except InputError as error:
-        page.notice(f"No record: {error}")
-    except AssertionError:
-        page.notice("The project's conclusion doesn't hold for these results.")
-    except NameError:
-        pass  # an earlier cell has said what is missing
-    except Exception as error:
-        page.notice(f"No record: these results lack what this needs ({first_line(error)}).")
+class _MissingRecords:
+    """Skip a cell whose record is missing, and the later cells that need its variables."""
+
+    def __init__(self) -> None:
+        self._skipped_names: set[str] = set()
+
+    @contextmanager
+    def guard(self, assigned_names: list[str]) -> Iterator[None]:
+        """Run one cell, which would define these names."""
+        try:
+            yield
+            return
+        except NoRecordError as error:
+            page.notice(f"No record: {error}")
+        except NameError as error:
+            if error.name not in self._skipped_names:  # a fault in the chapter
+                raise
+        self._skipped_names.update(assigned_names)
 
 
-class _Notices(logging.Handler):
-    def emit(self, record: Any) -> None:
+class _GuardCell(ast.NodeTransformer):
+    """Put each cell's code inside `_MissingRecords.guard`."""
+
+    def visit_Module(self, cell: ast.Module) -> ast.Module:
+        names = [
+            node.id
+            for node in ast.walk(cell)
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        ]
+        guarded: Any = ast.parse(f"with _missing_records.guard({names}): pass")
+        guarded.body[0].body += cell.body
+        return guarded
+
+
+class _PageHandler(logging.Handler):
+    """Show the package's warnings as notices on the page."""
+
+    def emit(self, record: logging.LogRecord) -> None:
         page.notice(record.getMessage())

@@ -163,17 +163,22 @@ class Study:
 
     def samples(self, run: str) -> pd.DataFrame:
         """Read a run's generated sentences."""
-        return read_samples(str(self.folder / "runs" / run))
+        return read_samples(self._run_folder(run))
 
     def history(self, run: str) -> pd.DataFrame:
         """Read a run's training log."""
-        return read_history(str(self.folder / "runs" / run))
+        return read_history(self._run_folder(run))
 
     def first(self, run: str, n: int, variant: str = MODEL, label: str | None = None) -> list[str]:
         """Return a run's first n sentences, so that none is cherry-picked."""
         rows = self.samples(run)
         has_label = rows["label"].isna() if label is None else rows["label"] == label
         return rows["text"][(rows["variant"] == variant) & has_label].head(n).tolist()
+
+    def _run_folder(self, run: str) -> str:
+        if not (folder := self.folder / "runs" / run).is_dir():
+            raise NoRecordError(f"The results folder has no run named {run}.")
+        return str(folder)
 
     def _paths(self, pattern: str) -> list[Path]:
         if not (paths := sorted(self.folder.glob(pattern))):

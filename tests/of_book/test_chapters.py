@@ -1,4 +1,4 @@
-"""The chapters on other results than the project's, which `make book` covers."""
+"""The chapters on a reader's own results. `make book` covers them on the project's."""
 
 import json
 import re
@@ -13,10 +13,12 @@ from IPython.core.interactiveshell import InteractiveShell
 from made_up_results import write_grid, write_run
 
 from book.helpers import charts, page
+from ldlm_core import InputError
 from ldlm_core.runtime.progress import log
 
 ROOT = Path(__file__).parents[2]
 CHAPTERS = {p.stem: p.read_text() for p in sorted(ROOT.glob("book/chapters/*.ipynb"))}
+OPENING = "from book.helpers import chapter, page; study = chapter.open_study(None)"
 HOSTILE = "</script><img src=x onerror=alert(1)> $\\oops{$ **a** & _b_"
 
 
@@ -26,24 +28,56 @@ def cells_for_a_reader(chapter):
 
 
 @pytest.fixture
-def read(tmp_path, monkeypatch):
-    """A chapter's output, from the results in tmp_path."""
+def run_code(tmp_path, monkeypatch):
+    """Run cells in a new kernel, on the results in tmp_path, and return the page that they make."""
     monkeypatch.setenv("LDLM_RESULTS_DIR", str(tmp_path))
     monkeypatch.setattr(log, "handlers", [])
     monkeypatch.setattr(page, "for_a_phone", lambda figure: figure)
     monkeypatch.setattr(page, "as_svg", lambda figure: "")  # drawing takes most of the time
-    shell = InteractiveShell.instance()
 
-    def output_of(chapter):
-        parts = []
+    def page_of(*cells):
+        InteractiveShell.clear_instance()
+        shell, parts = InteractiveShell.instance(), []
         monkeypatch.setattr(page, "display", lambda shown, raw: parts.append(shown["text/html"]))
-        for cell in cells_for_a_reader(chapter):
-            if cell["cell_type"] == "code":
-                shell.run_cell("".join(cell["source"])).raise_error()
+        for cell in cells:
+            shell.run_cell(cell).raise_error()
         return BeautifulSoup("".join(parts), "html.parser")
 
-    yield output_of
+    yield page_of
     InteractiveShell.clear_instance()
+
+
+@pytest.fixture
+def read(run_code):
+    """Run a chapter, and return its page."""
+    return lambda chapter: run_code(
+        *("".join(c["source"]) for c in cells_for_a_reader(chapter) if c["cell_type"] == "code")
+    )
+
+
+@pytest.mark.parametrize(
+    ("cell", "error"),
+    [
+        ("1 / 0", ZeroDivisionError),
+        ("{}['mauve']", KeyError),
+        ("assert False", AssertionError),
+        ("never_defined", NameError),
+        ("study.record('damaged')", InputError),
+    ],
+)
+def test_a_cell_that_crashes_stops_the_chapter(run_code, tmp_path, cell, error):
+    (tmp_path / "damaged.json").write_text("{")
+    with pytest.raises(error):
+        run_code(OPENING, "speed = study.record('speed')", cell)
+
+
+def test_a_missing_record_skips_only_the_cells_that_need_it(run_code):
+    cells = ["speed = study.record('speed')", "gain = speed['speedup']", "gain + 1"]
+    notices = run_code(OPENING, *cells, "page.notice('The end.')").select(".ldlm-notice")
+    assert [notice.text for notice in notices[1:]] == [
+        "No record: The results folder has no speed.json.",
+        "The end.",
+    ]
 
 
 def test_every_page_is_in_the_contents():
@@ -75,6 +109,12 @@ def test_a_whole_grid_lacks_nothing(read, tmp_path, chapter):
     assert "No record" not in output.text
     assert output.select("figure .ldlm-ours")
     assert not re.search(r"\bnan\b", output.text, re.IGNORECASE)
+
+
+def test_no_chapter_crashes_on_a_lone_run_without_labels_or_decoder_tuning(read, tmp_path):
+    write_run(tmp_path, "mine", dataset="e2e", tune_decoder=False)
+    for chapter in sorted(set(CHAPTERS) - {"background", "metrics"}):
+        read(chapter)
 
 
 def test_the_effects_follow_the_records(read, tmp_path):
