@@ -24,8 +24,8 @@ trust_code = False  # Let a run import its plugins, which runs their code
 # %%
 from ldlm_core import Config
 from ldlm_core.study import notebook
+from ldlm_core.study.explorer import Explorer
 from ldlm_core.study.explorer.sources import find_sources
-from ldlm_core.study.explorer.widgets import Explorer
 
 notebook.read_parameters(globals(), "run results device trust_code")
 Explorer(

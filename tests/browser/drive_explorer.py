@@ -95,13 +95,20 @@ class Tab:
         self.root.get_by_role("button", name=button, exact=True).click()
 
     def drag(self, slider, to):
-        """Move a slider's last handle to a share of its track."""
+        """Move a slider's last handle to a fraction of its track."""
         track = self.root.locator(f".ldlm-{slider} .noUi-base")
         track.locator(".noUi-handle").last.hover()
         box = track.bounding_box()
         self.page.mouse.down()
         self.page.mouse.move(box["x"] + to * box["width"], box["y"], steps=4)
         self.page.mouse.up()
+
+    def readout(self, slider):
+        return self.root.locator(f".ldlm-{slider} .widget-readout")
+
+    def type_in_readout(self, slider, number):
+        self.readout(slider).fill(str(number))
+        self.readout(slider).press("Enter")
 
     def shows(self, text):
         expect(self.root).to_contain_text(text)
@@ -141,9 +148,10 @@ def copied(finished_run):
 
 
 @pytest.fixture(scope="module")
-def page(finished_run, copied, tmp_path_factory):
-    """The tiny run, copied, with two samples in place of its first."""
+def page(finished_run, sentence_run, copied, tmp_path_factory):
+    """Open the explorer on two tiny runs. The newer has two planted samples."""
     folder = tmp_path_factory.mktemp("lab")
+    shutil.copytree(sentence_run.path, folder / "runs" / "sentence")
     run = shutil.copytree(finished_run.path, folder / "runs" / "tiny")
     file = run / finished_run.scoring_path.name / "samples.jsonl"
     rows = storage.read_lines(file)
@@ -160,7 +168,10 @@ def test_text_stays_text_on_the_page_and_in_the_export(page, copied):
     tab.shows(f"Nearest in training (1.00): {copied}")
     expect(tab.sentences.first).to_have_text(AWKWARD)
     expect(tab.root.locator("img, mjx-container")).to_have_count(0)
-    texts = tab.export()["text"].tolist()
+    expect(tab.sentences.first).to_have_css("text-align", "left")
+    table = tab.export()
+    assert len(table) > 10 and (table["nearest"] != "").all()  # not only the visible page
+    texts = table["text"].tolist()
     assert texts[:10] == [f"'{AWKWARD}", *tab.sentences.all_inner_texts()[1:]]
     tab.shows(f"{len(texts)} of {len(texts)} match")
 
@@ -183,6 +194,7 @@ def test_committed_runs_are_filtered_side_by_side(page):
     tab.control("Search").press_sequentially("FILM")
     tab.drag("perplexity", to=6 / 15)  # 40
     tab.drag("words", to=9 / 14)  # 30
+    expect(tab.root.locator(".ldlm-range > .widget-label")).to_have_text(["0–30", "0–40"])
     tallies = []
     for name in ("laptop-sst", "lora-sst"):
         file = NOTEBOOKS.parent / "book/results/runs" / name / "samples.jsonl"
@@ -199,9 +211,9 @@ def test_committed_runs_are_filtered_side_by_side(page):
 def test_the_model_follows_the_controls(page, finished_run):
     tab = Tab(page, "Generate")
     expect(tab.sentences).to_have_text(finished_run.generate(8))
-    tab.drag("level", to=0.75)
+    tab.type_in_readout("level", 0.75)
     tab.shows("level=0.75")
-    tab.drag("guidance", to=2 / 8)
+    tab.type_in_readout("guidance", 2)
     tab.enter("Seed", "3")
     tab.shows(re.compile(r"level=0\.75, guidance=2\.0.*seed=3"))
     expect(tab.sentences).to_have_text(finished_run.generate(8, level=0.75, guidance=2, seed=3))
@@ -216,6 +228,8 @@ def test_text_is_edited_and_an_error_appears_in_place(page, finished_run):
     expect(tab.sentences).to_have_text([re.compile("^The film ")] * 8)
     first, second = "We enjoyed this lovely film.", "This film is rather shallow."
     tab.press("Rewrite")
+    tab.enter("Sentence", "")
+    expect(tab.root.get_by_role("alert")).to_contain_text("The Sentence box is empty")
     tab.enter("Sentence", first)
     tab.drag("strength", to=0)
     tab.shows(f"run.rewrite({first!r}, n=8, strength=0.0")
@@ -238,3 +252,33 @@ def test_a_sentence_plays_out_of_noise(page, finished_run):
     tab.drag("step", to=0)
     expect(frame).to_contain_text(f"Step 1 of {steps}")
     assert tab.export()["step"].tolist() == list(range(1, steps + 1))
+
+
+def test_readouts_show_the_values_in_use(page):
+    tab = Tab(page, "Generate")
+    tab.press("Sample")
+    tab.control("Decoding").select_option("nucleus")
+    tab.shows("top_p=0.95")
+    expect(tab.readout("top_p")).to_have_text("0.95")
+    for slider, number in (("top_p", "0.90"), ("top_p", "0.93"), ("sampling_steps", "7")):
+        tab.type_in_readout(slider, number)
+        tab.shows(f"{slider}={float(number):g},")
+        expect(tab.readout(slider)).to_have_text(number)
+
+
+def test_another_model_keeps_the_label_and_maps_its_steps(page, sentence_run):
+    tab, name = Tab(page, "Generate"), f"sentence/{sentence_run.scoring_path.name}"
+    tab.control("Label").select_option("positive")
+    tab.shows("label='positive'")
+    tab.control("Model").select_option(name)
+    expect(tab.root.locator(".ldlm-title")).to_have_text(name)
+    expect(tab.control("Label")).to_have_value("positive")
+    expect(tab.root.get_by_role("button", name="Infill")).to_have_count(0)
+    tab.press("Out of noise")
+    tab.shows(re.compile(r"run\.trajectory\(label='positive'"))
+    tab.shows(re.compile(r"Step (\d+) of \1"))
+    path, marker = tab.root.locator("polyline"), tab.root.locator(".ldlm-current")
+    first, *_, last = (point.split(",")[0] for point in path.get_attribute("points").split())
+    expect(marker).to_have_attribute("cx", last)
+    tab.drag("step", to=0)
+    expect(marker).to_have_attribute("cx", first)

@@ -1,42 +1,48 @@
-"""What there is to explore: collected records, which hold samples, and runs, which generate too."""
+"""Find the runs and records to explore, and compare sentences with their training text."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+from sklearn.pipeline import make_pipeline
 
-from ldlm_core.data import Corpus
+from ldlm_core import Corpus, Run, load_run
 from ldlm_core.errors import DamagedError, InputError, first_line
+from ldlm_core.evaluation.ngrams import ngrams, words
 from ldlm_core.experiment import records
-from ldlm_core.experiment.records import find_training_corpus, stored_samples
-from ldlm_core.experiment.run import Run, load_run
 from ldlm_core.runtime import storage
 
 Folder = str | PathLike[str]
+_SEARCH_BATCH = 128  # sentences whose cosines with the whole training text are in memory at once
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Nothing is read until it is asked for, so a damaged folder spoils only itself."""
+    """A source is a run, which can generate, or a collected record, which has samples only.
+
+    Its files are read on first use, so that a damaged folder doesn't affect the others.
+    """
 
     name: str
     folder: Path
-    open_run: Callable[[], Run] | None = None  # None for a record, which has no weights
+    open_run: Callable[[], Run] | None = None  # None for a collected record
 
     @property
     def has_samples(self) -> bool:
+        """Return whether scoring has finished, which is when samples are stored."""
         return records.is_scored(self.folder)
 
     @cached_property
     def samples(self) -> pd.DataFrame:
-        """The columns of samples.jsonl, whichever they are, and `words`."""
-        file = self.folder / records.SAMPLES
+        """Return every column of samples.jsonl, and each sample's length in `words`."""
         try:
-            samples = pd.DataFrame(stored_samples(self.folder))
+            samples = pd.DataFrame(records.stored_samples(self.folder))
             return samples.assign(
                 variant=samples["variant"].astype(str),
                 words=[len(text.split()) for text in samples["text"]],
@@ -46,25 +52,27 @@ class Source:
             raise
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(
-                f"{file} can't be read as samples ({first_line(error)}). Restore it, or choose "
-                "another run."
+                f"{self.folder / records.SAMPLES} can't be read as samples ({first_line(error)}). "
+                "Restore it, or choose another run."
             ) from None
 
     @property
     def summary(self) -> str:
+        """Describe the data set and the models in one line."""
         config = self._result["config"]
-        corpus = config["dataset"] + (" (synthetic)" if self._result["synthetic_data"] else "")
+        dataset = config["dataset"] + (" (synthetic)" if self._result["synthetic_data"] else "")
         return (
-            f"{corpus} · {config['encoder']} · {config['dim']}×{config['layers']} · "
+            f"{dataset} · {config['encoder']} · {config['dim']}×{config['layers']} · "
             f"{config['steps']:,} steps · oracle {config['oracle']}"
         )
 
+    @cached_property
     def corpus(self) -> Corpus | None:
-        """What the model was trained on, if that is on this machine and unchanged."""
+        """Return the training corpus, or None if it is not on this machine or has changed."""
         if self.open_run:
             return self.open_run().corpus()
         fingerprint = self._result["provenance"]["data_fingerprint"]
-        return find_training_corpus(self._result["config"], fingerprint)
+        return records.find_training_corpus(self._result["config"], fingerprint)
 
     @cached_property
     def _result(self) -> dict[str, Any]:
@@ -77,40 +85,90 @@ def find_sources(
     device: str = "auto",
     trust_code: bool = False,
 ) -> list[Source]:
-    """The given run, then the runs folder's (newest first), then the results folder's records."""
+    """List the given run, then the runs folder (newest first), then the collected records."""
     open_run = partial(load_run, device=device, trust_code=trust_code)
-    local = list(_local_runs(open_run))
+    runs = [Source(_run_name(path), path, partial(open_run, path)) for path in _run_folders()]
     if run is not None:
         given = run if isinstance(run, Run) else open_run(run)
         folder = given.scoring_path if records.is_scored(given.scoring_path) else given.path
-        others = [source for source in local if source.folder.resolve() != folder.resolve()]
-        local = [Source(_name(folder), folder, lambda: given), *others]
-    return [*local, *(Source(folder.name, folder) for folder in _records(results))]
+        others = [source for source in runs if source.folder.resolve() != folder.resolve()]
+        runs = [Source(_run_name(folder), folder, lambda: given), *others]
+    return [*runs, *(Source(folder.name, folder) for folder in _record_folders(results))]
 
 
-def _local_runs(open_run: Callable[[Path], Run]) -> Iterator[Source]:
-    found: list[Path] = []
+def _run_folders() -> list[Path]:
+    """List each trained run's scoring folders, or the run folder itself if it has none."""
+    folders: list[Path] = []
     for weights in storage.runs_dir().glob(f"*/{records.WEIGHTS}"):
         scorings = [result.parent for result in weights.parent.glob(f"*/{records.RESULT}")]
-        found += scorings or [weights.parent]
-    for folder in sorted(found, key=lambda folder: (-folder.stat().st_mtime, folder)):
-        yield Source(_name(folder), folder, partial(open_run, folder))
+        folders += scorings or [weights.parent]
+    return sorted(folders, key=lambda folder: (-folder.stat().st_mtime, folder))
 
 
-def _name(folder: Path) -> str:
+def _run_name(folder: Path) -> str:
     return f"{folder.parent.name}/{folder.name}" if records.is_scored(folder) else folder.name
 
 
-def _records(results: Folder | None) -> list[Path]:
-    folder = _own_results() if results is None else Path(results).expanduser().absolute()
-    stored = sorted(result.parent for result in folder.glob(f"runs/*/{records.RESULT}"))
-    if results is not None and not stored:
+def _record_folders(results: Folder | None) -> list[Path]:
+    book_results = (storage.find_checkout() or Path.cwd()) / "book" / "results"
+    folder = book_results if results is None else Path(results).expanduser().absolute()
+    found = sorted(result.parent for result in folder.glob(f"runs/*/{records.RESULT}"))
+    if results is not None and not found:
         raise InputError(
             f"results={str(results)!r} holds no runs/<name>/{records.RESULT}. Name a folder that "
             "`python -m ldlm_core.study.collect` has written, or leave it out."
         )
-    return stored
+    return found
 
 
-def _own_results() -> Path:
-    return (storage.find_checkout() or Path.cwd()) / "book" / "results"
+class TrainingIndex:
+    """Index a training text, to find a sentence's memorised 4-grams and its nearest neighbour.
+
+    Sentences are tokenised as they are for the memorisation metric.
+    """
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._texts = list(dict.fromkeys(texts))
+        sentences = words(self._texts)
+        self._four_grams = set(ngrams(sentences, 4))
+        # A fitted vocabulary would drop a sentence's unseen words, and so inflate its cosine.
+        counts = HashingVectorizer(
+            analyzer=_unigrams_and_bigrams, n_features=2**22, alternate_sign=False, norm=None
+        )
+        self._tfidf = make_pipeline(counts, TfidfTransformer())
+        self._vectors = self._tfidf.fit_transform(sentences).T.tocsr()  # [terms, sentences]
+
+    def compare(self, texts: Iterable[str]) -> pd.DataFrame:
+        """Return a table of what each distinct text shares with the training text, indexed by text.
+
+        `memorised_spans` locates its memorised 4-grams, and `memorisation` is their fraction.
+        `nearest` is the training sentence with the highest TF-IDF cosine, which is `similarity`.
+        Both are missing for a text that shares no word with the training text.
+        """
+        texts = list(dict.fromkeys(texts))
+        sentences = words(texts)
+        rows = list(map(self._memorised, texts, sentences))
+        for start in range(0, len(texts), _SEARCH_BATCH):
+            vectors = self._tfidf.transform(sentences[start : start + _SEARCH_BATCH])
+            for row, cosines in enumerate((vectors @ self._vectors).toarray(), start):
+                if cosines[best := cosines.argmax()]:
+                    rows[row].update(nearest=self._texts[best], similarity=round(cosines[best], 3))
+        columns = ["memorised_spans", "memorisation", "nearest", "similarity"]
+        return pd.DataFrame(rows, index=texts, columns=columns)
+
+    def _memorised(self, text: str, tokens: Sequence[str]) -> dict[str, Any]:
+        starts, ends = [], [0]
+        for token in tokens:
+            starts.append(text.index(token, ends[-1]))
+            ends.append(starts[-1] + len(token))
+        four_grams = ngrams([tokens], 4)
+        known = [i for i, four_gram in enumerate(four_grams) if four_gram in self._four_grams]
+        return {
+            "memorised_spans": [(starts[i], ends[i + 4]) for i in known],
+            "memorisation": len(known) / len(four_grams) if four_grams else None,
+        }
+
+
+def _unigrams_and_bigrams(tokens: Sequence[str]) -> list[str]:
+    lower = [token.casefold() for token in tokens]
+    return [*lower, *map(" ".join, pairwise(lower))]
