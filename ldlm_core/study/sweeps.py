@@ -1,4 +1,6 @@
-"""The one format of a sweep, for grids, the recipe search and recovery alike.
+"""Expand a hyperparameter sweep into its cells, which are the experiments to run.
+
+Grids, the recipe search and the recovery study share this format:
 
 base: {dataset: sst}            # settings that every cell starts from
 cells:
@@ -19,29 +21,32 @@ from typing import Any
 from ldlm_core.config import listed
 from ldlm_core.errors import InputError, did_you_mean
 
-Changes = dict[str, Any]
+Changes = dict[str, Any]  # the settings that differ from a preset's, by name
 
-MOST_CELLS = 10_000
+MAX_CELLS = 10_000
 
 
 @dataclass(frozen=True)
 class Series:
-    """All that one name in a sweep stands for."""
+    """A series holds all the cells that one name in a sweep stands for."""
 
     fixed: Changes  # the base, with the name's own changes
     variations: list[Changes]  # one for each cell
-    varied: list[str]  # the settings in those: the cases' first
+    varied: list[str]  # the names of the settings that vary, those under `cases` first
 
     @property
     def cells(self) -> list[Changes]:
+        """List the full settings of each cell."""
         return [self.fixed | variation for variation in self.variations]
 
 
 def expand(
-    base: object, cells: object, single: Collection[str] = ()
+    base: object, cells: object, scalars: Collection[str] = ()
 ) -> tuple[dict[str, Series], list[str]]:
-    """Each name's series, and all that is wrong with the sweep's form. A list for one of the
-    `single` settings, which take one value each, is as if it stood under `vary`."""
+    """Return each name's series, and every problem with the sweep's form.
+
+    `scalars` names the settings that take one value. A list given for one counts as under `vary`.
+    """
     problems: list[str] = []
     shared = _changes("base", base, problems)
     if not isinstance(cells, Mapping) or not cells:
@@ -51,28 +56,28 @@ def expand(
     if shared is None:
         return {}, problems
     found = {
-        k: _series(k, _varying_lists(shared | own, single), problems)
-        for k, own in given.items()
+        name: _series(name, _move_lists_to_vary(shared | own, scalars), problems)
+        for name, own in given.items()
         if own is not None
     }
     return {name: series for name, series in found.items() if series}, problems
 
 
 def read_sweep(base: object, cells: object, only: object = None) -> dict[str, Series]:
-    """The series that `only` names, as a list or as text; all, if it is empty."""
+    """Expand a sweep, or refuse it. `only` chooses series by name, as a list or as text."""
     series, problems = expand(base, cells)
     refuse("The sweep can't be run", problems)
     return choose(series, listed(only))
 
 
 def flatten(sweep: Mapping[str, Series]) -> dict[str, Changes]:
-    """Every cell under a name of its own, such as `seeds-lora_true-seed_1`."""
-    if (count := sum(len(series.variations) for series in sweep.values())) > MOST_CELLS:
-        raise InputError(f"There are {count:,} cells, past the limit of {MOST_CELLS:,}. Vary less.")
+    """Give every cell a name of its own, such as `seeds-lora_true-seed_1`."""
+    if (count := sum(len(series.variations) for series in sweep.values())) > MAX_CELLS:
+        raise InputError(f"There are {count:,} cells, past the limit of {MAX_CELLS:,}. Vary less.")
     cells: dict[str, Changes] = {}
     for name, series in sweep.items():
         for variation, cell in zip(series.variations, series.cells, strict=True):
-            own = "-".join([name, *(f"{k}_{_in_a_name(value)}" for k, value in variation.items())])
+            own = "-".join([name, *(f"{k}_{_slug(value)}" for k, value in variation.items())])
             if own in cells:
                 raise InputError(f"Two cells would be named {own}. Name them one by one.")
             cells[own] = cell
@@ -80,6 +85,7 @@ def flatten(sweep: Mapping[str, Series]) -> dict[str, Changes]:
 
 
 def choose(named: Mapping[str, Any], only: Sequence[str]) -> dict[str, Any]:
+    """Keep the items that `only` names, or all if it is empty. An unknown name is refused."""
     known = f" The cells are: {', '.join(named)}."
     unknown = (name for name in only if name not in named)
     problems = [
@@ -90,15 +96,16 @@ def choose(named: Mapping[str, Any], only: Sequence[str]) -> dict[str, Any]:
 
 
 def refuse(heading: str, problems: Sequence[str]) -> None:
+    """Raise one InputError that lists all the problems, if there are any."""
     if problems:
         raise InputError("\n- ".join([f"{heading}:", *problems]))
 
 
-def _varying_lists(given: Changes, single: Collection[str]) -> Changes:
+def _move_lists_to_vary(given: Changes, scalars: Collection[str]) -> Changes:
     vary, cases = given.get("vary", {}), given.get("cases")
     if not isinstance(vary, Mapping):
-        return given  # refused later
-    lists = {k: own for k, own in given.items() if k in single and isinstance(own, list)}
+        return given  # `_series` reports it
+    lists = {k: own for k, own in given.items() if k in scalars and isinstance(own, list)}
     if isinstance(cases, list) and (
         clash := [k for k in lists if any(isinstance(c, Mapping) and k in c for c in cases)]
     ):
@@ -115,8 +122,8 @@ def _series(name: str, fixed: Changes, problems: list[str]) -> Series | None:
             "cases, a list of settings."
         )
         return None
-    if (count := math.prod(map(len, lists))) > MOST_CELLS:
-        problems.append(f"{name} has {count:,} cells, past the limit of {MOST_CELLS:,}. Vary less.")
+    if (count := math.prod(map(len, lists))) > MAX_CELLS:
+        problems.append(f"{name} has {count:,} cells, past the limit of {MAX_CELLS:,}. Vary less.")
         return None
     lists[0] = [_changes(f"A case of {name}", case, problems) or {} for case in cases]
     varied = (
@@ -140,5 +147,5 @@ def _name_problems(names: Iterable[Any]) -> Iterator[str]:
             yield f"The cell name {name!r} can't name a folder or file. Use letters and digits."
 
 
-def _in_a_name(value: object) -> str:
+def _slug(value: object) -> str:
     return re.sub(r"[^\w.]+", "_", Path(str(value)).name.lower(), flags=re.ASCII).strip("_.")

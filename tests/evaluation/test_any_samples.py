@@ -20,7 +20,7 @@ from ldlm_core.runtime import storage
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.study.collect import collect
-from ldlm_core.study.grid.collected import is_record_of
+from ldlm_core.study.grid.plan import is_record_of
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import pytest
+import torch
 import yaml
 
 
@@ -12,10 +13,19 @@ def base(tiny):
 
 @pytest.fixture
 def write_grid(tmp_path, base):
-    def write(cells, **changes):
-        file = tmp_path / "params" / "study.yaml"
+    def write(cells, file="study", **changes):
+        file = tmp_path / "params" / f"{file}.yaml"
         file.parent.mkdir(exist_ok=True)
         file.write_text(yaml.safe_dump({"base": base | changes, "cells": cells}, sort_keys=False))
         return str(file)
 
     return write
+
+
+@pytest.fixture
+def pretend_gpus(monkeypatch):
+    def pretend(count):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+
+    return pretend

@@ -199,3 +199,13 @@ def test_a_cancelled_job_fails_and_is_not_requeued(start_grid, write_grid):
     assert "it was cancelled" in process.communicate(timeout=600)[0]
     assert process.returncode == 1
     assert not jobs()
+
+
+def test_a_grid_can_be_started_from_inside_another_job(start_grid, write_grid, monkeypatch):
+    """srun would apply these to the cell's job, which doesn't have those CPUs."""
+    for name, value in {"SLURM_JOB_ID": "999", "SLURM_CPU_BIND": "mask_cpu:0xF0000"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("SRUN_CPUS_PER_TASK", "64")
+    process = start_grid(write_grid({"a": {}}), "--gres", "none")
+    output = process.communicate(timeout=600)[0]
+    assert process.returncode == 0, output

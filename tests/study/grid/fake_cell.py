@@ -51,9 +51,9 @@ def main(shared, folder, scoring, seed):
         interrupt(shared, signal.SIGTERM)
     if seed == KILLS:
         while not any(
-            "processes" in " ".join(p.cmdline()) for p in psutil.Process().parent().children()
+            "psutil" in " ".join(p.cmdline()) for p in psutil.Process().parent().children()
         ):
-            time.sleep(0.05)  # until its guard has been started
+            time.sleep(0.05)  # until its watchdog has been started
         interrupt(shared, signal.SIGKILL)
     if seed >= MEETS:
         meet(shared, gpu)
@@ -62,7 +62,7 @@ def main(shared, folder, scoring, seed):
     (scoring / "samples.jsonl").touch()
     header = "metric,value,variant,reference,n,oracle,seed,label,reference_label\n"
     (scoring / "scores.csv").write_text(header)
-    result = {"format_version": 1, "seed": seed, "config": {"steps": 1}}
+    result = {"format_version": 1, "seed": seed, "config": {"steps": 1, "dataset": "demo"}}
     (scoring / "result.json").write_text(json.dumps(result))
 
 

@@ -8,22 +8,18 @@ from pathlib import Path
 
 import psutil
 import pytest
-import torch
 
 from ldlm_core.runtime import pretrained, storage
 from ldlm_core.study.collect import collect
 from ldlm_core.study.grid.cell import Cell
-from ldlm_core.study.grid.collected import is_record_of
-from ldlm_core.study.grid.command import main
-from ldlm_core.study.grid.local import visible_gpus
+from ldlm_core.study.grid.command import GridCommand, main
 from ldlm_core.study.grid.plan import read_grid
-from ldlm_core.study.grid.runner import Runner
 
 FAILS, VANISHES, INTERRUPTS, KILLS, MEETS = 100, 101, 102, 103, 200  # as in fake_cell.py
 
 
 @pytest.fixture
-def calls(tmp_path, monkeypatch):
+def calls(tmp_path, monkeypatch, pretend_gpus):
     """Puts fake_cell.py in papermill's place, and reads which cells it ran, on which GPU."""
 
     def command(cell):
@@ -31,14 +27,9 @@ def calls(tmp_path, monkeypatch):
         return [sys.executable, Path(__file__).with_name("fake_cell.py"), *map(str, arguments)]
 
     monkeypatch.setattr(Cell, "command", command)
-    pretend_gpus(monkeypatch, 0)
+    pretend_gpus(0)
     (tmp_path / "calls").touch()
     return lambda: [tuple(call.values()) for call in storage.read_lines(tmp_path / "calls")]
-
-
-def pretend_gpus(monkeypatch, count):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
 
 
 def collected(results):
@@ -68,6 +59,7 @@ def test_a_real_cell_runs_offline_from_any_folder(
     files = [file for file in results.rglob("*") if file.is_file()]
     assert len(files) == 5
     assert not any(str(tmp_path.parent) in file.read_text() for file in files)
+    assert result["withheld"]["checked"]
     assert len(collect(runs.iterdir(), tmp_path / "again")) == 1
 
     shutil.rmtree(runs / result["run"])
@@ -108,8 +100,8 @@ def test_only_runs_some_cells_but_lists_them_all(write_grid, base, calls, tmp_pa
     }
 
 
-def test_each_device_has_one_cell_at_a_time(write_grid, calls, monkeypatch):
-    pretend_gpus(monkeypatch, 2)
+def test_each_device_has_one_cell_at_a_time(write_grid, calls, pretend_gpus, monkeypatch):
+    pretend_gpus(2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
     devices = ["auto", "cuda", "auto", "auto", "auto", "cpu", "cpu"]
     cells = {f"{d}{i}": {"seed": MEETS + i, "device": d} for i, d in enumerate(devices)}
@@ -117,18 +109,6 @@ def test_each_device_has_one_cell_at_a_time(write_grid, calls, monkeypatch):
     assert sorted(name for name, _ in calls()) == sorted(cells)
     assert {gpu for name, gpu in calls() if "cpu" not in name} == {"5", "2"}
     assert {gpu for name, gpu in calls() if "cpu" in name} == {""}
-
-
-@pytest.mark.parametrize(
-    ("listed", "count", "expected"),
-    [(None, 2, ["0", "1"]), ("", 0, []), ("GPU-8f, 3", 2, ["GPU-8f", "3"]), ("1,-1,0", 1, ["1"])],
-)
-def test_gpus_keep_the_names_that_the_user_gave(monkeypatch, listed, count, expected):
-    pretend_gpus(monkeypatch, count)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    if listed is not None:
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
-    assert visible_gpus() == expected
 
 
 def test_stopping_ends_the_children_and_the_command_resumes(write_grid, calls, tmp_path, capsys):
@@ -163,10 +143,10 @@ def test_a_damaged_cell_fails_alone_and_keeps_its_record(write_grid, calls, tmp_
 
 
 def test_two_commands_run_a_cell_once(write_grid, calls, tmp_path):
-    runners = [Runner(read_grid(write_grid({"a": {}}))) for _ in range(2)]
+    commands = [GridCommand(read_grid(write_grid({"a": {}}))) for _ in range(2)]
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(Runner.run, runners))
-    assert [runner.board.count("finished") for runner in runners] == [1, 1]
+        list(pool.map(GridCommand.run, commands))
+    assert [command.status.counts()["finished"] for command in commands] == [1, 1]
     assert calls() == [("a", "")]
     assert collected(tmp_path / "results") == ["a"]
 
@@ -213,14 +193,14 @@ def test_listing_says_what_fetching_then_gets(write_grid, tiny, tmp_path, monkey
     }
     downloaded = []
 
-    def snapshot(repository, revision, weights, local_files_only):
+    def snapshot(repository, local_files_only=False, **_):
         if repository in hub and not local_files_only:
             downloaded.append(repository)
         if repository not in downloaded:
             raise OSError("no network")
         return Path(tiny[hub[repository]])
 
-    monkeypatch.setattr(pretrained, "_snapshot", snapshot)
+    monkeypatch.setattr(pretrained, "snapshot_download", snapshot)
     cells = {"a": {"classifier": "auto"}, "b": {"seed": 1}, "c": {"oracle": "gpt2-large"}}
     grid = write_grid(cells, encoder="bart_base")
     assert main([grid, "--list"]) == 0
@@ -234,17 +214,31 @@ def test_listing_says_what_fetching_then_gets(write_grid, tiny, tmp_path, monkey
     assert [file.name for file in tmp_path.iterdir()] == ["params"]
 
 
-def test_a_record_stands_for_the_same_settings_only(config, finished_run, tmp_path):
-    (record,) = collect([finished_run.path], tmp_path, "a")
-    assert is_record_of(config.replace(device="auto", checkpoint_seconds=1), record)
-    for change in ({"seed": 1}, {"samples": 11}, {"train_limit": 64}, {"classifier": "auto"}):
-        assert not is_record_of(config.replace(**change), record)
+@pytest.mark.parametrize("name", ["a", "A"])
+def test_two_grids_cant_use_one_name_for_different_cells(write_grid, calls, tmp_path, capsys, name):
+    assert main([write_grid({"a": {}})]) == 0
+    other = write_grid({name: {"seed": 1}}, file="other")
+    assert main([other]) == 2
+    assert f"{name}: the grid study has another experiment" in capsys.readouterr().err
+    assert storage.read_record(tmp_path / "results/runs/a/result.json")["seed"] == 0
+    assert main([other, "--results", str(tmp_path / "apart")]) == 0
 
-    result = storage.read_record(record / "result.json")
-    result["config"] |= {"encoder": "bart_small", "classifier": "sentiment"}
-    result["provenance"]["encoder_revision"] = 40 * "a"
-    storage.write_record(record / "result.json", result)
-    unfetched = config.replace(encoder="lucadiliello/bart-small", classifier="auto")
-    assert is_record_of(unfetched, record)
-    (record / "result.json").write_text("{")
-    assert not is_record_of(unfetched, record)
+
+def test_a_name_is_taken_before_its_cell_has_run(write_grid, calls):
+    assert main([write_grid({"a": {}, "b": {"seed": 1}}), "--only", "a"]) == 0
+    assert main([write_grid({"b": {"seed": 2}}, file="other"), "--list"]) == 2
+    assert main([write_grid({"b": {"seed": 1}}, file="other")]) == 0
+
+
+def test_two_grids_may_share_an_experiment(write_grid, finished_run, calls, tmp_path):
+    collect([finished_run.path], tmp_path / "results", "a")
+    assert main([write_grid({"a": {}})]) == 0
+    assert main([write_grid({"a": {"device": "cpu"}}, file="other")]) == 0
+    assert not calls()
+
+
+def test_an_edited_cell_keeps_its_earlier_record(write_grid, calls, tmp_path):
+    for seed in (0, 1):
+        assert main([write_grid({"a": {"seed": seed}})]) == 0
+    folders = tmp_path / "results/replaced/a-1", tmp_path / "results/runs/a"
+    assert [storage.read_record(folder / "result.json")["seed"] for folder in folders] == [0, 1]

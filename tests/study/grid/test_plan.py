@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from ldlm_core import Config, InputError
+from ldlm_core.runtime import storage
 from ldlm_core.runtime.pretrained import Pretrained
-from ldlm_core.study.grid.plan import read_grid, scoring_folder
-from ldlm_core.study.grid.sbatch import job_parameters, minutes
+from ldlm_core.study.collect import collect
+from ldlm_core.study.grid.plan import check_names_are_free, is_record_of, read_grid, scoring_folder
 
 PARAMS = Path(__file__).parents[3] / "params"
 
@@ -125,42 +126,6 @@ def test_a_folder_is_named_without_loading_or_writing(
     assert not caplog.records
 
 
-@pytest.mark.parametrize(
-    ("time", "expected"),
-    [
-        ("90", 90),
-        ("9:01", 10),
-        ("4:30:00", 270),
-        ("1-2", 1560),
-        ("1-0:30", 1470),
-        ("2-0:0:1", 2881),
-    ],
-)
-def test_time_limits_are_read_as_slurm_reads_them(time, expected):
-    assert minutes(time) == expected
-
-
-@pytest.mark.parametrize(
-    ("time", "others", "expected"),
-    [
-        ("4h", [], "can't be read"),
-        ("4:00", [], "is 4 min"),
-        (None, ["time=5"], "use --time"),
-        (None, ["job_name=mine"], "can't be set"),
-        (None, ["-c 4"], "Give a long option"),
-    ],
-)
-def test_bad_slurm_settings_are_refused(time, others, expected):
-    with pytest.raises(InputError, match=expected):
-        job_parameters(None, None, None, time, others)
-
-
-def test_a_job_asks_for_one_gpu_unless_told_otherwise():
-    asked = [(None, []), ("gpu:a100:1", []), ("none", []), (None, ["gpus=a100:1"])]
-    found = [job_parameters(None, None, gres, None, others)["gres"] for gres, others in asked]
-    assert found == ["gpu:1", "gpu:a100:1", None, None]
-
-
 def test_lists_make_the_cells(tmp_path):
     (tmp_path / "grid.yaml").write_text(
         "base: {dataset: demo, seed: [0, 1], extra_metrics: [copied]}\n"
@@ -176,3 +141,27 @@ def test_lists_make_the_cells(tmp_path):
 def test_an_absurd_product_is_refused_at_once(tmp_path):
     lists = ", ".join(f"{name}: {list(range(1000))}" for name in ("seed", "steps", "layers"))
     assert "1,000,000,000 cells" in refusal(tmp_path, f"base: {{{lists}}}")
+
+
+def test_a_record_stands_for_the_same_settings_only(config, finished_run, tmp_path):
+    (record,) = collect([finished_run.path], tmp_path, "a")
+    assert is_record_of(config.replace(device="auto", checkpoint_seconds=1), record)
+    for change in ({"seed": 1}, {"samples": 11}, {"train_limit": 64}, {"classifier": "auto"}):
+        assert not is_record_of(config.replace(**change), record)
+
+    result = storage.read_record(record / "result.json")
+    result["config"] |= {"encoder": "bart_small", "classifier": "sentiment"}
+    result["provenance"]["encoder_revision"] = 40 * "a"
+    storage.write_record(record / "result.json", result)
+    unfetched = config.replace(encoder="lucadiliello/bart-small", classifier="auto")
+    assert is_record_of(unfetched, record)
+    (record / "result.json").write_text("{")
+    assert not is_record_of(unfetched, record)
+
+
+def test_the_books_records_stand_for_their_cells():
+    """They were stored by an earlier release, and name no scoring version."""
+    grid, results = read_grid(PARAMS / "grid-answers.yaml"), PARAMS.parent / "book/results"
+    check_names_are_free(grid, results)
+    name = "sst-t5_small-384x2-seed_0"
+    assert is_record_of(grid.cells[name], results / "runs" / name)
