@@ -18,6 +18,7 @@ base:
   class_samples: 100
   classifier: sentiment
   judge: bert
+  hold_out: false  # as in the committed records
 cells:
   sst-t5_small-384x2: {encoder: t5_small, layers: 2, seed: [0, 1, 2]}
   sst-t5_small-384x6: {encoder: t5_small, layers: 6, seed: [0, 1, 2]}

@@ -2,7 +2,7 @@
 # searched again.
 records: ../book/results/recipe/e2e
 n: 500
-base: {preset: tuned, dataset: e2e, steps: 60}
+base: {preset: tuned, dataset: e2e, steps: 60, hold_out: false, judge: none}
 cells:
   real: {score: real}
   # At the preset's size. These share one model, which the preset's run then takes up.

@@ -1,7 +1,7 @@
 # For recipe_search.ipynb: how the writer of sentence-e2e.yaml samples. The trials share one model.
 records: ../book/results/recipe/sentence-e2e
 n: 300
-base: {preset: quick, dataset: e2e, hold_out: true, train_limit: 12000, writer_steps: 640, layers: 3, steps: 8000}
+base: {preset: quick, dataset: e2e, hold_out: true, train_limit: 12000, writer_steps: 640, layers: 3, steps: 8000, judge: none}
 cells:
   real: {score: real}
   base: {temperature: 0.9, top_p: 0.95, writer_noise: 0.05}

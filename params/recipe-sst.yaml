@@ -15,6 +15,8 @@ base:
   decoder_steps: 150
   sampling_steps: 16
   decoding: greedy
+  hold_out: false  # as in the committed records
+  judge: none
 cells:
   real: {score: real}
   # The denoiser. Greedy decoding leaves the decoder the least room to make up for it.

@@ -1,6 +1,7 @@
 # Sentence vectors on SST, with their rivals. MiniLM's vector holds little sentiment, and e5's more.
 preset: quick
 dataset: sst
+hold_out: false  # as in the committed records
 train_limit: 0
 encoder: e5_small
 writer_steps: 520

@@ -7,3 +7,5 @@ warmup_steps: 25
 lora: true
 adapt_share: 0.4
 sampling_repeats: 1
+hold_out: false  # as in the committed records
+judge: none

@@ -6,3 +6,5 @@ layers: 2
 class_conditioning: false
 tune_decoder: true
 sampling_repeats: 3
+hold_out: false  # as in the committed records
+judge: none

@@ -18,7 +18,7 @@ from hypothesis import settings
 from matplotlib.figure import Figure
 
 from ldlm_core import Config, InputError, load_corpus, run_experiment
-from ldlm_core.evaluation.classifier import Classifier
+from ldlm_core.evaluation.models import Classifier
 from ldlm_core.experiment.parts import choose_compute
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.pretrained import find_model

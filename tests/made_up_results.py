@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from ldlm_core import Config
-from ldlm_core.evaluation.draws import Draw
 from ldlm_core.evaluation.scores import SCORING_VERSION, score_row, score_table
+from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.runtime import storage
 
 ENCODERS = {"t5_small": 60, "t5_base": 240, "bart_base": 140}
@@ -23,7 +23,7 @@ def write_run(folder, name, mauve=0.5, n=300, text="A film.", labels=(), record=
     variants = variants if config.tune_decoder else {"model": mauve}
     rows = []
     for variant, value in {**variants, "reference": 0.95}.items():
-        for draw in [Draw((0,), 100), Draw((1,), 100), Draw((0, 1), n)]:
+        for draw in [Subset((0,), 100), Subset((1,), 100), Subset((0, 1), n)]:
             own = value + (0 if draw.seed is None else 0.01 + 0.02 * draw.seed)
             rows += [
                 score_row("mauve", own, variant, draw, config.oracle, reference=s)
@@ -36,13 +36,13 @@ def write_run(folder, name, mauve=0.5, n=300, text="A film.", labels=(), record=
         for a, b in itertools.product(labels, labels):
             tags = {"reference": "test", "label": a, "reference_label": b}
             rows.append(
-                score_row("class_mauve", 0.6 if a == b else 0.4, variant, Draw((0,), 100), **tags)
+                score_row("class_mauve", 0.6 if a == b else 0.4, variant, Subset((0,), 100), **tags)
             )
         if labels:
             rows.append(
-                score_row("class_alignment", 1.5, variant, Draw((0,), 100), reference="test")
+                score_row("class_alignment", 1.5, variant, Subset((0,), 100), reference="test")
             )
-            rows.append(score_row("label_agreement", 0.7, variant, Draw((0,), 200)))
+            rows.append(score_row("label_agreement", 0.7, variant, Subset((0,), 200)))
     run = folder / "runs" / name
     storage.write_text(run / "scores.csv", score_table(rows).to_csv(index=False))
     sample = {"text": text, "seed": 0, "guidance": 1.0, "perplexity": None}

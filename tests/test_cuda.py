@@ -15,7 +15,7 @@ from ldlm_core import RunError, load_run, recover, run_experiment
 from ldlm_core.config import Config
 from ldlm_core.denoisers import Shape
 from ldlm_core.evaluation.control import keeps_words
-from ldlm_core.evaluation.oracle import Oracle
+from ldlm_core.evaluation.models import Oracle
 from ldlm_core.experiment.parts import choose_compute, new_diffusion
 from ldlm_core.latents.cache import cached_latents
 from ldlm_core.recovery.lstm_training import make_vocabulary, trained_model

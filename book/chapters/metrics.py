@@ -30,7 +30,7 @@ import pandas as pd
 from book.helpers import charts, page
 from book.helpers.chapter import open_study
 from ldlm_core.evaluation import diversity
-from ldlm_core.evaluation.divergence import mauve_score
+from ldlm_core.evaluation.metrics import mauve_score
 
 study = open_study(results)
 

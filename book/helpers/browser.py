@@ -11,6 +11,7 @@ from book.helpers import page
 from book.helpers.names import name
 from book.helpers.study import TRAJECTORIES, Study
 from ldlm_core import Config
+from ldlm_core.config import stored_settings
 from ldlm_core.evaluation.scores import NO_LABEL
 from ldlm_core.runtime import storage
 
@@ -42,7 +43,7 @@ def player(study: Study) -> None:
 
 def command(study: Study, run: str) -> str:
     """Return the shell command that repeats a run, from the settings in its record."""
-    config = Config(**study.record(f"runs/{run}/result")["config"])
+    config = Config(**stored_settings(study.record(f"runs/{run}/result")["config"]))
     usual = config.as_preset().model_dump() | {"preset": None, "latent": "tokens"}
     words = ["papermill", "run_experiment.ipynb", "out.ipynb"]
     for setting, value in config.model_dump().items():

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 
+from ldlm_core.config import Config
 from ldlm_core.data import Corpus
-from ldlm_core.evaluation.draws import Sizes
 from ldlm_core.evaluation.scores import FROZEN_ENCODER, MODEL, Row, score_row
+from ldlm_core.evaluation.subsets import largest_subset
 from ldlm_core.latents.round_trips import round_trips, spread, token_states
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.progress import Progress
 
 
 def adaptation_scores(
-    adapted: TokenSpace, frozen: TokenSpace, corpus: Corpus, sizes: Sizes
+    adapted: TokenSpace, frozen: TokenSpace, corpus: Corpus, config: Config
 ) -> Iterator[Row]:
-    draw = sizes.draws(len(corpus.test))[-1]
+    draw = largest_subset(config, corpus)
     texts, progress = draw.real(corpus, "test"), Progress("Round trips", 2 * draw.n)
     for variant, autoencoder in ((MODEL, adapted), (FROZEN_ENCODER, frozen)):
         trips = round_trips(autoencoder, texts)

@@ -1,85 +1,120 @@
-"""`score`: anyone's sentences, through the same evaluation as a run's."""
+"""Score sentences from any model, through the same evaluation as a run's.
 
-from collections.abc import Iterable
+`score()`, the `score` command and the `score_samples` notebook all end in `score_variants`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import HELD_OUT, Corpus, checked_texts
 from ldlm_core.errors import InputError, require_count
-from ldlm_core.evaluation.draws import Sizes
-from ldlm_core.evaluation.judge import Judge
-from ldlm_core.evaluation.oracle import Oracle
+from ldlm_core.evaluation.models import ModelName, load_oracle_and_judge
 from ldlm_core.evaluation.protocol import evaluate
 from ldlm_core.evaluation.scorer import Scorer
-from ldlm_core.evaluation.scores import MODEL, score_table
+from ldlm_core.evaluation.scores import MIN_MAUVE_N, MODEL, score_table
 from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.pretrained import find_model
 
 DEFAULT_JUDGE = "bert"
 FEWEST_TEXTS = 10
 
-Name = str | PathLike[str]
+Dataset = str | PathLike[str] | Corpus | None
 
 
 def score(
     texts: Iterable[str],
-    dataset: Name | Corpus = "sst",
+    dataset: Dataset = None,
     *,
-    split: str = "test",
-    oracle: Name | None = "gpt2",
-    judge: Name | None = DEFAULT_JUDGE,
+    split: str = "auto",
+    oracle: ModelName = "gpt2",
+    judge: ModelName = DEFAULT_JUDGE,
     seed: int = 0,
     device: str = "auto",
 ) -> pd.DataFrame:
-    """The rows of `scores.csv` for sentences from any model, and real text's rows beside them.
+    """Score sentences against `dataset`, the corpus that their model was trained on.
 
-    `split` is `test`, `validation` or, on E2E, `held_out`. An `oracle` or `judge` of `none` leaves
-    its metrics out. `seed` draws the real sentences.
+    The result has the rows of `scores.csv`, with real text's beside them, and names the corpus in
+    a column `dataset`. `split` is `test`, `validation`, `held_out` (on E2E), or `auto`, which takes
+    the one that is distributed like the training text. An `oracle` or `judge` of `none` leaves its
+    metrics out. `seed` draws the real sentences.
     """
-    sentences = scorable(texts)
+    sentences = checked_samples(texts)
     require_count("seed", seed)
-    corpus = dataset if isinstance(dataset, Corpus) else load_corpus(dataset)
-    most = require_split(corpus, split)
-    if split == HELD_OUT:  # or all of it would count as copied
-        corpus = corpus.without_held_out()
-    if len(sentences) > most:  # the first ones of a sorted file would be no fair sample
-        sentences = [
-            sentences[row] for row in np.random.default_rng(seed).permutation(len(sentences))
-        ]
-    scorer = Scorer(corpus, *load_readers(oracle, judge, Compute.choose(device)))
-    samples = pd.DataFrame({"text": sentences, "label": None, "seed": seed, "variant": MODEL})
-    return score_table(evaluate(samples, scorer, Sizes(len(sentences), seed), split=split))
+    corpus = reference_corpus(dataset, split)
+    split = resolve_split(corpus, split)
+    scorer = Scorer(corpus, *load_oracle_and_judge(oracle, judge, Compute.choose(device)))
+    return score_variants({MODEL: sentences}, scorer, split, seed)
 
 
-def scorable(texts: Iterable[str]) -> list[str]:
-    """An empty sentence counts as one, since leaving it out would flatter its model."""
+def checked_samples(texts: Iterable[str]) -> list[str]:
+    """Check that texts can be scored. Empty ones stay: dropping them would flatter a model."""
     sentences = checked_texts(texts, may_be_blank=True)
     if len(sentences) < FEWEST_TEXTS:
         raise InputError(
-            f"texts has {len(sentences)} sentences, and scoring needs at least {FEWEST_TEXTS}. "
-            "Give 500 or more for a steady MAUVE."
+            f"There are {len(sentences)} sentences, and scoring needs at least {FEWEST_TEXTS}. "
+            f"MAUVE needs {MIN_MAUVE_N}, and is steady from 500."
         )
     if not any(map(str.strip, sentences)):
         raise InputError("Every one of the texts is empty, so there is nothing to score.")
     return sentences
 
 
-def require_split(corpus: Corpus, split: str) -> int:
-    """The most sentences that can be scored against it."""
+def reference_corpus(dataset: Dataset, split: str) -> Corpus:
+    """Load the corpus to score against. It is never guessed, since memorisation depends on it.
+
+    Asking for the `held_out` split says that the model was trained without that text.
+    """
+    if dataset is None or dataset == "auto":
+        raise InputError(
+            "Name the corpus that the model was trained on: set dataset to sst, e2e, demo, or your "
+            "file or folder. Scores against any other corpus would be wrong."
+        )
+    corpus = dataset if isinstance(dataset, Corpus) else load_corpus(dataset)
+    return corpus.without_held_out() if split == HELD_OUT else corpus
+
+
+def resolve_split(corpus: Corpus, split: str) -> str:
+    """Check a split's name, and turn `auto` into `held_out` if the corpus has it, or else `test`.
+
+    A corpus has held-out text where its test split is of another distribution, so that even real
+    training text would fail against it.
+    """
     known = ["test", "validation", *[HELD_OUT] * (corpus.held_out is not None)]
-    if split not in known:
+    if split not in ("auto", *known):
         raise InputError(f"split={split!r} is not one of {corpus.name}'s: {', '.join(known)}.")
-    return min(len(corpus.train), len(getattr(corpus, split)))
+    return (HELD_OUT if HELD_OUT in known else "test") if split == "auto" else split
 
 
-def load_readers(
-    oracle: Name | None, judge: Name | None, compute: Compute
-) -> tuple[Oracle | None, Judge | None]:
-    def load(kind: Any, setting: str, name: Name | None) -> Any:
-        return None if name in (None, "none") else kind(find_model(setting, str(name)), compute)
+def score_variants(
+    variants: Mapping[str, Sequence[str]],
+    scorer: Scorer,
+    split: str,
+    seed: int = 0,
+    draws: int = 1,
+    n: int | None = None,
+) -> pd.DataFrame:
+    """Score `draws` disjoint subsets of n sentences from each variant. Without n, all are used.
 
-    return load(Oracle, "oracle", oracle), load(Judge, "judge", judge)
+    Unless one subset takes every sentence, they are drawn at random: the first rows of a sorted
+    file would be no fair sample.
+    """
+    corpus, fewest = scorer.corpus, min(map(len, variants.values()))
+    n = n or max(fewest // draws, FEWEST_TEXTS)
+    if n * draws > fewest:
+        raise InputError(
+            f"{draws} draws of n={n} need more than the {fewest} sentences. Lower either."
+        )
+    scored_n, rows = min(n, len(corpus.train), len(getattr(corpus, split))), []
+    for variant, texts in variants.items():
+        order = np.arange(len(texts))
+        if scored_n < len(texts):
+            order = np.random.default_rng(seed).permutation(len(texts))
+        rows += [(texts[row], seed + i // n, variant) for i, row in enumerate(order[: n * draws])]
+    samples = pd.DataFrame(rows, columns=["text", "seed", "variant"]).assign(label=None)
+    # These sentences exist already, so no preset applies, nor any limit on what a run may sample.
+    config = Config.model_construct(samples=n, sampling_seed=seed, sampling_repeats=draws)
+    return score_table(evaluate(samples, scorer, config, split=split)).assign(dataset=corpus.name)

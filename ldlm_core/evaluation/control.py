@@ -1,18 +1,14 @@
-"""Whether the model does as it is told, beyond a plain label: levels, and templates."""
+"""Measure whether infilling keeps the words of its template."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from ldlm_core.data.text import normalise
 from ldlm_core.diffusion import Condition
-from ldlm_core.evaluation.classifier import Classifier
-from ldlm_core.evaluation.draws import Draw
-from ldlm_core.evaluation.ngrams import words
+from ldlm_core.evaluation.metrics import words
 from ldlm_core.evaluation.scorer import PERPLEXITIES, Scorer, Task
-from ldlm_core.evaluation.scores import LEVEL, MODEL, REFERENCE, UNCONSTRAINED, Row, score_row
+from ldlm_core.evaluation.scores import MODEL, REFERENCE, UNCONSTRAINED, Row, score_row
+from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.generation.constraints import GAP
 from ldlm_core.generation.infilling import infill
 from ldlm_core.generation.model import Sampling, TextModel
@@ -21,30 +17,12 @@ from ldlm_core.runtime.progress import Progress
 FEWEST_WORDS = 4  # in a sentence that becomes a template
 
 
-def level_scores(classifier: Classifier, samples: pd.DataFrame, second_label: str) -> Iterator[Row]:
-    """The second label's mean probability at each level, and how well it ranks the levels."""
-    rows = samples[samples["variant"] == LEVEL]
-    if rows.empty:
-        return
-    column = classifier.labels.index(second_label)
-    each = pd.Series(
-        classifier.probabilities(rows["text"].map(normalise).tolist())[:, column], rows.index
-    )
-    means = each.groupby(rows["level"].astype(float)).mean()
-    draw = Draw((rows["seed"].iloc[0],), len(rows) // len(means))
-    for level, mean in means.items():
-        yield score_row("level_score", mean, LEVEL, draw, classifier.name, label=str(level))
-    ranked = means.nunique() > 1
-    spearman = means.corr(means.index.to_series(), "spearman") if ranked else math.nan
-    yield score_row("level_spearman", spearman, LEVEL, draw, classifier.name)
-
-
 def infill_scores(
     model: TextModel, scorer: Scorer, n: int, seed: int, sampling: Sampling
 ) -> Iterator[Row]:
     """On templates cut from test sentences. Those are corpus text, so only scores are kept."""
     corpus, space = scorer.corpus, model.space
-    shuffled = Draw((seed,), len(corpus.test)).real(corpus, "test")
+    shuffled = Subset((seed,), len(corpus.test)).real(corpus, "test")
     usable = [
         text
         for text in dict.fromkeys(shuffled)
@@ -53,7 +31,7 @@ def infill_scores(
     ]
     if not (sentences := usable[:n]):
         return
-    random, draw = np.random.default_rng(seed), Draw((seed,), len(sentences))
+    random, draw = np.random.default_rng(seed), Subset((seed,), len(sentences))
     templates, progress = (
         [cut_gaps(text, random) for text in sentences],
         Progress("Infilling", 2, unit="variants"),

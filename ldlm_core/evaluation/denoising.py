@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import torch
 
+from ldlm_core.config import Config
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.diffusion import Batch, Diffusion, diffusion_loss
-from ldlm_core.evaluation.draws import Draw, Sizes
 from ldlm_core.evaluation.scores import FITTED_GAUSSIAN, MODEL, Row, score_row
+from ldlm_core.evaluation.subsets import Subset, largest_subset
 from ldlm_core.generation.model import TextModel
 from ldlm_core.runtime.device import derive_seed
 
@@ -16,10 +17,10 @@ _NOISINGS = 8  # of each sentence
 
 @torch.no_grad()
 def denoising_scores(
-    model: TextModel, gaussian: Diffusion, corpus: Corpus, split: str, sizes: Sizes
+    model: TextModel, gaussian: Diffusion, corpus: Corpus, split: str, config: Config
 ) -> Iterator[Row]:
     """Squared error on the same noised vectors. Neither is told a label: the Gaussian has none."""
-    draw = Draw(sizes.seeds[:1], min(sizes.full_n, len(getattr(corpus, split))))
+    draw = Subset((config.sampling_seed,), largest_subset(config, corpus, split).n)
     x, mask = model.space.encode(draw.real(corpus, split))
     model.space.compute.place(gaussian.denoiser).eval()
     unlabelled = [1] * draw.n, [gaussian.null_class] * draw.n

@@ -20,8 +20,8 @@ from ldlm_core.diffusion import (
     sampling_times,
 )
 from ldlm_core.errors import InputError
-from ldlm_core.evaluation.draws import THESIS_N, Draw
 from ldlm_core.evaluation.scorer import Metric, Scorer, find_own_metrics
+from ldlm_core.evaluation.subsets import THESIS_N, Subset
 from ldlm_core.experiment.parts import find_sampler, new_diffusion
 from ldlm_core.latents.space import LatentSpace
 from ldlm_core.runtime import plugins
@@ -90,7 +90,7 @@ def _check_sampler(sampler: Sampler, noise: Noise, alpha: Tensor, steps: int) ->
 
 def _check_metric(metric: Metric, scorer: Scorer, samples: int) -> None:
     corpus = scorer.corpus
-    draw = Draw((0,), min(samples, THESIS_N, len(corpus.validation), len(corpus.train)))
+    draw = Subset((0,), min(samples, THESIS_N, len(corpus.validation), len(corpus.train)))
     value = metric(draw.real(corpus, "train"), draw.real(corpus, "validation"), scorer)
     if not isinstance(value, Real) and getattr(value, "shape", None) != ():
         raise InputError(f"It returns a {type(value).__name__}. Return one number.")

@@ -12,11 +12,9 @@ from ldlm_core.data import Corpus
 from ldlm_core.data.corpus import BUILT_IN
 from ldlm_core.denoisers import count_parameters
 from ldlm_core.errors import InputError
-from ldlm_core.evaluation.classifier import SENTIMENT_LABELS, Classifier
-from ldlm_core.evaluation.judge import Judge
-from ldlm_core.evaluation.oracle import Oracle
+from ldlm_core.evaluation.models import SENTIMENT_LABELS, Classifier, Judge, Oracle
 from ldlm_core.evaluation.scorer import Scorer
-from ldlm_core.evaluation.scores import MODEL, headline
+from ldlm_core.evaluation.scores import MODEL, headline, missing_scores
 from ldlm_core.experiment import records
 from ldlm_core.experiment.estimate import estimate_seconds, require_memory
 from ldlm_core.experiment.parent import Parent
@@ -293,6 +291,7 @@ class Experiment:
             "own_code": self._own_code,
             "spaced_marks": self._source.spaced_marks,
             "metrics": headline(scores),
+            "missing_scores": missing_scores(scores),
             "timings": {k: round(v, 2) for k, v in {**training["timings"], **timings}.items()},
             "peak_memory": {
                 "training": training["peak_memory"],

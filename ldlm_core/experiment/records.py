@@ -30,6 +30,7 @@ SAMPLES = "samples.jsonl"
 SCORES = "scores.csv"
 RESULT = "result.json"  # written last, so it is the proof that a scoring is complete
 UNSCORED = "unscored.jsonl"
+FILES = (CONFIG, WEIGHTS, HISTORY, LATEST, DECODER, SOURCES, SAMPLES, SCORES, RESULT, UNSCORED)
 
 _LOADING_SETTINGS = ("text_column", "label_column", "line_format", "split_seed")
 CORPUS_SETTINGS = ("dataset", *_LOADING_SETTINGS, "train_limit", "hold_out")

@@ -10,7 +10,7 @@ from typing import Any, TypedDict, Unpack
 import pandas as pd
 from torch import Tensor
 
-from ldlm_core.config import MODELS, SPACE_MODELS, Config, own_parts
+from ldlm_core.config import MODELS, SPACE_MODELS, Config, own_parts, stored_settings
 from ldlm_core.data import Corpus
 from ldlm_core.data.corpus import checked_texts
 from ldlm_core.diffusion import Condition
@@ -329,7 +329,7 @@ def load_run(
     here = {"device": device, "encoder": encoder or trained_with["encoder"]}
     here["writer"] = writer or trained_with.get("writer")
     here |= {name: trained_with.get(name) for name in ("dataset", "init_from")}
-    return Run(home, scoring, Config(**{**settings, **here}), trust_code is True)
+    return Run(home, scoring, Config(**stored_settings(settings) | here), trust_code is True)
 
 
 def _scored_with(scoring: Path, trained_with: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from pathlib import Path
 import pandas as pd
 
 from ldlm_core.config import Config
-from ldlm_core.evaluation.draws import LEVELS, Draw, Sizes
 from ldlm_core.evaluation.scores import (
     BASELINE,
     FITTED_GAUSSIAN,
@@ -20,6 +19,7 @@ from ldlm_core.evaluation.scores import (
     Row,
     score_row,
 )
+from ldlm_core.evaluation.subsets import LEVELS, Subset, samples_per_seed, sampling_seeds
 from ldlm_core.experiment.records import UNSCORED
 from ldlm_core.generation.model import Generated, OnBatch
 from ldlm_core.runtime import storage
@@ -57,18 +57,16 @@ class SampleSet:
 
 
 def plan_orders(config: Config, labels: Sequence[str]) -> list[Order]:
-    sizes = config.pick(Sizes)
-
     def unconditional(variant: str) -> list[Order]:
-        return [Order(variant, config.samples, seed) for seed in sizes.seeds]
+        return [Order(variant, config.samples, seed) for seed in sampling_seeds(config)]
 
     def labelled(variant: str, guidance: float = 1.0) -> list[Order]:
-        own = sizes.for_each_label
+        n, seeds = samples_per_seed(config, labelled=True), sampling_seeds(config, labelled=True)
         # Seeds beyond the usual sharpen the model's class alignment. Its controls go without.
         every_seed = variant == MODEL or config.pool_samples
-        seeds = own.seeds[: None if every_seed else config.sampling_repeats]
+        seeds = seeds[: None if every_seed else config.sampling_repeats]
         pairs = ((seed, label) for label in labels for seed in seeds)
-        return [Order(variant, own.samples, *pair, guidance=guidance) for pair in pairs]
+        return [Order(variant, n, *pair, guidance=guidance) for pair in pairs]
 
     guided = config.guidance != 1
     orders = unconditional(MODEL) + labelled(MODEL, config.guidance)
@@ -122,6 +120,6 @@ def sample_table(sets: Sequence[SampleSet]) -> pd.DataFrame:
 
 def sampling_scores(sets: Sequence[SampleSet]) -> Iterator[Row]:
     for s in sets:
-        draw, label = Draw((s.seed,), len(s.texts)), s.label if s.level is None else str(s.level)
+        draw, label = Subset((s.seed,), len(s.texts)), s.label if s.level is None else str(s.level)
         yield score_row("empty_outputs", s.empty_outputs, s.variant, draw, label=label)
         yield score_row("inference_seconds", s.seconds, s.variant, draw, label=label)

@@ -15,11 +15,10 @@ from ldlm_core.data import Corpus
 from ldlm_core.data.corpus import HELD_OUT, random_subset
 from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.adaptation import adaptation_scores
-from ldlm_core.evaluation.classifier import Classifier
 from ldlm_core.evaluation.control import infill_scores
 from ldlm_core.evaluation.denoising import denoising_scores
-from ldlm_core.evaluation.draws import Sizes
-from ldlm_core.evaluation.perplexity import sentence_perplexities
+from ldlm_core.evaluation.metrics import sentence_perplexities
+from ldlm_core.evaluation.models import Classifier
 from ldlm_core.evaluation.protocol import evaluate
 from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import (
@@ -102,17 +101,16 @@ class Scoring:
         sets = draw_sample_sets(orders, self._writer_for, compute, self.folder)
         start = time.monotonic()
         samples = sample_table(sets)
-        sizes = config.pick(Sizes)
-        rows = evaluate(samples, scorer, sizes, classifier, config.extra_metrics)
+        rows = evaluate(samples, scorer, config, classifier)
         each = sentence_perplexities(scorer.surprise(samples["text"].map(normalise).tolist()))
         rows += sampling_scores(sets)
         if config.adapts_encoder:
             spaces = token_space(self._adapted), token_space(self.pretrained)
-            rows += adaptation_scores(*spaces, self.corpus, sizes)
+            rows += adaptation_scores(*spaces, self.corpus, config)
         if config.denoiser == "vector":  # which is the fitted Gaussian until it is trained
             untrained = new_diffusion(config, model.space, len(self.labels))
             split = HELD_OUT if config.hold_out and self.corpus.held_out is not None else "test"
-            rows += denoising_scores(model, untrained, self.corpus, split, sizes)
+            rows += denoising_scores(model, untrained, self.corpus, split, config)
         if n := config.infill_samples:
             rows += infill_scores(model, scorer, n, config.sampling_seed, config.pick(Sampling))
         scores = score_table(rows)

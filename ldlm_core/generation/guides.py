@@ -17,6 +17,7 @@ from ldlm_core.diffusion import Guides, Score
 from ldlm_core.errors import InputError, did_you_mean, first_line
 from ldlm_core.latents.sentence import SentenceSpace
 from ldlm_core.latents.space import LatentSpace
+from ldlm_core.runtime.linear import logistic_regression
 from ldlm_core.runtime.tensor_files import tensors_digest
 
 CLASS_WEIGHT, EXAMPLE_WEIGHT = 24.0, 1.0
@@ -79,13 +80,11 @@ class Probe:
 
 def fit_guide(space: LatentSpace, texts: Sequence[str], labels: Iterable[Any]) -> Probe:
     """It is scored on a fifth of each class, and then fitted again to all."""
-    from sklearn.linear_model import LogisticRegression
-
     space = sentence_space(space, "fit_guide")
     examples = _examples(texts, labels)
     x, y = space.corpus_vectors(texts).numpy()[examples.index], examples["label"]
     is_held = y.index.isin(y.groupby(y).sample(frac=_HELD_OUT_SHARE, random_state=0).index)
-    model = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000)
+    model = logistic_regression(1 / _INVERSE_PENALTY, max_iter=1000)
     accuracy = model.fit(x[~is_held], y[~is_held]).score(x[is_held], y[is_held])
     weights, biases = model.fit(x, y).coef_, model.intercept_
     if len(model.classes_) == 2:  # scikit-learn then keeps only the difference

@@ -13,3 +13,5 @@ decoding: greedy
 samples: 100
 pool_samples: true
 oracle: gpt2
+judge: bert
+hold_out: true

@@ -8,3 +8,5 @@ sampling_repeats: 2
 class_samples: 50
 pool_samples: true
 oracle: distilgpt2
+judge: bert
+hold_out: true

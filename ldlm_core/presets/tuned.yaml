@@ -25,3 +25,5 @@ oracle: gpt2
 classifier: auto
 baseline: gpt2
 baseline_learning_rate: 5.0e-5
+judge: bert
+hold_out: true

@@ -16,9 +16,8 @@ from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import checked_texts
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation import diversity
-from ldlm_core.evaluation.classifier import SENTIMENT_LABELS, Classifier
-from ldlm_core.evaluation.oracle import Oracle
-from ldlm_core.evaluation.perplexity import perplexities
+from ldlm_core.evaluation.metrics import perplexities
+from ldlm_core.evaluation.models import SENTIMENT_LABELS, Classifier, Oracle
 from ldlm_core.latents.round_trips import round_trips, spread, token_states, with_noise
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.recovery.matches import bleu

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from ldlm_core.config import BUILT_IN_PARTS, Config, grouped_settings, own_parts
 from ldlm_core.data.corpus import HELD_OUT, Corpus, random_subset
 from ldlm_core.data.text import normalise
-from ldlm_core.evaluation.scores import LEVEL, MODEL, NO_LABEL, heading, headline, summarise
+from ldlm_core.evaluation.scores import LEVEL, MODEL, NO_LABEL, heading, score_summary, summarise
 from ldlm_core.experiment.records import is_scored
 from ldlm_core.runtime import plugins
 from ldlm_core.study import figures, notebook
@@ -172,13 +172,7 @@ def summary(run: "Run") -> str:
     lines = []
     if failure := run.result.get("failure"):
         lines.append(f"THIS RUN FAILED: {_FAILURES[failure]}.")
-    metrics = dict(run.metrics)
-    n, oracle = metrics.pop("n"), run.result["config"]["oracle"]
-    median = headline(run.scores, metrics=["perplexity_median"])["perplexity_median"]
-    metrics = {"mauve": metrics.pop("mauve"), "median perplexity": median, **metrics}
-    metrics["mean perplexity"] = metrics.pop("perplexity")
-    scores = ", ".join(f"{name} {_number(value)}" for name, value in metrics.items())
-    lines.append(f"At n = {n}, with {oracle} as oracle: {scores}")
+    lines += score_summary(run.scores)
     synthetic = " (SYNTHETIC)" if run.result["synthetic_data"] else ""
     lines.append(f"First samples, trained on {run.config.dataset}{synthetic}:")
     for label, text in samples_table(run.samples, per_label=4)[["Label", "Text"]].to_numpy():

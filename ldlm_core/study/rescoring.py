@@ -1,9 +1,11 @@
-"""Scores for a file of samples, or for stored records, whose weights may be gone."""
+"""Score a file of samples, or score a stored run again, even if its weights are gone.
+
+The `score` command and the `score_samples` notebook both call `rescore`.
+"""
 
 import glob
-import json
 from collections.abc import Mapping
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,35 +13,43 @@ import pandas as pd
 from pydantic import Field
 
 from ldlm_core.config import Settings, listed
-from ldlm_core.data.corpus import HELD_OUT, Corpus
+from ldlm_core.data.corpus import BUILT_IN, Corpus
 from ldlm_core.data.readers import read_texts
-from ldlm_core.errors import InputError
+from ldlm_core.errors import DamagedError, InputError
 from ldlm_core.evaluation.any_samples import (
     DEFAULT_JUDGE,
     FEWEST_TEXTS,
-    load_readers,
-    require_split,
-    scorable,
+    checked_samples,
+    reference_corpus,
+    resolve_split,
+    score_variants,
 )
-from ldlm_core.evaluation.draws import Sizes
-from ldlm_core.evaluation.protocol import evaluate
+from ldlm_core.evaluation.models import load_oracle_and_judge
 from ldlm_core.evaluation.scorer import Scorer
-from ldlm_core.evaluation.scores import LEVEL, MODEL, score_table, write_scores
+from ldlm_core.evaluation.scores import (
+    LEVEL,
+    MODEL,
+    SCORING_VERSION,
+    missing_scores,
+    score_summary,
+    write_scores,
+)
 from ldlm_core.experiment import records
-from ldlm_core.experiment.records import CORPUS_SETTINGS, load_training_corpus, stored_samples
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.progress import log
 from ldlm_core.runtime.provenance import provenance
 
+_SAMPLE_FIELDS = {"text", "label", "seed", "variant"}  # of each line of a run's samples.jsonl
+
 
 class Rescoring(Settings):
-    """The parameters of the notebook `score_samples`."""
+    """These are the parameters of the notebook `score_samples`, which explains each of them."""
 
     samples: str
     dataset: str | None = None
     text_column: str = Field("auto", coerce_numbers_to_str=True)
-    split: str = "test"
+    split: str = "auto"
     oracle: str = "gpt2"
     judge: str = DEFAULT_JUDGE
     variants: list[str] | str | None = None
@@ -51,104 +61,148 @@ class Rescoring(Settings):
 
 
 def rescore(asked: Rescoring) -> dict[str, pd.DataFrame]:
-    """Each source's scores, by its name. With a `name`, they are also stored beside the source."""
-    sources, compute = _sources(asked), Compute.choose(asked.device)
-    readers, scorers, found = load_readers(asked.oracle, asked.judge, compute), {}, {}
-    for source, corpus in sources.items():
-        log.info("Scoring %s", source.name)
-        if corpus.fingerprint not in scorers:  # the real text is read once
-            scorers[corpus.fingerprint] = Scorer(corpus, *readers)
-        samples, made_by = _draws(_read_samples(source, asked), asked), provenance(compute)
-        n = int(samples.groupby(["variant", "seed"]).size().min())
-        sizes = Sizes(n, asked.seed, asked.draws)
-        scores = score_table(
-            evaluate(samples, scorers[corpus.fingerprint], sizes, split=asked.split)
-        )
-        found[source.name] = scores
-        if asked.name:
-            made_by |= {
-                f"{k}_revision": r.revision
-                for k, r in zip(("oracle", "judge"), readers, strict=True)
-                if r
-            }
-            record = {
-                "dataset": corpus.name,
-                "provenance": {**made_by, "data_fingerprint": corpus.fingerprint},
-            }
-            _store(source, asked, scores, record)
+    """Score each file or run that `asked.samples` names, and return the scores by its path.
+
+    With a `name`, they are also stored beside it. Every input is checked before any is scored.
+    """
+    jobs, corpora = [], dict[str, Corpus]()
+    for source in _find_sources(asked.samples):
+        target = _target(source, asked.name) if asked.name else None
+        corpus = _corpus_for(source, asked)
+        corpus = corpora.setdefault(corpus.fingerprint, corpus)
+        split = resolve_split(corpus, asked.split)
+        jobs.append((source, _read_variants(source, asked), corpus.fingerprint, split, target))
+
+    compute, found = Compute.choose(asked.device), {}
+    oracle, judge = load_oracle_and_judge(asked.oracle, asked.judge, compute)
+    scorers = {key: Scorer(corpus, oracle, judge) for key, corpus in corpora.items()}
+    models = {"oracle_revision": oracle, "judge_revision": judge}
+    made_by = provenance(compute) | {k: model.revision for k, model in models.items() if model}
+    for source, variants, fingerprint, split, target in jobs:
+        scorer = scorers[fingerprint]
+        log.info("Scoring %s against %s", source, scorer.corpus.name)
+        scores = score_variants(variants, scorer, split, asked.seed, asked.draws, asked.n)
+        found[str(source)] = scores
+        if target:
+            record = {"split": split, "draws": asked.draws, "seed": asked.seed}
+            record["provenance"] = {**made_by, "data_fingerprint": fingerprint}
+            _store(target, scores, record)
     return found
 
 
-def _sources(asked: Rescoring) -> dict[Path, Corpus]:
-    """Each file or record that the pattern names, with its corpus."""
-    given = Path(asked.samples).expanduser()
+def describe(source: str, scores: pd.DataFrame) -> list[str]:
+    """Name a source and the corpus that it was scored against, and summarise its scores."""
+    variant = MODEL if MODEL in set(scores["variant"]) else scores["variant"].iloc[0]
+    title = f"{source} ({variant}), scored against the corpus {scores['dataset'].iloc[0]}:"
+    return [title, *score_summary(scores, variant)]
+
+
+def _find_sources(pattern: str) -> list[Path]:
+    """List the files and scoring folders that a path or a glob pattern names."""
+    given = Path(pattern).expanduser()
     paths = [given] if given.exists() else sorted(map(Path, glob.glob(str(given))))  # noqa: PTH207
     if not paths:
-        raise InputError(f"samples={asked.samples!r} names no file or folder in {Path.cwd()}.")
-    if asked.name and f"{asked.name}.csv".lower() in (
-        records.SCORES,
-        "result.csv",
-        "config.csv",
-        "latest.csv",
-    ):
-        raise InputError(f"name={asked.name!r} would overwrite a run's own record. Choose another.")
-    read, sources = cache(lambda settings: load_training_corpus(json.loads(settings))), {}
-    for path in (_scoring_in(path) if path.is_dir() else path for path in paths):
-        result = storage.read_record(path / records.RESULT) if path.is_dir() else {}
-        settings = result.get("config", {"dataset": "sst", "train_limit": 0})
-        settings = {k: settings[k] for k in CORPUS_SETTINGS if k in settings}
-        corpus = read(json.dumps(settings | ({"dataset": asked.dataset} if asked.dataset else {})))
-        if result and corpus.fingerprint != result["provenance"]["data_fingerprint"]:
+        raise InputError(f"samples={pattern!r} names no file or folder in {Path.cwd()}.")
+    sources = []
+    for path in paths:
+        source = _scoring_at(path) or path
+        if source.is_dir() and not records.is_scored(source):
             raise InputError(
-                f"{path} was trained on other text than {corpus.name}. Set dataset to its corpus."
+                f"{path} holds no {records.RESULT}. Name a finished run or record, or a file."
             )
-        require_split(corpus, asked.split)
-        sources[path] = corpus.without_held_out() if asked.split == HELD_OUT else corpus
+        sources.append(source)
     return sources
 
 
-def _scoring_in(folder: Path) -> Path:
+def _scoring_at(path: Path) -> Path | None:
+    """Find the finished scoring of a run folder, of a record, or of either's samples.jsonl."""
+    folder = path.parent if path.name == records.SAMPLES else path
     scoring = folder / (records.latest_scoring(folder) or "")
-    if not records.is_scored(scoring):
+    return scoring if records.is_scored(scoring) else None
+
+
+def _corpus_for(source: Path, asked: Rescoring) -> Corpus:
+    """Load a run's own corpus, or the one that `dataset` names, which may be that of a run."""
+    if source.is_dir():
+        return _corpus_of_run(source, asked.dataset)
+    is_path = asked.dataset not in (None, *BUILT_IN)
+    if is_path and (scoring := _scoring_at(Path(str(asked.dataset)).expanduser())):
+        return _corpus_of_run(scoring, None)
+    return reference_corpus(asked.dataset, asked.split)
+
+
+def _corpus_of_run(scoring: Path, dataset: str | None) -> Corpus:
+    """Load exactly the text that a run was trained on. `dataset` says where it is now."""
+    result, run_config = records.stored_result(scoring), scoring.parent / records.CONFIG
+    settings = result["config"]
+    if run_config.exists():  # only this file has the path of a user's own corpus
+        dataset = dataset or storage.read_record(run_config)["config"]["dataset"]
+    if not dataset and settings["dataset"] not in BUILT_IN:
         raise InputError(
-            f"{folder} holds no {records.RESULT}. Name a finished run or record, or a file."
+            f"{scoring} was trained on {settings['dataset']}, whose path a record doesn't keep. "
+            "Set dataset to that file or folder."
         )
-    return scoring
-
-
-def _read_samples(source: Path, asked: Rescoring) -> pd.DataFrame:
-    """Of a record, the sentences that were written without a label."""
-    if source.is_file() and source.name != records.SAMPLES:
-        texts = read_texts(source, asked.text_column)
-        return pd.DataFrame({"text": scorable(texts), "variant": MODEL})
-    rows = pd.DataFrame(stored_samples(source) if source.is_dir() else storage.read_lines(source))
-    rows = rows[rows["label"].isna() & (rows["variant"] != LEVEL)]
-    wanted = listed(asked.variants) or list(rows["variant"].unique())
-    if absent := sorted(set(wanted) - set(rows["variant"])):
+    corpus = records.load_training_corpus({**settings, "dataset": dataset or settings["dataset"]})
+    if corpus.fingerprint != result["provenance"]["data_fingerprint"]:
         raise InputError(
-            f"{source} has no variant {absent[0]!r}, but {', '.join(rows['variant'].unique())}."
+            f"{scoring} was trained on other text than {corpus.name}. Set dataset to its corpus."
         )
-    return rows[rows["variant"].isin(wanted)][["text", "variant"]]
+    return corpus
 
 
-def _draws(samples: pd.DataFrame, asked: Rescoring) -> pd.DataFrame:
-    """Each variant's sentences, cut in their order into `draws` sets of n."""
-    fewest = int(samples["variant"].value_counts().min())
-    n = asked.n or max(fewest // asked.draws, FEWEST_TEXTS)
-    if n * asked.draws > fewest:
+def _read_variants(source: Path, asked: Rescoring) -> dict[str, list[str]]:
+    """Read a file's sentences, or those that each variant of a run generated without a label."""
+    lines = records.stored_samples(source) if source.is_dir() else _copied_samples(source)
+    if not lines:
+        return {MODEL: checked_samples(read_texts(source, asked.text_column))}
+    variants: dict[str, list[str]] = {}
+    for line in lines:
+        if line["label"] is None and line["variant"] != LEVEL:
+            variants.setdefault(line["variant"], []).append(line["text"])
+    wanted = listed(asked.variants) or [*variants] or [MODEL]
+    if absent := [variant for variant in wanted if variant not in variants]:
         raise InputError(
-            f"{asked.draws} draws of n={n} need more than the {fewest} sentences. Lower either."
+            f"{source} has no unlabelled samples of the variant {absent[0]!r}. It has them of: "
+            f"{', '.join(variants) or 'none'}."
         )
-    draw = samples.groupby("variant").cumcount() // n
-    return samples.assign(label=None, seed=asked.seed + draw)[draw < asked.draws]
+    return {variant: variants[variant] for variant in wanted}
 
 
-def _store(source: Path, asked: Rescoring, scores: pd.DataFrame, record: Mapping[str, Any]) -> None:
-    stem = (
-        source / str(asked.name)
-        if source.is_dir()
-        else source.with_name(f"{source.stem}-{asked.name}")
-    )
-    write_scores(stem.with_name(f"{stem.name}.csv"), scores)
-    settings = asked.model_dump(include={"split", "draws", "seed"})
-    storage.write_record(stem.with_name(f"{stem.name}.json"), {**settings, **record})
+def _copied_samples(file: Path) -> list[dict[str, Any]]:
+    """Read a copy of a run's samples.jsonl, which mixes variants. Any other file gives nothing."""
+    with suppress(DamagedError):
+        lines = storage.read_lines(file) if file.suffix == ".jsonl" else []
+        if all(line.keys() >= _SAMPLE_FIELDS for line in lines):
+            return lines
+    return []
+
+
+def _target(source: Path, name: str) -> Path:
+    """Choose the CSV file for a named rescoring, which may replace an earlier rescoring only."""
+    is_run = source.is_dir()
+    scores = source / f"{name}.csv" if is_run else source.with_name(f"{source.stem}-{name}.csv")
+    record = scores.with_suffix(".json")
+    # A run's file may be absent today, and the rescoring would then be read in its place.
+    is_taken = is_run and name.lower() in {Path(file).stem for file in records.FILES}
+    if is_taken or ((scores.exists() or record.exists()) and not _is_rescoring(record)):
+        raise InputError(
+            f"name={name!r} would overwrite {record.stem}.* in {record.parent}, which is not an "
+            "earlier rescoring. Choose another name."
+        )
+    return scores
+
+
+def _is_rescoring(record: Path) -> bool:
+    with suppress(InputError):
+        return "draws" in storage.read_record(record)
+    return False
+
+
+def _store(target: Path, scores: pd.DataFrame, record: Mapping[str, Any]) -> None:
+    """Write the scores last, so that a kill never leaves them beside another rescoring's record."""
+    with storage.writing(target):
+        target.unlink(missing_ok=True)
+    about = {"scoring_version": SCORING_VERSION, "dataset": scores["dataset"].iloc[0]}
+    missing = {"missing_scores": missing_scores(scores)}
+    storage.write_record(target.with_suffix(".json"), {**about, **missing, **record})
+    write_scores(target, scores)

@@ -1,4 +1,4 @@
-"""Real text, damaged in known ways and doses, to show what each metric can see."""
+"""Damage real text in known ways, to measure what each metric notices, and from which n."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +11,11 @@ import pandas as pd
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.text import normalise
 from ldlm_core.errors import InputError, require_count
-from ldlm_core.evaluation.any_samples import load_readers
-from ldlm_core.evaluation.divergence import mauve_score
-from ldlm_core.evaluation.draws import Draw
+from ldlm_core.evaluation.metrics import mauve_score
+from ldlm_core.evaluation.models import load_oracle_and_judge
 from ldlm_core.evaluation.scorer import BY_JUDGE, METRICS, Scorer, Task
-from ldlm_core.evaluation.scores import MODEL, score_table
+from ldlm_core.evaluation.scores import MIN_MAUVE_N, MODEL, score_table
+from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.progress import Progress
 from ldlm_core.runtime.provenance import provenance
@@ -23,7 +23,7 @@ from ldlm_core.runtime.provenance import provenance
 # (sentences, training sentences, a random generator) → as many damaged sentences
 Damage = Callable[[list[str], list[str], np.random.Generator], list[str]]
 
-DOSES = (0.25, 0.5, 1.0)  # the share of the sentences that are damaged
+DOSES = (0.25, 0.5, 1.0)  # the fraction of the sentences that are damaged
 SIZES = (10, 20, 30, 50, 75, 100, 150, 200)  # the sample sizes at which MAUVE is tried
 # The kinds of damage that take both MAUVEs below 0.5 at n = 500. A smaller n must see them too.
 VISIBLE_DAMAGE = ("words shuffled", "words swapped", "half a sentence", "20 sentences")
@@ -32,7 +32,7 @@ _MARK, _LAST_STOP = re.compile(r" ?([^\w\s]) ?"), re.compile(r"[.!?]+$")
 
 
 def _each(change: Callable[[list[str], np.random.Generator], list[str]]) -> Damage:
-    """Changes each sentence's words. Its last stop stays, so that no metric can go by that."""
+    """Make a damage that changes each sentence's words, and keeps its last stop in place."""
 
     def one(text: str, random: np.random.Generator) -> str:
         body = _LAST_STOP.sub("", text)
@@ -47,7 +47,7 @@ def _repeat_a_phrase(words: list[str], random: np.random.Generator) -> list[str]
 
 
 def _swap_words(texts: list[str], _: list[str], random: np.random.Generator) -> list[str]:
-    """A quarter of all words change places, so the sample keeps its vocabulary and lengths."""
+    """Move a quarter of all words between sentences, which keeps the vocabulary and lengths."""
     bodies = [_LAST_STOP.sub("", text) for text in texts]
     words = np.array([word for body in bodies for word in body.split()], dtype=object)
     places = random.permutation(len(words))[: len(words) // 4]
@@ -77,12 +77,12 @@ HARMFUL: dict[str, Damage] = {
 def calibrate(
     corpus: Corpus, oracle: str, judges: Sequence[str], n: int, halvings: int, compute: Compute
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The scores, with `damage` and `dose`, and a record of what made them.
+    """Score text under each damage and dose, and return the scores and their provenance.
 
     The validation text is halved at random: n sentences are scored against n others. Every halving
     is scored undamaged, which gives each metric's noise, and the first is scored under each damage.
     """
-    require_count("n", n, least=20)
+    require_count("n", n, least=MIN_MAUVE_N)
     require_count("halvings", halvings, least=2)
     real, train = corpus.validation["text"].unique().tolist(), corpus.train["text"].tolist()
     if 2 * n > len(real) or n > len(train):
@@ -90,14 +90,14 @@ def calibrate(
     cases, made_by = list(_cases(real, train, n, halvings)), provenance(compute)
     tables = []
     for number, name in enumerate(judges):  # the other metrics are taken beside the first judge
-        readers = load_readers(None if number else oracle, name, compute)
+        models = load_oracle_and_judge(None if number else oracle, name, compute)
         metrics = BY_JUDGE if number else METRICS
         tasks = [
-            Task(metrics, MODEL, draw, texts, other, "validation", tag)
-            for tag, draw, texts, other in cases
+            Task(metrics, MODEL, subset, texts, other, "validation", tag)
+            for tag, subset, texts, other in cases
         ]
-        tables.append(score_table(Scorer(corpus, *readers).score(f"Judge {name}", tasks)))
-        made_by |= {f"{reader.name}_revision": reader.revision for reader in readers if reader}
+        tables.append(score_table(Scorer(corpus, *models).score(f"Judge {name}", tasks)))
+        made_by |= {f"{model.name}_revision": model.revision for model in models if model}
     scores = pd.concat(tables, ignore_index=True)
     tags = scores["label"].str.split(":", expand=True)
     scores = scores[["metric", "oracle", "n", "seed", "value"]].assign(
@@ -111,17 +111,17 @@ def calibrate(
 
 def _cases(
     real: list[str], train: list[str], n: int, halvings: int
-) -> Iterator[tuple[str, Draw, list[str], list[str]]]:
-    """Each as "damage:dose", its draw, the sentences, and the real ones beside them."""
+) -> Iterator[tuple[str, Subset, list[str], list[str]]]:
+    """Yield each case's "damage:dose" tag, subset, sentences, and real sentences to compare."""
     for seed in range(halvings):
         order = np.random.default_rng(seed).permutation(real).tolist()
-        texts, other, draw = order[:n], order[n : 2 * n], Draw((seed,), n)
-        yield "none:0", draw, texts, other
+        texts, other, subset = order[:n], order[n : 2 * n], Subset((seed,), n)
+        yield "none:0", subset, texts, other
         for name, damage in (HARMLESS | HARMFUL).items() if seed == 0 else ():
             damaged = damage(texts, train, np.random.default_rng(0))
             for dose in DOSES:
                 cut = round(dose * n)
-                yield f"{name}:{dose}", draw, damaged[:cut] + texts[cut:], other
+                yield f"{name}:{dose}", subset, damaged[:cut] + texts[cut:], other
 
 
 def calibrate_sizes(
@@ -145,7 +145,7 @@ def calibrate_sizes(
         name: HARMFUL[name](pool, [], np.random.default_rng(0)) for name in VISIBLE_DAMAGE
     }
     made_by, rows = provenance(compute), []
-    models = load_readers(oracle, judge, compute)
+    models = load_oracle_and_judge(oracle, judge, compute)
     scorer = Scorer(corpus, *models)
     extractors = {"mauve": scorer.features, "judge_mauve": scorer.judge_features}
     for (metric, extract), model in zip(extractors.items(), models, strict=True):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ldlm_core.data import Corpus
-from ldlm_core.evaluation.draws import Draw
-from ldlm_core.evaluation.ngrams import diversity, four_grams, share_known, words
+from ldlm_core.evaluation.metrics import diversity, four_grams, fraction_known, words
+from ldlm_core.evaluation.subsets import Subset
 
 SAMPLE_SIZES = (25, 50, 100, 250, 500, 1000, 2000)
 DRAWS = 5
@@ -34,10 +34,10 @@ def describe_corpus(corpus: Corpus) -> dict[str, Any]:
 def _against_sample_size(corpus: Corpus) -> list[dict[str, float]]:
     known, rows = four_grams(corpus.train["text"]), []
     for n in (size for size in SAMPLE_SIZES if size <= len(corpus.test)):
-        draws = [Draw((seed,), n).real(corpus, "test") for seed in range(DRAWS)]
+        draws = [Subset((seed,), n).real(corpus, "test") for seed in range(DRAWS)]
         scores = {
             "diversity": [diversity(texts) for texts in draws],
-            "memorisation": [share_known(texts, known) for texts in draws],
+            "memorisation": [fraction_known(texts, known) for texts in draws],
         }
         means = {name: float(np.mean(values)) for name, values in scores.items()}
         sds = {f"{name}_sd": float(np.std(values, ddof=1)) for name, values in scores.items()}

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ldlm_core.config import Config
+from ldlm_core.config import Config, stored_settings
 from ldlm_core.errors import InputError
-from ldlm_core.evaluation.draws import Draw
 from ldlm_core.evaluation.scores import heading
+from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.experiment.parts import source_digests
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.generation.model import Sampling
@@ -58,7 +58,8 @@ def trial_table(folder: Path, names: Sequence[str]) -> pd.DataFrame:
 
 def _as_today(record: dict[str, Any]) -> dict[str, Any]:
     """An earlier record lacks the settings that have been added since."""
-    return {"own_code": {}, **record, "config": Config(**record["config"]).model_dump(mode="json")}
+    config = Config(**stored_settings(record["config"]))
+    return {"own_code": {}, **record, "config": config.model_dump(mode="json")}
 
 
 def _row(record: Mapping[str, Any]) -> dict[str, str]:
@@ -105,7 +106,7 @@ def _texts(experiment: Experiment, subject: str, n: int) -> tuple[list[str], lis
     """n sentences, and the label that each was asked for, if any."""
     config, sampling = experiment.config, experiment.config.pick(Sampling)
     if subject == "real":
-        return Draw((0,), n).real(experiment.corpus, "train"), []
+        return Subset((0,), n).real(experiment.corpus, "train"), []
     experiment.train()
     model, progress = experiment.text_model(), Progress("Sampling", n)
     if subject != "labelled" or not model.labels:

@@ -1,8 +1,9 @@
 """Scores against validation text alone, by which settings may be chosen."""
 
-from ldlm_core.evaluation.draws import Draw
+from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scorer import COMPARING, METRICS, Scorer, Task
-from ldlm_core.evaluation.scores import MODEL, score_table, summarise
+from ldlm_core.evaluation.scores import MIN_MAUVE_N, MODEL, score_table, summarise
+from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.experiment.pipeline import Experiment
 
 REFERENCE_DRAWS = 5
@@ -15,9 +16,14 @@ class Validation:
         corpus = experiment.corpus
         self.scorer = Scorer(corpus, experiment.oracle, experiment.judge, mauve_repeats=1)
         self.references = [
-            Draw((seed,), n).real(corpus, "validation") for seed in range(REFERENCE_DRAWS)
+            Subset((seed,), n).real(corpus, "validation") for seed in range(REFERENCE_DRAWS)
         ]
         self.n = len(self.references[0])
+        if self.n < MIN_MAUVE_N:
+            raise InputError(
+                f"MAUVE needs {MIN_MAUVE_N} samples and as many validation sentences, and here n "
+                f"is {self.n}. Raise n, or use a larger corpus."
+            )
 
     def scores(self, texts: list[str], *names: str) -> dict[str, float]:
         """The mean of each metric, and MAUVE's s.d."""
@@ -25,7 +31,7 @@ class Validation:
             Task(
                 {name: METRICS[name]},
                 MODEL,
-                Draw((seed,), self.n),
+                Subset((seed,), self.n),
                 texts,
                 real * (name in COMPARING),
             )

@@ -1,24 +1,17 @@
-"""`score`, the judge, and the notebooks that rescore and calibrate."""
+"""`score`, which evaluates sentences from any model."""
 
 import re
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import pytest
-import torch
-from transformers import AutoModel, AutoTokenizer
 
 from ldlm_core import InputError, load_run, run_experiment, score
 from ldlm_core.config import keyed_settings
-from ldlm_core.evaluation.faults import length_distance
-from ldlm_core.evaluation.judge import Judge
+from ldlm_core.evaluation.metrics import length_distance
 from ldlm_core.evaluation.scorer import METRICS
-from ldlm_core.evaluation.scores import read_scores
-from ldlm_core.generation.gaussian import fitted_gaussian
+from ldlm_core.evaluation.scores import MIN_MAUVE_N
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.study.collect import collect
 from ldlm_core.study.grid.plan import is_record_of
 
@@ -41,6 +34,7 @@ def test_a_runs_own_sentences_get_its_own_rows(config, readers):
         config.replace(**readers, class_conditioning=False, mauve_repeats=5, pool_samples=False)
     )
     rows = score(run.samples.query("seed == 1")["text"], run.corpus(), seed=1, **readers)
+    assert set(rows.pop("dataset")) == {"demo"}
     assert list(rows) == list(run.scores) and set(rows["metric"]) >= set(METRICS)
     both = rows.merge(run.scores, "left", [*rows.columns.drop("value")])
     assert both["value_x"].tolist() == pytest.approx(
@@ -102,16 +96,6 @@ def test_worked_faults(demo):
     assert length_distance(["a b", "a b c d."], ["a, b c", "a b c d e f g"]) == (1 + 3) / 2
 
 
-def test_the_judge_is_the_mean_of_transformers_states(tiny, demo):
-    texts = [*demo.test["text"][:5], ""]
-    model, tokenizer = (kind.from_pretrained(tiny["judge"]) for kind in (AutoModel, AutoTokenizer))
-    alone = [model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0] for text in texts]
-    judge = Judge(find_model("judge", tiny["judge"]), Compute.choose("cpu"))
-    np.testing.assert_allclose(
-        judge.features(texts), [x.mean(0).tolist() for x in alone], atol=1e-5
-    )
-
-
 def test_one_split_is_read_and_no_other(demo, readers):
     blind = replace(demo, test=demo.test[:0])
     rows = score(demo.train["text"][:30], blind, split="validation", **readers)
@@ -119,15 +103,38 @@ def test_one_split_is_read_and_no_other(demo, readers):
     assert (values(rows)["copied"], values(rows, "reference")["copied"]) == (1, 0)
 
 
-def test_held_out_text_is_a_ceiling_where_the_test_split_is_not(demo, readers):
+@pytest.fixture
+def like_e2e(demo):
+    """Its test split is of another distribution, so it sets some of its training text apart."""
     shifted = demo.test.assign(text=demo.test["text"].str.rstrip("."))
-    corpus = replace(demo, test=shifted, held_out=demo.train[:300])
-    held, test = (
-        values(score(demo.validation["text"][:100], corpus, split=split, **readers), "reference")
-        for split in ("held_out", "test")
-    )
-    assert held["detector"] < 0.65 < 0.9 < test["detector"]
-    assert held["copied"] == 0
+    return replace(demo, test=shifted, held_out=demo.train[:300])
+
+
+def test_real_text_passes_by_default_where_the_test_split_is_shifted(like_e2e, demo, readers):
+    texts = demo.validation["text"][:100]
+    usual, test = (score(texts, like_e2e, **split, **readers) for split in ({}, {"split": "test"}))
+    assert set(usual["reference"].dropna()) == {"held_out"}
+    for variant in ("model", "reference"):
+        assert values(usual, variant)["judge_mauve"] > 0.7 > values(test, variant)["judge_mauve"]
+        assert values(usual, variant)["detector"] < 0.65 < 0.9 < values(test, variant)["detector"]
+
+
+@pytest.mark.parametrize(("split", "copied"), [("auto", 1), ("held_out", 0)])
+def test_held_out_text_counts_as_training_text_unless_it_is_asked_for(like_e2e, split, copied):
+    rows = score(like_e2e.held_out["text"][:30], like_e2e, split=split, oracle=None, judge=None)
+    assert (values(rows)["copied"], values(rows, "reference")["copied"]) == (copied, 0)
+
+
+def test_mauve_is_missing_with_its_reason_below_the_smallest_n(demo, readers, caplog):
+    found = values(score(["The film is"] * (MIN_MAUVE_N - 1), demo, **readers))
+    assert found[["mauve", "judge_mauve"]].isna().all() and found["detector"] > 0.9
+    assert f"fewer than {MIN_MAUVE_N} samples" in caplog.text
+
+
+@pytest.mark.parametrize("dataset", [(), ("auto",)])
+def test_the_corpus_is_never_guessed(dataset):
+    with pytest.raises(InputError, match="Name the corpus"):
+        score(["A film."] * 10, *dataset, oracle=None, judge=None)
 
 
 @pytest.mark.parametrize(
@@ -155,52 +162,3 @@ def test_what_cant_be_scored_is_refused(tiny, texts, options, message):
 def test_a_degenerate_set_is_scored_whole_with_a_notice(readers, caplog, filler, notice):
     assert set(score(["A film.", *[filler] * 9], "demo", **readers)["n"]) == {10}
     assert notice in caplog.text
-
-
-def test_the_fitted_gaussian_has_the_latents_moments(finished_run, demo):
-    model, texts = load_run(finished_run.path, device="cpu")._model, demo.train["text"].tolist()
-    real = model.encode(texts)
-    noise, mask = model.start(range(len(real)), np.array([len(x) for x in real]))
-    drawn = fitted_gaussian(model, texts).sample(None, noise, [999])
-    first = torch.stack([x[0] for x in real])
-    torch.testing.assert_close(drawn[:, 0].mean(0), first.mean(0), atol=0.12, rtol=0)
-    torch.testing.assert_close(
-        torch.cov(drawn[mask].T), torch.cov(torch.cat(real).T), atol=0.08, rtol=0
-    )
-
-
-def test_a_file_and_a_record_are_scored_as_their_sentences_are(
-    run_cells, finished_run, readers, tmp_path
-):
-    (record,) = collect([finished_run.path], tmp_path / "results", "mine")
-    before = {file: file.read_bytes() for file in record.iterdir()}
-    texts = finished_run.samples.query("label.isna()")["text"]
-    run_cells("score_samples", samples="results/runs/m*", name="again", **readers)
-    expected = score(texts, finished_run.corpus(), **readers)
-    pd.testing.assert_frame_equal(read_scores(record / "again.csv"), expected)
-    assert {file: file.read_bytes() for file in before} == before
-    (tmp_path / "mine.csv").write_text("My samples\n\n" + texts.rename("Text").to_csv(sep=";"))
-    found = run_cells(
-        "score_samples", samples="mine.csv", dataset="demo", oracle="none", judge="none"
-    )["scores"]
-    assert values(found["mine.csv"])["diversity"] == values(expected)["diversity"]
-    with pytest.raises(InputError, match="would overwrite"):
-        run_cells("score_samples", samples=str(record), name="Scores")
-
-
-def test_calibration_shows_each_damage_by_its_dose(run_cells, tiny):
-    readers = {"oracle": tiny["gpt2"], "judges": tiny["judge"]}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("notebooks.helpers.calibration.DOSES", (0.5,))
-        patch.setattr("ldlm_core.evaluation.scorer.mauve_score", lambda *_: 1.0)
-        scores = run_cells("calibrate_metrics", dataset="demo", n=40, halvings=2, **readers)[
-            "scores"
-        ]
-    table = scores.query("seed == 0").pivot_table("value", "damage", "metric")
-    assert table.loc["marks spaced"].equals(table.loc["none"])
-    assert (
-        table.loc["last stop dropped", "unfinished"] == table.loc["training text", "copied"] == 0.5
-    )
-    assert table.loc["phrase repeated", "repetition"] >= 0.5 > table.loc["none", "repetition"]
-    assert table.loc["words swapped", "length_distance"] == table.loc["none", "length_distance"]
-    assert table.loc["half a sentence", "length_distance"] > 1.5

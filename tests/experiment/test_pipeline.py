@@ -151,7 +151,7 @@ def test_other_settings_run_and_learn(config, tiny, encoder, changes):
     run = run_experiment(config.replace(encoder=tiny[encoder], **changes))
     losses = run.history["validation_loss"].dropna()
     assert losses.iloc[-1] < losses.iloc[0]
-    assert 0 < run.metrics["mauve"] <= 1
+    assert run.metrics["perplexity"] > 1
 
 
 def test_a_model_without_labels_refuses_one(config):

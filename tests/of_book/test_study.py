@@ -59,7 +59,7 @@ def test_a_real_run_keeps_its_scores_and_its_command(finished_run, tmp_path):
     study = Study(tmp_path)
     (cell,) = study.cells.to_dict("records")
     assert cell["decoder"] == "frozen"
-    for metric in ("mauve", "perplexity", "diversity", "memorisation"):
+    for metric in ("perplexity", "diversity", "memorisation"):
         assert cell[metric] == pytest.approx(finished_run.metrics[metric])
     command = browser.command(study, "real")
     assert f"-p preset {finished_run.config.preset} -p dataset demo" in command

@@ -150,7 +150,7 @@ def test_sampling_memory_doesnt_grow_with_n(run_cells, small, tmp_path):
 
 def test_the_curve_has_a_point_for_each_setting(run_cells, small, config, tmp_path):
     run_cells(
-        "sampling_steps", step_counts=[2, 4], **small, oracle=config.oracle, n=20, decoding_steps=4
+        "sampling_steps", step_counts=[2, 4], **small, oracle=config.oracle, n=100, decoding_steps=4
     )
     points = json.loads((tmp_path / "sampling_steps.json").read_text())["points"]
     expected = [(2, "greedy"), (4, "greedy"), (4, "beam"), (4, "nucleus")]

@@ -2,30 +2,30 @@ import pytest
 
 from ldlm_core import InputError
 from ldlm_core.data import Corpus
-from ldlm_core.evaluation.draws import Draw
+from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.runtime import storage
 from notebooks.helpers import recipe
 
 
 def test_a_search_reads_no_test_text_and_resumes(config, tiny, tmp_path, monkeypatch):
-    real, splits = Draw.real, set()
+    real, splits = Subset.real, set()
 
     def watched(draw, corpus: Corpus, split, *rest):
         splits.add(split)
         return real(draw, corpus, split, *rest)
 
-    monkeypatch.setattr(Draw, "real", watched)
+    monkeypatch.setattr(Subset, "real", watched)
     trials = {
         "real": {"score": "real"},
         "guided": {"score": "labelled", "guidance": 2, "classifier": tiny["classifier"]},
         "rate": {"score": "baseline_loss", "baseline": tiny["gpt2"], "steps": 2},
     }
-    recipe.search(config, trials, 20, tmp_path)
+    recipe.search(config, trials, 100, tmp_path)
     assert splits == {"train", "validation"}
     assert storage.read_record(tmp_path / "real.json")["memorisation"] == 1
     assert tiny["classifier"] not in (tmp_path / "guided.json").read_text()
     monkeypatch.delattr(recipe, "Experiment")
-    recipe.search(config, trials, 20, tmp_path)
+    recipe.search(config, trials, 100, tmp_path)
     table = recipe.trial_table(tmp_path, [*trials, "not run"])
     assert table.notna().sum(axis=1).tolist() == [6, 7, 2, 0]
 

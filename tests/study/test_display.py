@@ -13,7 +13,7 @@ def test_text_stays_text_in_a_table(monkeypatch):
 
 def test_the_metrics_table_shows_the_recorded_score_beside_the_reference(finished_run):
     table = display.metrics_table(finished_run.scores)
-    assert table.loc[(20, "model"), "MAUVE (test) ↑"] == f"{finished_run.metrics['mauve']:.3f}"
+    assert table.loc[(20, "model"), "Diversity ↑"] == f"{finished_run.metrics['diversity']:.3f}"
     assert "±" in table.loc[(10, "reference"), "Diversity ↑"]
 
 

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 from ldlm_core import Corpus, Run, load_run
 from ldlm_core.errors import DamagedError, InputError, first_line
-from ldlm_core.evaluation.ngrams import ngrams, words
+from ldlm_core.evaluation.metrics import ngrams, words
 from ldlm_core.experiment import records
 from ldlm_core.runtime import storage
 

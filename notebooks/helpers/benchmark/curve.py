@@ -7,9 +7,8 @@ import numpy as np
 
 from ldlm_core.config import Config
 from ldlm_core.data.text import normalise
-from ldlm_core.evaluation.perplexity import sentence_perplexities
+from ldlm_core.evaluation.metrics import Floats, sentence_perplexities
 from ldlm_core.evaluation.scorer import PERPLEXITIES
-from ldlm_core.evaluation.scores import Floats
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.generation.model import Sampling
 from ldlm_core.runtime.progress import Progress

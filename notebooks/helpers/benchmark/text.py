@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
-from ldlm_core.evaluation.divergence import mauve_score
-from ldlm_core.evaluation.oracle import Oracle
+from ldlm_core.evaluation.metrics import mauve_score
+from ldlm_core.evaluation.models import Oracle
 from ldlm_core.generation.decoding import STRATEGIES, Strategy, draw_from_nucleus
 from ldlm_core.latents.round_trips import token_states
 from ldlm_core.latents.space import latent_lengths

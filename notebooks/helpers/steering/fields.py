@@ -9,7 +9,7 @@ import pandas as pd
 
 from ldlm_core.data.builtin import E2E_FILES
 from ldlm_core.data.text import collapse_spaces
-from ldlm_core.evaluation.faults import repeats_itself, share
+from ldlm_core.evaluation.metrics import fraction, repeats_itself
 from ldlm_core.generation.guides import FEWEST_EXAMPLES, Guide
 from ldlm_core.runtime import storage
 from notebooks.helpers.steering.rivals import Rivals
@@ -84,7 +84,7 @@ def _outcome(pairs: Sequence[tuple[Request, str]]) -> dict[str, Any]:
     return {
         "n": len(pairs),
         "obeyed": float(np.mean([holds(text, request) for request, text in pairs])),
-        "repetition": share(repeats_itself, [text for _, text in pairs]),
+        "repetition": fraction(repeats_itself, [text for _, text in pairs]),
         "by_field": pd.DataFrame(found).groupby(0)[1].mean().to_dict(),
         "samples": [[", ".join(value for _, value in pairs[i][0]), pairs[i][1]] for i in shown],
     }

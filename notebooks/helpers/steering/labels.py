@@ -9,9 +9,9 @@ import sacrebleu
 
 from ldlm_core.diffusion import Condition
 from ldlm_core.errors import InputError
-from ldlm_core.evaluation.draws import Draw
 from ldlm_core.evaluation.scorer import METRICS, Task
 from ldlm_core.evaluation.scores import MODEL
+from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.generation import editing
 from ldlm_core.generation.guides import Guide, checked_guides
 from notebooks.helpers.steering.rivals import Asked, Rivals
@@ -25,7 +25,7 @@ class Labels:
         self._corpus, classifier = rivals.experiment.corpus, rivals.experiment.classifier
         if classifier is None or len(self._corpus.labels) != 2:
             raise InputError("This needs e2e, or a corpus of two labels and a classifier for them.")
-        self._classifier, self._draw = classifier, Draw((0,), rivals.n // 2)
+        self._classifier, self._draw = classifier, Subset((0,), rivals.n // 2)
         self.probes = {"label": rivals.probe(self._corpus.train["label"].tolist())}
 
     def guides(self, label: str) -> list[Guide]:
@@ -93,7 +93,8 @@ class Labels:
 
     def _against_class(self, written: dict[str, list[str]], names: list[str]) -> dict[str, float]:
         each = [self._scores(texts, self._real(label), names) for label, texts in written.items()]
-        return {name: float(np.mean([own[name] for own in each])) for name in each[0]}
+        means = {name: float(np.mean([own[name] for own in each])) for name in each[0]}
+        return {name: mean for name, mean in means.items() if not np.isnan(mean)}  # n is too small
 
     def _scores(self, texts: list[str], real: list[str], names: list[str]) -> dict[str, float]:
         task = Task({name: METRICS[name] for name in names}, MODEL, self._draw, texts, real)
