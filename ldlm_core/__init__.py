@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ldlm_core.experiment.pipeline import Experiment, run_experiment
     from ldlm_core.experiment.results import load_results
     from ldlm_core.experiment.run import Run, load_run
-    from ldlm_core.recovery.sentences import recover
+    from ldlm_core.recovery.codec import recover
     from ldlm_core.study.comparison import compare
 
 __all__ = [
@@ -42,7 +42,7 @@ _HOMES = {
     "load_run": "experiment.run",
     "load_results": "experiment.results",
     "compare": "study.comparison",
-    "recover": "recovery.sentences",
+    "recover": "recovery.codec",
     "score": "evaluation.any_samples",
     "data": "data",
     "evaluation": "evaluation",

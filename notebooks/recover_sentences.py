@@ -26,11 +26,11 @@
 # Parameters
 texts = ["The projector broke, and nobody noticed.", "Seven velvet teapots sued the moon."]
 model = "gpt2"  # A causal transformer's short name, Hub id or folder
-layer = None  # The block that z is added before; None is two thirds up
+layer = None  # Block that z is added before; None is two thirds of the way up
 dimension = None  # Size of z; None takes the model's width
-steps = None  # Most iterations for one sentence
+steps = None  # Maximum optimiser steps for one sentence
 beams = None  # Width of the beam search
-max_tokens = None  # Longest sentence taken, and longest written
+max_tokens = None  # Maximum tokens in an input sentence, and in a decoded one
 device = "auto"  # auto, cpu, cuda or cuda:N
 
 # %%
@@ -45,8 +45,8 @@ recovered = recover(
 )
 
 # %% [markdown]
-# Exact match is the share of positions that agree, and prefix match the share before the first
-# error. A sentence came back whole if its exact match is 1.
+# Exact match is the fraction of token positions that agree, and prefix match is the fraction before the
+# first error. A sentence was recovered exactly if its exact match is 1.
 
 # %%
 display.show(recovered.round(2))

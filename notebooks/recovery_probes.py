@@ -22,34 +22,38 @@
 # %% tags=["parameters"]
 # Parameters
 model = "gpt2"  # A causal transformer's short name, Hub id or folder
-layer = None  # The block that z is added before; None is two thirds up
+layer = None  # Block that z is added before; None is two thirds of the way up
 dimension = None  # Size of z; None takes the model's width
-steps = 100  # Most iterations for one sentence
+steps = 100  # Maximum optimiser steps for one sentence
 encoder = "bart_base"  # The encoder-decoder whose latents are compared
-classifier = "sentiment"  # The judge of sentiment
+classifier = "sentiment"  # The classifier that labels sentiment
 dataset = "sst"  # A corpus with the labels negative and positive
 split = "test"  # validation or test
 sentences = 48  # Held-out sentences
-tokens = [6, 16]  # Fewest and most tokens in one
+tokens = [6, 16]  # Minimum and maximum tokens in a sentence
 max_tokens = 32  # Decoding stops here
 pairs = [["The film was a delight.", "The film was a disaster."]]  # Sentences to interpolate
-direction_sentences = 192  # Training sentences behind the sentiment direction
-strengths = [0.25, 0.5, 1.0, 2.0]  # Moves along it, in units of the vectors' spread
-noise_levels = [0.25, 0.5, 0.75, 1.0, 1.5]  # In units of each code's spread
-wide_margin = 3.0  # In nats: how far a second search goes past its first success
+direction_sentences = 192  # Training sentences that estimate the sentiment direction
+strengths = [0.25, 0.5, 1.0, 2.0]  # Steps along it, in the vectors' standard deviations
+noise_levels = [0.25, 0.5, 0.75, 1.0, 1.5]  # In each latent's standard deviations
+wide_margin = 3.0  # Margin of a second search, in log-probability, which leaves more room for noise
 shuffled = False  # As a control, put each sentence's words in a random order
 device = "auto"  # auto, cpu, cuda or cuda:N
 records = "recovery"  # The folder that the three records are written to
 
 # %%
 # %matplotlib inline
+from ldlm_core.study import notebook
+
+notebook.use_helpers()
+
 from pathlib import Path
 
-from ldlm_core.recovery import plots, report
-from ldlm_core.recovery.probes import Probes, Probing
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.device import Compute
-from ldlm_core.study import display, notebook
+from ldlm_core.study import display
+from notebooks.helpers.recovery import report
+from notebooks.helpers.recovery.probes import Probes, Probing
 
 notebook.show_progress()
 settings = notebook.read_parameters(
@@ -66,7 +70,7 @@ storage.ensure_writable(folder, "records")
 #
 # Decode $(1 - m)\,z_a + m\,z_b$. The rows at $m = 0$ and $1$ are the real sentences, as far as they
 # were recovered. Perplexity is the same model's with no $z$. A loop scores well on it, so read it
-# beside diversity and the share that ends.
+# beside diversity and the fraction of texts that end.
 
 # %%
 interpolation = probes.interpolation()
@@ -85,12 +89,12 @@ display.show(report.examples_table(interpolation))
 sentiment = probes.sentiment()
 storage.write_record(folder / "sentiment.json", sentiment)
 display.show(report.sentiment_table(sentiment))
-plots.sentiment_direction(sentiment)
+report.sentiment_figure(sentiment)
 
 # %% [markdown]
 # ## Noise, against an encoder's latents
 #
-# Each code gets Gaussian noise in units of its own spread, and is decoded greedily. The encoder has a
+# Each code gets Gaussian noise in units of its own standard deviation, and is decoded greedily. The encoder has a
 # vector for each token, where the language model has one for the sentence.
 
 # %%
@@ -98,4 +102,4 @@ noise = probes.noise()
 storage.write_record(folder / "noise.json", noise)
 display.show(report.noise_table(noise))
 notebook.announce(report.noise_table(noise).to_string())
-plots.noise_tolerance(noise)
+report.noise_figure(noise)

@@ -32,13 +32,16 @@ records = "recovery"  # The folder that each study's record is written to
 
 # %%
 # %matplotlib inline
+from ldlm_core.study import notebook
+
+notebook.use_helpers()
+
 from pathlib import Path
 
-from ldlm_core.recovery import plots, report
-from ldlm_core.recovery.studies import plan
-from ldlm_core.recovery.sweep import Sweep
 from ldlm_core.runtime.device import Compute
-from ldlm_core.study import display, notebook
+from ldlm_core.study import display
+from notebooks.helpers.recovery import report
+from notebooks.helpers.recovery.sweep import Sweep, plan
 
 notebook.show_progress()
 notebook.read_parameters(globals(), "base cells studies shared only device records")
@@ -50,16 +53,16 @@ sweep = Sweep(
 # %% [markdown]
 # ## The studies
 #
-# A cell recovers held-out sentences under one setting. Intervals are 95% ones over sentences: a
-# bootstrap for exact match, and Wilson's for whole sentences. The *effective dimension* is the least
-# that reaches a given exact match.
+# A cell recovers held-out sentences under one setting. The 95% intervals are over sentences: a
+# bootstrap for exact match, and Wilson's for the count of sentences recovered whole. The *effective
+# dimension* is the smallest size of $z$ that reaches a given exact match.
 
 # %%
 measured = []
 for study in sweep.studies:
     results = sweep.run(study, Path(str(records)))
     measured.append(results)
-    display.show(plots.recoverability(results))
+    display.show(report.recoverability_figure(results))
     display.show(report.study_table(results))
     display.show(report.effective_dimension_table(results))
     notebook.announce(report.study_table(results).to_string())
@@ -67,7 +70,7 @@ for study in sweep.studies:
 # %% [markdown]
 # ## Randomness
 #
-# For any study that varies a seed alone: the mean and s.d. over its repeats.
+# For each study that varies only a seed, this table gives the mean and standard deviation over its repeats.
 
 # %%
 display.show(report.randomness_table(*measured))
@@ -75,8 +78,8 @@ display.show(report.randomness_table(*measured))
 # %% [markdown]
 # ## The language models
 #
-# Any LSTMs that the studies used. Perplexity is for each token, with no $z$, on validation text of the
-# corpora that the model learned.
+# These are the LSTMs that the studies used. Perplexity is per token, with no $z$, on validation text of
+# the corpora that the model was trained on.
 
 # %%
 display.show(report.language_model_table(*measured))

@@ -18,13 +18,12 @@ from ldlm_core.evaluation.control import keeps_words
 from ldlm_core.evaluation.models import Oracle
 from ldlm_core.experiment.parts import choose_compute, new_diffusion
 from ldlm_core.latents.cache import cached_latents
-from ldlm_core.recovery.lstm_training import make_vocabulary, trained_model
-from ldlm_core.recovery.options import Training
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.training.denoiser import DenoiserTrainer, Recipe
 from ldlm_core.training.feed import Examples, Feed
 from notebooks.helpers.benchmark.steps import randomise
+from notebooks.helpers.recovery.lstm import Training, make_vocabulary, trained_model
 from scripts import check_gpu
 
 real_only = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -38,7 +38,7 @@ from statsmodels.stats.weightstats import DescrStatsW
 from book.helpers import page
 from book.helpers.chapter import open_study
 from book.helpers.factorial import Interval, contrast
-from ldlm_core.recovery import plots, report
+from notebooks.helpers.recovery import report
 
 study = open_study(results)
 
@@ -100,7 +100,7 @@ assert (changes["high"].iloc[[4, 9]] < 0.05).all()
 # %% tags=["hide-input"]
 for name, against in {"lstm-dimension": "the size of z", "lstm-length": "length"}.items():
     page.figure(
-        plots.recoverability(study.recovery(name)),
+        report.recoverability_figure(study.recovery(name)),
         f"Recovery against {against}. Bands are 95% intervals over sentences.",
     )
 page.table(
@@ -120,8 +120,10 @@ page.table(report.study_table(study.recovery("lstm-long")), "The longest sentenc
 # In a transformer, $z$ is added to the residual stream before one block.
 
 # %% tags=["hide-input"]
-page.figure(plots.recoverability(study.recovery("gpt2-layer")), "Recovery by block.")
-page.figure(plots.recoverability(study.recovery("gpt2-dimension")), "GPT-2 with a smaller z.")
+page.figure(report.recoverability_figure(study.recovery("gpt2-layer")), "Recovery by block.")
+page.figure(
+    report.recoverability_figure(study.recovery("gpt2-dimension")), "GPT-2 with a smaller z."
+)
 
 # %% [markdown]
 # ## Could one diffuse in this space?
@@ -153,8 +155,8 @@ probes = pd.DataFrame({"in order": probed("recovery"), "shuffled": probed("recov
 page.table(probes.rename_axis("probe"), "The probes, on 48 of SST's test sentences.")
 
 # %% tags=["hide-input"]
-page.figure(plots.sentiment_direction(study.record("recovery/sentiment")), "A sentiment direction.")
-page.figure(plots.noise_tolerance(study.record("recovery/noise")), "Codes under noise.")
+page.figure(report.sentiment_figure(study.record("recovery/sentiment")), "A sentiment direction.")
+page.figure(report.noise_figure(study.record("recovery/noise")), "Codes under noise.")
 between = pd.DataFrame(study.record("recovery/interpolation")["examples"]).query("pair == 2")
 page.sentences(between[["mix", "text"]].to_numpy(), "From one sentence's code to another's.")
 

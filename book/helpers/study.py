@@ -14,8 +14,8 @@ from ldlm_core import InputError, load_results
 from ldlm_core.evaluation.scores import FROZEN_DECODER, MODEL
 from ldlm_core.experiment.records import CORPUS_SETTINGS
 from ldlm_core.experiment.results import read_history, read_samples
-from ldlm_core.recovery.sweep import Results
 from ldlm_core.runtime import storage
+from notebooks.helpers.recovery.sweep import Results
 
 OWN_RESULTS = Path(__file__).parents[1] / "results"
 TRAJECTORIES = "trajectories.jsonl"

@@ -1,6 +1,5 @@
-"""Sentence vectors for frozen language models (Subramani, Bowman and Cho, 2019).
+"""This package finds a vector from which a frozen language model writes a given sentence.
 
-A study of its own, whole: `sentences` joins the search for a vector (`vector_search`) and for its
-sentence (`beam_search`), on an `lstm` or a `transformer`. `studies`, `sweep` and `probes` measure
-that, and `report` and `plots` show the records.
+It follows Subramani, Bowman and Cho (2019). `codec` holds `recover`, `decoders` adds a vector z to
+a model's hidden states, and `search` optimises z and decodes from it.
 """

@@ -5,10 +5,10 @@ import tiny_models
 import torch
 import transformers
 
-from ldlm_core.recovery.lstm import LanguageModel, LSTMDecoder, Vocabulary
-from ldlm_core.recovery.transformer import TransformerDecoder
+from ldlm_core.recovery.decoders import TransformerDecoder
 from ldlm_core.runtime.device import Compute, seeded
 from ldlm_core.runtime.pretrained import find_model
+from notebooks.helpers.recovery.lstm import LanguageModel, LSTMDecoder, Vocabulary
 
 
 @pytest.fixture(scope="session")

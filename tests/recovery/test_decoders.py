@@ -8,10 +8,9 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ldlm_core.recovery import likelihood
-from ldlm_core.recovery.likelihood import Likelihood, token_scores
-from ldlm_core.recovery.sentence_space import Space, biased
-from ldlm_core.recovery.transformer import TransformerDecoder
+from ldlm_core.recovery import search
+from ldlm_core.recovery.decoders import BiasSpace, TransformerDecoder, biased
+from ldlm_core.recovery.search import Likelihood, token_scores
 from ldlm_core.runtime.pretrained import find_model
 
 CPU = torch.device("cpu")
@@ -23,7 +22,7 @@ def noise(*shape):
 
 
 def test_zero_leaves_an_lstm_as_pytorch_runs_it(lstm):
-    states = lstm.read(lstm.prepare(IDS), torch.zeros(2, 1, lstm.state_size))
+    states = lstm.teacher_force(lstm.prepare(IDS), torch.zeros(2, 1, lstm.state_size))
     torch.testing.assert_close(states, lstm.model(IDS))
 
 
@@ -33,7 +32,7 @@ def test_the_bias_joins_every_hidden_and_cell_state_at_every_step(lstm):
     hidden = cell = torch.zeros_like(on_cell)
     for inputs in lstm.model.embedding(IDS).split(1, dim=1):
         output, (hidden, cell) = lstm.model.lstm(inputs, (hidden + on_hidden, cell + on_cell))
-    torch.testing.assert_close(lstm.read(lstm.prepare(IDS), z)[:, -1:], output)
+    torch.testing.assert_close(lstm.teacher_force(lstm.prepare(IDS), z)[:, -1:], output)
 
 
 @pytest.mark.parametrize(
@@ -43,18 +42,18 @@ def test_the_bias_joins_every_hidden_and_cell_state_at_every_step(lstm):
 def test_zero_leaves_a_transformer_as_its_library_runs_it(kind, options, deep_model, cpu):
     folder = deep_model(kind, **options)
     decoder = TransformerDecoder(find_model("model", folder), 2, cpu)
-    states = decoder.read(decoder.prepare(IDS), torch.zeros(2, 1, decoder.state_size))
+    states = decoder.teacher_force(decoder.prepare(IDS), torch.zeros(2, 1, decoder.state_size))
     expected = transformers.AutoModelForCausalLM.from_pretrained(folder)(IDS).logits
     torch.testing.assert_close(decoder.head(states), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("k", [1, 3])
 def test_decoding_sees_the_model_that_was_optimised(decoder, k):
-    columns, memory, swap = noise(2, k, decoder.state_size), None, torch.tensor([1, 0])
-    expected = decoder.read(decoder.prepare(IDS), columns)
+    columns, cache, swap = noise(2, k, decoder.state_size), None, torch.tensor([1, 0])
+    expected = decoder.teacher_force(decoder.prepare(IDS), columns)
     for ids in IDS.T[:-1]:
-        _, memory = decoder.step(ids, columns, memory)
-    state, _ = decoder.step(IDS[swap, -1], columns[swap], decoder.select(memory, swap))
+        _, cache = decoder.step(ids, columns, cache)
+    state, _ = decoder.step(IDS[swap, -1], columns[swap], decoder.select(cache, swap))
     torch.testing.assert_close(state, expected[swap, -1], atol=1e-4, rtol=1e-4)
 
 
@@ -64,7 +63,7 @@ def test_attention_on_a_worked_example():
 
 
 def test_a_projection_is_a_seeded_subspace_that_keeps_the_spread():
-    first, same, other = (Space(32, 8, s, CPU).columns(torch.eye(8))[:, 0] for s in (0, 0, 1))
+    first, same, other = (BiasSpace(32, 8, s, CPU).columns(torch.eye(8))[:, 0] for s in (0, 0, 1))
     torch.testing.assert_close(first @ first.T, 4 * torch.eye(8))
     assert torch.equal(first, same) and not torch.allclose(first, other)
 
@@ -72,10 +71,10 @@ def test_a_projection_is_a_seeded_subspace_that_keeps_the_spread():
 @pytest.mark.parametrize("share", [0.25, 1, 2])
 @pytest.mark.parametrize("large_vocabulary", [10, 10_000])
 def test_the_gradient_agrees_with_finite_differences(decoder, share, large_vocabulary, monkeypatch):
-    monkeypatch.setattr(likelihood, "LARGE_VOCABULARY", large_vocabulary)
+    monkeypatch.setattr(search, "LARGE_VOCABULARY", large_vocabulary)
     decoder = copy.deepcopy(decoder)
     decoder.model.double()
-    space = Space(decoder.state_size, int(share * decoder.state_size), 0, CPU)
+    space = BiasSpace(decoder.state_size, int(share * decoder.state_size), 0, CPU)
     if space._projection is not None:
         space._projection = space._projection.double()
     fit = Likelihood(decoder, space, [[7, 9, 11, decoder.end], [20, decoder.end]], beams=1)
@@ -88,10 +87,10 @@ def test_a_shortlist_changes_the_loss_alone(lstm, monkeypatch):
     log_p = lstm.head(states).log_softmax(1)
     own, others = log_p.diagonal(), log_p.scatter(1, targets[:, None], -torch.inf)
     for large_vocabulary in (10_000, 10):
-        monkeypatch.setattr(likelihood, "LARGE_VOCABULARY", large_vocabulary)
-        loss, surprise, lead = token_scores(lstm.head, states, targets)
-        torch.testing.assert_close((surprise, lead), (-own, own - others.amax(1)))
-    kept = own.exp() + others.topk(likelihood.RIVALS).values.exp().sum(1)
+        monkeypatch.setattr(search, "LARGE_VOCABULARY", large_vocabulary)
+        loss, nll, lead = token_scores(lstm.head, states, targets)
+        torch.testing.assert_close((nll, lead), (-own, own - others.amax(1)))
+    kept = own.exp() + others.topk(search.RIVALS).values.exp().sum(1)
     torch.testing.assert_close(loss, kept.log() - own)
 
 
@@ -99,4 +98,4 @@ def test_a_shortlist_changes_the_loss_alone(lstm, monkeypatch):
 def test_an_lstms_vocabulary_spells_any_text(vocabulary, texts):
     sentences = vocabulary.tokenize(texts)
     assert vocabulary.detokenize(sentences) == texts
-    assert all(tokens.index(vocabulary.mark) == len(tokens) - 1 for tokens in sentences)
+    assert all(tokens.index(vocabulary.eos) == len(tokens) - 1 for tokens in sentences)

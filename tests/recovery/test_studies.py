@@ -11,15 +11,14 @@ from matplotlib.figure import Figure
 
 from ldlm_core import InputError
 from ldlm_core.data import demo_label
-from ldlm_core.recovery import lstm_training, report
-from ldlm_core.recovery.options import Training
-from ldlm_core.recovery.probes import class_direction
-from ldlm_core.recovery.sentences import SentenceCodec
-from ldlm_core.recovery.studies import Trial, held_out, plan
-from ldlm_core.recovery.sweep import Results, Sweep
-from ldlm_core.recovery.transformer import TransformerDecoder
+from ldlm_core.recovery.codec import SentenceCodec
+from ldlm_core.recovery.decoders import TransformerDecoder
 from ldlm_core.runtime import storage
 from ldlm_core.training.loop import Trainer
+from notebooks.helpers.recovery import report
+from notebooks.helpers.recovery.lstm import Training, trained_model
+from notebooks.helpers.recovery.probes import class_direction
+from notebooks.helpers.recovery.sweep import Results, Sweep, Trial, held_out, plan
 
 ROOT = Path(__file__).parents[2]
 TRAINING = {"width": 16, "corpora": ["demo"], "vocabulary": 400, "train_steps": 20}
@@ -49,14 +48,14 @@ def test_stopped_training_ends_where_unbroken_training_does(
     demo, vocabulary, cpu, monkeypatch, tmp_path
 ):
     arguments = Training(**TRAINING, train_rate=0.03), [demo], vocabulary, cpu
-    unbroken, facts = lstm_training.trained_model(*arguments)
+    unbroken, facts = trained_model(*arguments)
     assert facts["validation_perplexity"] < len(vocabulary) / 3
     monkeypatch.setenv("LDLM_CACHE_DIR", str(tmp_path / "another"))
     steps = stop_at_call(monkeypatch, Trainer, "step", 11)
     with pytest.raises(StoppedError):
-        lstm_training.trained_model(*arguments)
+        trained_model(*arguments)
     for _ in range(2):
-        resumed, _ = lstm_training.trained_model(*arguments)
+        resumed, _ = trained_model(*arguments)
     assert len(steps) == 21
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
 
@@ -129,6 +128,14 @@ def test_tables_on_a_worked_example():
     assert table["Exact match ↑"].tolist() == ["0.50 (0.20 to 0.80)", "1.00 (1.00 to 1.00)"]
     assert table["Whole sentences ↑"].tolist() == ["5/10 (0.24 to 0.76)", "10/10 (0.72 to 1.00)"]
     assert report.effective_dimension_table(results).iloc[0, 0] == "8"
+
+
+def test_the_effective_dimension_is_the_least_above_the_threshold():
+    curve = {512: 0.95, 128: 0.8, 256: 0.81, 1024: 0.7}
+    assert (report.effective_dimension(curve, 0.8), report.effective_dimension(curve, 0.99)) == (
+        256,
+        None,
+    )
 
 
 def test_a_direction_points_to_its_class_at_the_vectors_spread():

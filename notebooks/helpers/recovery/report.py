@@ -1,24 +1,34 @@
-"""Tables of the records of recovery. Every interval is a 95% one over sentences."""
+"""This module tabulates and plots recovery's records, with 95% intervals over sentences."""
 
 from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from statsmodels.stats.proportion import proportion_confint
 
 from ldlm_core.evaluation.scores import heading
-from ldlm_core.recovery.matches import effective_dimension
-from ldlm_core.recovery.sweep import Results
+from ldlm_core.study.figures import BLUE, GREEN, GREY, ORANGE, new_figure
+from notebooks.helpers.recovery.sweep import Results
 
 THRESHOLD = 0.8  # the paper's τ
 RESAMPLES = 2000
-IDLE = "–"  # a varied setting that has no effect on some cell
+UNUSED = "–"  # a varied setting that has no effect on some cell
 _SEEDS = {"seed", "projection_seed", "train_seed"}
+_STYLES = ((BLUE, "o-"), (ORANGE, "s--"), (GREEN, "^-."), (GREY, "D:"))
+_FRACTION_LIMITS = (-0.03, 1.03)
+# The settings that are drawn as curves: the summary's column, and the axis's title.
+_AXES = {
+    "dimension": ("dimension", "Dimension of z (thin lines: d*)"),
+    "tokens": ("mean_tokens", "Mean tokens in a sentence"),
+    "layer": ("layer", "Block that z is added before"),
+}
 
 
 def summary(results: Results) -> pd.DataFrame:
-    """A row for each cell: the varied settings, and its scores as numbers."""
+    """Return a row for each cell, with the varied settings and the mean scores."""
     rows = []
     for number, cell in enumerate(results.cells):
         own = results.scores[results.scores["cell"] == number]
@@ -40,6 +50,7 @@ def summary(results: Results) -> pd.DataFrame:
 
 
 def study_table(results: Results) -> pd.DataFrame:
+    """Format each cell's scores, with their intervals."""
     cells = summary(results)
     table = {
         **{name: cells[name].astype(str) for name in results.varied},
@@ -54,7 +65,7 @@ def study_table(results: Results) -> pd.DataFrame:
 
 
 def effective_dimension_table(results: Results) -> pd.DataFrame:
-    """Empty unless the study varies the dimension."""
+    """Tabulate the effective dimension, if the study varies the dimension."""
     if "dimension" not in results.varied:
         return pd.DataFrame()
     rows = []
@@ -73,7 +84,7 @@ def effective_dimension_table(results: Results) -> pd.DataFrame:
 
 
 def randomness_table(*studies: Results) -> pd.DataFrame:
-    """The spread of the mean scores between repeats, for studies that vary a seed alone."""
+    """Tabulate the scores' standard deviation over repeats, for studies that vary only a seed."""
     rows = {}
     for results in studies:
         if len(results.varied) == 1 and results.varied[0] in _SEEDS and len(results.cells) > 1:
@@ -94,7 +105,7 @@ def randomness_table(*studies: Results) -> pd.DataFrame:
 
 
 def language_model_table(*studies: Results) -> pd.DataFrame:
-    """The LSTMs behind some studies. Each perplexity is on its own corpora's validation text."""
+    """Describe the studies' LSTMs. Each perplexity is on its own corpora's validation text."""
     rows = [
         {
             "width": cell["settings"]["width"],
@@ -113,6 +124,7 @@ def language_model_table(*studies: Results) -> pd.DataFrame:
 
 
 def interpolation_table(record: Mapping[str, Any]) -> pd.DataFrame:
+    """Tabulate the decoded text's scores at each interpolation weight."""
     rows = {
         f"{point['mix']:g}": {
             "Ends by itself ↑": _count(point["ended"], record["n"]),
@@ -127,11 +139,13 @@ def interpolation_table(record: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def examples_table(record: Mapping[str, Any]) -> pd.DataFrame:
+    """List the sentences that were decoded between the user's own pairs."""
     table = pd.DataFrame(record["examples"], columns=["pair", "mix", "text"])
     return table.rename(columns=str.capitalize).set_index(["Pair", "Mix"])
 
 
 def sentiment_table(record: Mapping[str, Any]) -> pd.DataFrame:
+    """Tabulate how often a step along each direction flips the label."""
     rows = [
         {
             "Direction": point["direction"],
@@ -146,6 +160,7 @@ def sentiment_table(record: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def noise_table(record: Mapping[str, Any]) -> pd.DataFrame:
+    """Tabulate how many sentences survive each level of noise."""
     rows: dict[str, dict[str, str]] = {}
     for point in record["points"]:
         rows.setdefault(f"{point['level']:g}", {}).update(
@@ -157,26 +172,32 @@ def noise_table(record: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Noise")
 
 
+def effective_dimension(recoverability: Mapping[int, float], threshold: float) -> int | None:
+    """Return the smallest dimension whose recoverability exceeds the threshold, if any does."""
+    return min((size for size, value in recoverability.items() if value > threshold), default=None)
+
+
 def curves(results: Results, along: str) -> list[tuple[dict[str, Any], pd.DataFrame]]:
-    """The summary's rows, grouped by every varied setting but one."""
+    """Group the summary's rows by every varied setting except `along`."""
     cells, others = summary(results), [name for name in results.varied if name != along]
     groups = cells.groupby(others, sort=False) if others else [((), cells)]
     return [(dict(zip(others, values, strict=True)), own) for values, own in groups]
 
 
 def mean_interval(values: pd.Series) -> tuple[float, float]:
-    """A percentile bootstrap."""
+    """Return a 95% percentile bootstrap interval for the mean."""
     resamples = np.random.default_rng(0).choice(values.to_numpy(), (RESAMPLES, len(values)))
     low, high = np.quantile(resamples.mean(1), [0.025, 0.975])
     return low, high
 
 
-def share_interval(count: int, n: int) -> tuple[float, float]:
+def proportion_interval(count: int, n: int) -> tuple[float, float]:
+    """Return Wilson's 95% interval for a proportion."""
     return proportion_confint(count, n, method="wilson")
 
 
 def _count(count: int, n: int) -> str:
-    low, high = share_interval(count, n)
+    low, high = proportion_interval(count, n)
     return f"{count}/{n} ({low:.2f} to {high:.2f})"
 
 
@@ -191,4 +212,93 @@ def _each(template: str, cells: pd.DataFrame) -> list[str]:
 def _label(name: str, value: Any) -> Any:
     if isinstance(value, list):
         return (" to " if name == "tokens" else " + ").join(map(str, value))
-    return IDLE if value is None else value
+    return UNUSED if value is None else value
+
+
+def recoverability_figure(results: Results) -> Figure:
+    """Plot exact match against the study's last varied setting, or else for each cell."""
+    figure, (panel,) = new_figure()
+    if results.varied and results.varied[-1] in _AXES:
+        _curves(panel, results, results.varied[-1])
+        _legend(figure, panel)
+    else:
+        _cells(panel, results)
+    n = sorted(set(summary(results)["n"]))
+    count = f"{n[0]} to {n[-1]}" if len(n) > 1 else n[0]
+    figure.suptitle(f"{results.name}, n = {count}", size="medium", parse_math=False)
+    return figure
+
+
+def sentiment_figure(record: Mapping[str, Any]) -> Figure:
+    """Plot flipped labels and BLEU against the step along each direction."""
+    points = pd.DataFrame(record["points"])
+    unmoved = points[points["direction"] == "none"]
+    moved = points.drop(unmoved.index).groupby("direction", sort=False)
+    lines = {name: pd.concat([unmoved, own]) for name, own in moved}
+    axes = (
+        ("strength", "Step, in standard deviations"),
+        ("flipped", "Judged to have the other label"),
+    )
+    return _fraction_and_bleu(lines, record["n"], *axes)
+
+
+def noise_figure(record: Mapping[str, Any]) -> Figure:
+    """Plot exact reconstructions and BLEU against the level of noise."""
+    lines = dict(list(pd.DataFrame(record["points"]).groupby("code", sort=False)))
+    axes = ("level", "Noise, in standard deviations"), ("whole", "Whole sentences")
+    return _fraction_and_bleu(lines, record["n"], *axes)
+
+
+def _curves(panel: Any, results: Results, along: str) -> None:
+    column, title = _AXES[along]
+    for (labels, own), (colour, marks) in zip(curves(results, along), cycle(_STYLES)):
+        own = own.sort_values(column)
+        panel.plot(own[column], own["exact_match"], marks, color=colour, label=_named(labels))
+        panel.fill_between(own[column], own["low"], own["high"], color=colour, alpha=0.2, lw=0)
+        if along == "dimension":
+            panel.axvline(own["state_size"].iloc[0], color=colour, linewidth=0.7)
+    if along != "tokens":
+        ticks = sorted(set(summary(results)[column]))
+        panel.set_xscale("log" if along == "dimension" else "linear")
+        panel.set_xticks(ticks, labels=ticks, rotation=45 if len(ticks) > 7 else 0)
+        panel.minorticks_off()
+    panel.set(xlabel=title, ylabel="Exact match", ylim=_FRACTION_LIMITS)
+
+
+def _cells(panel: Any, results: Results) -> None:
+    cells = summary(results)
+    panel.hlines(cells.index, cells["low"], cells["high"], color=BLUE)
+    panel.plot(cells["exact_match"], cells.index, "o", color=BLUE)
+    labels = [_named({name: cells[name][row] for name in results.varied}) for row in cells.index]
+    panel.set_yticks(cells.index, labels=labels, size="small", parse_math=False)
+    panel.set(xlabel="Exact match", xlim=_FRACTION_LIMITS, ylim=(len(cells) - 0.5, -0.5))
+
+
+def _fraction_and_bleu(
+    lines: Mapping[Any, pd.DataFrame], n: int, x: tuple[str, str], count: tuple[str, str]
+) -> Figure:
+    """Plot count / n and BLEU against x. `x` and `count` each name a column and its axis."""
+    figure, (fraction, bleu) = new_figure(panels=2)
+    for (name, own), (colour, marks) in zip(lines.items(), cycle(_STYLES)):
+        own = own.sort_values(x[0])
+        fraction.plot(own[x[0]], own[count[0]] / n, marks, color=colour, label=name)
+        band = zip(*(proportion_interval(k, n) for k in own[count[0]]), strict=True)
+        fraction.fill_between(own[x[0]], *band, color=colour, alpha=0.2, lw=0)
+        bleu.plot(own[x[0]], own["bleu"], marks, color=colour)
+    fraction.set(xlabel=x[1], ylabel=count[1], ylim=_FRACTION_LIMITS)
+    bleu.set(xlabel=x[1], ylabel="BLEU to the original", ylim=(-3, 103))
+    _legend(figure, fraction)
+    figure.suptitle(f"n = {n}", size="medium")
+    return figure
+
+
+def _legend(figure: Figure, panel: Any) -> None:
+    handles, labels = panel.get_legend_handles_labels()
+    if len(handles) > 1:
+        legend = figure.legend(handles, labels, loc="outside right center", frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+
+
+def _named(labels: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in labels.items() if value != UNUSED)

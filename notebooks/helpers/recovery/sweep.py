@@ -1,32 +1,134 @@
-"""Running studies. A finished cell is kept in the cache, so a sweep resumes and studies share."""
+"""This module plans and runs a sweep of recovery studies.
+
+A study is a list of cells, and a cell recovers held-out sentences under one set of settings.
+Finished cells are cached, so that a sweep resumes and studies share the cells that they both have.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
+import numpy as np
 import pandas as pd
+from pydantic import model_validator
 
-from ldlm_core.data import load_corpus
-from ldlm_core.recovery import lstm
-from ldlm_core.recovery.lstm_training import make_vocabulary, trained_model
-from ldlm_core.recovery.options import Training
-from ldlm_core.recovery.sentence_space import checked_dimension
-from ldlm_core.recovery.sentences import SentenceCodec
-from ldlm_core.recovery.steerable import Decoder
-from ldlm_core.recovery.studies import LSTM, Cell, Study, held_out, shuffle_words
-from ldlm_core.recovery.transformer import TransformerDecoder, checked_layer
+from ldlm_core.config import setting
+from ldlm_core.data import Corpus, load_corpus
+from ldlm_core.errors import InputError
+from ldlm_core.recovery.codec import SentenceCodec
+from ldlm_core.recovery.decoders import (
+    Decoder,
+    TransformerDecoder,
+    checked_dimension,
+    checked_layer,
+)
+from ldlm_core.recovery.search import Search
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.runtime.progress import log
 from ldlm_core.runtime.provenance import provenance
+from ldlm_core.study.sweeps import read_sweep
+from notebooks.helpers.recovery.lstm import (
+    LSTMDecoder,
+    Training,
+    Vocabulary,
+    lstm_state_size,
+    make_vocabulary,
+    trained_model,
+)
+
+LSTM = "lstm"
+
+
+class Trial(Search):
+    """These settings choose a model, and the sentences that it should recover."""
+
+    model: str = setting(
+        "gpt2", "Language model: lstm, or a causal transformer's name, Hub id or folder"
+    )
+    dataset: str = setting("sst", "Corpus that the sentences come from")
+    split: Literal["validation", "test"] = setting(
+        "test", "Split that they come from: validation or test"
+    )
+    sentences: int = setting(100, "Number of sentences, if the split has as many", ge=1)
+    tokens: tuple[int, int] = setting((1, 100), "Minimum and maximum tokens in a sentence")
+    shuffled: bool = setting(False, "Put each sentence's words in a random order")
+
+    @model_validator(mode="after")
+    def _can_be_written(self) -> Self:
+        if not 1 <= self.tokens[0] <= self.tokens[1] <= self.max_tokens:
+            raise ValueError(
+                f"tokens={list(self.tokens)} can't be used. Give the fewest and then the most, "
+                f"between 1 and max_tokens={self.max_tokens}"
+            )
+        return self
+
+
+class Cell(Training, Trial):
+    """These are all the settings of one cell in a study."""
+
+    @model_validator(mode="after")
+    def _suits_the_model(self) -> Self:
+        if unused := sorted(self.model_fields_set & self.unused_settings):
+            raise ValueError(f"{unused[0]} has no effect on model={self.model!r}. Leave it out")
+        return self
+
+    @property
+    def unused_settings(self) -> set[str]:
+        """Return the names of the settings that have no effect on this cell's model."""
+        return {"layer"} if self.model == LSTM else set(Training.model_fields)
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study is a named list of cells that differ in a few settings."""
+
+    name: str
+    varied: list[str]  # the settings that differ between cells; the last is a figure's x-axis
+    cells: list[Cell]
+
+
+def plan(base: object, cells: object, only: object = None) -> list[Study]:
+    """Return a study for each name in the sweep, or for those in `only`."""
+    return [
+        Study(name, series.varied, [Cell(**settings) for settings in series.cells])
+        for name, series in read_sweep(base, cells, only).items()
+    ]
+
+
+def held_out(corpus: Corpus, trial: Trial, decoder: Decoder) -> pd.DataFrame:
+    """Choose the trial's sentences. None occurs twice, or in the corpus's training text."""
+    split = corpus.splits[trial.split]
+    return sample_rows(
+        split[~split["text"].isin(corpus.train["text"])], trial, trial.sentences, decoder
+    )
+
+
+def sample_rows(split: pd.DataFrame, trial: Trial, n: int, decoder: Decoder) -> pd.DataFrame:
+    """Sample n rows of the trial's length, indexed by row number. A larger n only adds rows."""
+    split = split.iloc[np.random.default_rng(0).permutation(len(split))].drop_duplicates("text")
+    sentences = decoder.tokenize(split["text"].tolist()) if len(split) else []
+    fits = [trial.tokens[0] <= len(tokens) - 1 <= trial.tokens[1] for tokens in sentences]
+    if not any(fits):
+        raise InputError(
+            f"dataset={trial.dataset!r} has no unseen sentence of {trial.tokens[0]} to "
+            f"{trial.tokens[1]} tokens. Widen tokens, or name another dataset."
+        )
+    return split[fits].head(n)
+
+
+def shuffle_words(text: str, seed: int) -> str:
+    """Put a sentence's words in a random order."""
+    words = text.split()
+    return " ".join(words[i] for i in np.random.default_rng(seed).permutation(len(words)))
 
 
 @dataclass(frozen=True)
 class Results:
-    """A study's record: NAME.json and NAME.csv. It holds row numbers, and no corpus text."""
+    """This is a study's record, in NAME.json and NAME.csv. It holds no corpus text."""
 
     name: str
     varied: list[str]
@@ -35,6 +137,7 @@ class Results:
     scores: pd.DataFrame  # a row for each cell and sentence
 
     def write(self, folder: Path) -> None:
+        """Write the record's two files into the folder."""
         # The scores go first, so that every cell that the record names has them.
         storage.write_text(folder / f"{self.name}.csv", self.scores.to_csv(index=False))
         record = {"varied": self.varied, "planned": self.planned, "cells": self.cells}
@@ -42,12 +145,13 @@ class Results:
 
     @classmethod
     def read(cls, folder: Path, name: str) -> "Results":
+        """Read the record of the study with this name."""
         record, scores = storage.read_record(folder / f"{name}.json"), folder / f"{name}.csv"
         return cls(name, record["varied"], record["planned"], record["cells"], pd.read_csv(scores))
 
 
 class Sweep:
-    """Every cell's data, model, layer and dimension are checked before any work begins."""
+    """This runs studies, after checking every cell's data, model, layer and dimension."""
 
     def __init__(self, studies: Sequence[Study], compute: Compute) -> None:
         self.studies, self._compute = studies, compute
@@ -57,7 +161,7 @@ class Sweep:
         self._settings = {cell: self._resolve(cell) for study in studies for cell in study.cells}
 
     def run(self, study: Study, folder: Path) -> Results:
-        """The study's record is written anew after each cell."""
+        """Run one study, and rewrite its record in `folder` after each cell."""
         storage.ensure_writable(folder, "records")
         cells: list[dict[str, Any]] = []
         scores = []
@@ -72,13 +176,13 @@ class Sweep:
         return results
 
     def _resolve(self, cell: Cell) -> dict[str, Any]:
-        """The settings that act on a cell, with nothing left unset and no path among them."""
-        settings = cell.model_dump(mode="json", exclude=cell.idle_settings)
+        """Return the settings that affect a cell, with defaults resolved and no path among them."""
+        settings = cell.model_dump(mode="json", exclude=cell.unused_settings)
         sources = [cell.dataset]
         if cell.optimiser == "cg":
             settings["learning_rate"] = None  # its line search sets the step
         if cell.model == LSTM:
-            state_size = lstm.state_size(cell.width)
+            state_size = lstm_state_size(cell.width)
             named = {"corpora": cell.corpora, "train_on": cell.train_on or cell.corpora}
             settings |= {key: [self._corpus(c).name for c in own] for key, own in named.items()}
             sources += [*named["corpora"], *named["train_on"]]
@@ -131,9 +235,9 @@ class Sweep:
         vocabulary = self._vocabulary(training.corpora, training.vocabulary)
         corpora = [self._corpus(name) for name in training.train_on or training.corpora]
         model, facts = trained_model(training, corpora, vocabulary, self._compute)
-        return lstm.LSTMDecoder(model, vocabulary, self._compute), facts
+        return LSTMDecoder(model, vocabulary, self._compute), facts
 
-    def _make_vocabulary(self, corpora: tuple[str, ...], size: int) -> lstm.Vocabulary:
+    def _make_vocabulary(self, corpora: tuple[str, ...], size: int) -> Vocabulary:
         return make_vocabulary([self._corpus(name) for name in corpora], size)
 
     def _load(self, model: str, layer: int | None) -> Decoder:

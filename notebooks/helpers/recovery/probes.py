@@ -1,4 +1,4 @@
-"""Is the sentence space good for more than storage? Interpolation, a direction, and noise."""
+"""This module probes recovered vectors with interpolation, a sentiment direction and noise."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,29 +20,30 @@ from ldlm_core.evaluation.metrics import perplexities
 from ldlm_core.evaluation.models import SENTIMENT_LABELS, Classifier, Oracle
 from ldlm_core.latents.round_trips import round_trips, spread, token_states, with_noise
 from ldlm_core.latents.tokens import TokenSpace
-from ldlm_core.recovery.matches import bleu
-from ldlm_core.recovery.sentences import SentenceCodec
-from ldlm_core.recovery.studies import Trial, draw, held_out, shuffle_words
-from ldlm_core.recovery.transformer import TransformerDecoder
+from ldlm_core.recovery.codec import SentenceCodec, bleu
+from ldlm_core.recovery.decoders import TransformerDecoder
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.runtime.provenance import provenance
+from notebooks.helpers.recovery.sweep import Trial, held_out, sample_rows, shuffle_words
 
 NEGATIVE, POSITIVE = SENTIMENT_LABELS
 MIXES = (0.0, 0.25, 0.5, 0.75, 1.0)
 EXAMPLE_MIXES = (0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0)
-_ENCODER_MARKS = 8  # room for an encoder's own marks, and for a tokenizer that cuts more finely
+_SPARE_TOKENS = 8  # room for the encoder's special tokens, and for a finer tokenizer
 
 Levels = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
 
 
 class Probing(Trial):
+    """These are the settings of the three probes."""
+
     encoder: str = setting("bart_base", "The encoder-decoder whose latents are compared")
-    classifier: str = setting("sentiment", "The judge of sentiment")
+    classifier: str = setting("sentiment", "The classifier that labels sentiment")
     pairs: tuple[tuple[str, str], ...] = setting((), "Your own sentences, to interpolate between")
-    direction_sentences: int = setting(192, "Training sentences behind the direction", ge=2)
-    strengths: Levels = setting((0.25, 0.5, 1.0, 2.0), "Moves along it, in units of the spread")
-    noise_levels: Levels = setting((0.25, 0.5, 0.75, 1.0, 1.5), "In the same units")
+    direction_sentences: int = setting(192, "Sentences that estimate the direction", ge=2)
+    strengths: Levels = setting((0.25, 0.5, 1.0, 2.0), "Steps along it, in standard deviations")
+    noise_levels: Levels = setting((0.25, 0.5, 0.75, 1.0, 1.5), "In standard deviations")
     wide_margin: float = setting(3.0, "A second margin, for the comparison under noise", gt=0)
 
     @model_validator(mode="after")
@@ -53,11 +54,11 @@ class Probing(Trial):
 
 
 class Probes:
-    """Each probe returns its record. Only text that comes from `pairs` is stored."""
+    """This runs the probes. Each returns its record, whose only text comes from `pairs`."""
 
     def __init__(self, settings: Probing, compute: Compute) -> None:
         self._settings, self._compute = settings, compute
-        self._own = [text for pair in settings.pairs for text in checked_texts(pair)]
+        self._pair_texts = [text for pair in settings.pairs for text in checked_texts(pair)]
         self._corpus = load_corpus(settings.dataset)
         self._model = find_model("model", settings.model)
         self._encoder = find_model("encoder", settings.encoder)
@@ -67,14 +68,14 @@ class Probes:
                 f"dataset={self._corpus.name!r} and classifier={self._classifier.name!r} must both "
                 f"have the labels {NEGATIVE} and {POSITIVE}. Use a pair such as sst and sentiment."
             )
-        self._space = TokenSpace(self._encoder, settings.max_tokens + _ENCODER_MARKS, compute)
+        self._space = TokenSpace(self._encoder, settings.max_tokens + _SPARE_TOKENS, compute)
         self._decoder = TransformerDecoder(self._model, settings.layer, compute)
         self._codec = SentenceCodec(self._decoder, settings)
         self._sentences = held_out(self._corpus, settings, self._decoder)
-        self._texts = self._worded(self._sentences)
+        self._texts = self._texts_of(self._sentences)
 
     def interpolation(self) -> dict[str, Any]:
-        """Straight lines between the vectors of pairs of sentences, judged by the model itself."""
+        """Decode along the line between two sentences' vectors, and score the text."""
         oracle, half = Oracle(self._model, self._compute), len(self._texts) // 2
         ends = list(zip(self._texts[:half], self._texts[half:], strict=False))
         points = []
@@ -100,9 +101,11 @@ class Probes:
         """
         count, train = self._settings.direction_sentences // 2, self._corpus.train
         classes = (train[train["label"] == label] for label in SENTIMENT_LABELS)
-        taught = pd.concat(draw(own, self._settings, count, self._decoder) for own in classes)
-        vectors = self._codec.encode(self._worded(taught)).vectors
-        positive = (taught["label"] == POSITIVE).to_numpy()
+        labelled = pd.concat(
+            sample_rows(own, self._settings, count, self._decoder) for own in classes
+        )
+        vectors = self._codec.encode(self._texts_of(labelled)).vectors
+        positive = (labelled["label"] == POSITIVE).to_numpy()
         shuffled = np.random.default_rng(self._settings.seed).permutation(positive)
         directions = {
             "sentiment": class_direction(vectors, positive),
@@ -116,14 +119,14 @@ class Probes:
         ]
         return self._record(
             n=len(self._texts),
-            direction_rows=taught.index.tolist(),
+            direction_rows=labelled.index.tolist(),
             auc={name: self._auc(direction) for name, direction in directions.items()},
             points=points,
             classifier_revision=self._classifier.revision,
         )
 
     def noise(self) -> dict[str, Any]:
-        """Gaussian noise on the same sentences' codes, in units of each code's own spread.
+        """Add Gaussian noise to the vectors and to an encoder's latents, in standard deviations.
 
         A search that stops at its first success leaves no room for noise, hence a second margin.
         """
@@ -137,7 +140,7 @@ class Probes:
             random = torch.Generator().manual_seed(self._settings.seed)
             noise = spread(vectors) * torch.randn(vectors.shape, generator=random).to(vectors)
             for level in levels:
-                scores = _agreement(self._texts, self._written(vectors + level * noise))
+                scores = _agreement(self._texts, self._decoded_texts(vectors + level * noise))
                 code = f"{self._model.name}, margin {margin:g}"
                 points.append({"code": code, "level": level, **scores})
         unit = spread(token_states(self._space, self._texts))
@@ -152,32 +155,32 @@ class Probes:
     def _vectors(self) -> Tensor:
         return self._codec.encode(self._texts).vectors
 
-    def _worded(self, rows: pd.DataFrame) -> list[str]:
+    def _texts_of(self, rows: pd.DataFrame) -> list[str]:
         texts = rows["text"].tolist()
         return list(map(shuffle_words, texts, rows.index)) if self._settings.shuffled else texts
 
-    def _written(self, vectors: Tensor) -> list[str]:
+    def _decoded_texts(self, vectors: Tensor) -> list[str]:
         return self._decoder.detokenize(self._codec.decode(vectors))
 
     def _examples(self) -> list[dict[str, Any]]:
-        if not self._own:
+        if not self._pair_texts:
             return []
-        ends = self._codec.encode(self._own).vectors.unflatten(0, (-1, 2))
+        ends = self._codec.encode(self._pair_texts).vectors.unflatten(0, (-1, 2))
         places = [(pair, mix) for pair in range(len(ends)) for mix in EXAMPLE_MIXES]
         vectors = torch.stack([ends[pair, 0].lerp(ends[pair, 1], mix) for pair, mix in places])
-        texts = zip(places, self._written(vectors), strict=True)
+        texts = zip(places, self._decoded_texts(vectors), strict=True)
         return [{"pair": pair, "mix": mix, "text": text} for (pair, mix), text in texts]
 
     def _pushed(self, direction: Tensor, strength: float) -> dict[str, Any]:
         to_positive = (self._sentences["label"] == NEGATIVE).to_numpy()
         signs = torch.tensor(np.where(to_positive, 1, -1)).to(direction)
-        texts = self._written(self._vectors + strength * signs[:, None] * direction)
+        texts = self._decoded_texts(self._vectors + strength * signs[:, None] * direction)
         judged_positive = self._classifier.probabilities(texts).argmax(1) == 1
         flipped = int((judged_positive == to_positive).sum())
         return {"strength": strength, "flipped": flipped, **_agreement(self._texts, texts)}
 
     def _auc(self, direction: Tensor) -> float | None:
-        """How well the direction ranks held-out sentences by their labels; chance is 0.5."""
+        """Measure how well the direction ranks held-out sentences by label. Chance is 0.5."""
         positive = self._sentences["label"] == POSITIVE
         if positive.nunique() < 2:
             return None
@@ -199,7 +202,7 @@ class Probes:
 
 
 def class_direction(vectors: Tensor, chosen: np.ndarray) -> Tensor:
-    """From the others' mean to that of the chosen, as long as noise of the vectors' spread."""
+    """Return the difference of the class means, scaled to the vectors' standard deviation."""
     mask = torch.tensor(chosen, device=vectors.device)
     difference = vectors[mask].mean(0) - vectors[~mask].mean(0)
     return difference * spread(vectors) / difference.square().mean().sqrt()
