@@ -39,5 +39,6 @@ parts:
       - file: book/manual/control
       - file: book/manual/scoring
       - file: book/manual/grids
+      - file: book/manual/notebooks
       - file: book/manual/api
       - file: book/manual/extending

@@ -28,6 +28,5 @@ from ldlm_core.study.explorer import Explorer
 from ldlm_core.study.explorer.sources import find_sources
 
 notebook.read_parameters(globals(), "run results device trust_code")
-Explorer(
-    find_sources(run, results, Config(device=device).device, str(trust_code).lower() == "true")
-)
+is_trusted = str(trust_code).lower() == "true"  # `papermill -p` passes true and false as text
+Explorer(find_sources(run, results, Config(device=device).device, is_trusted))

@@ -78,6 +78,7 @@ import statsmodels.formula.api as smf
 
 cells = study.cells.query("task == 'sst' and decoder == 'tuned'")
 require(len(cells) > 1, "models of SST with a tuned decoder to compare")
+require("mauve" in cells, "run with enough samples for MAUVE")
 cells = cells[cells["grid"] == cells["grid"].iloc[0]]  # one grid at a time
 lora = " + lora" if cells["lora"].any() else ""  # where the grid has twins
 fit = smf.ols(f"mauve ~ 0 + encoder + doublings{lora}", cells).fit()

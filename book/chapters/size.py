@@ -24,7 +24,7 @@ from ldlm_core.study import notebook
 notebook.use_helpers()
 
 from book.helpers import charts, page, published
-from book.helpers.chapter import open_study
+from book.helpers.chapter import open_study, require
 
 study = open_study(results)
 
@@ -75,6 +75,7 @@ page.figure(
     "The thesis's Figure 4.1, from its Table 4.1. A mark for each model.",
     page.PUBLISHED,
 )
+require("mauve" in ours, "run with enough samples for MAUVE")
 for grid, cells in ours.groupby("grid"):
     page.figure(
         charts.lines(cells, "encoder", ["mauve", "judge_mauve"], by="task"),
@@ -113,6 +114,7 @@ page.figure(
     "The thesis's Figure 4.2, from its Table 4.1.",
     page.PUBLISHED,
 )
+require("mauve" in ours, "run with enough samples for MAUVE")
 sized = ours.groupby("grid").filter(lambda cells: cells["doublings"].nunique() > 1)
 for grid, cells in sized.groupby("grid"):
     page.figure(

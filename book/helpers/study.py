@@ -82,6 +82,8 @@ class Study:
         """
         runs = self.runs.dropna(subset="grid")
         runs = runs[~runs.index.str.startswith(CONTROL) & runs["failure"].isna()]
+        if runs.empty:
+            raise NoRecordError("The results folder has no finished cell of a grid.")
         _require_one_protocol(self.results.join(runs["grid"], on="run"))
         table = self.scores.reset_index().join(
             runs[["grid", *_FACTORS, "encoder_m", "denoiser_m"]], on="run", how="inner"

@@ -14,6 +14,7 @@ from made_up_results import write_grid, write_run
 
 from book.helpers import charts, page
 from ldlm_core import InputError
+from ldlm_core.runtime import storage
 from ldlm_core.runtime.progress import log
 
 ROOT = Path(__file__).parents[2]
@@ -115,6 +116,21 @@ def test_no_chapter_crashes_on_a_lone_run_without_labels_or_decoder_tuning(read,
     write_run(tmp_path, "mine", dataset="e2e", tune_decoder=False)
     for chapter in sorted(set(CHAPTERS) - {"background", "metrics"}):
         read(chapter)
+
+
+@pytest.mark.parametrize("chapter", ["comparing", "size"])
+def test_runs_without_mauve_are_a_missing_record(read, tmp_path, chapter):
+    write_run(tmp_path, "large")
+    write_run(tmp_path, "small", dim=128, layers=2)
+    for file in tmp_path.glob("runs/*/scores.csv"):
+        file.write_text(re.sub(r"(?m)^mauve,[^,]*", "mauve,", file.read_text()))
+    assert "enough samples for MAUVE" in read(chapter).text
+
+
+def test_runs_outside_every_grid_are_a_missing_record(read, tmp_path):
+    write_run(tmp_path, "mine")
+    storage.write_record(tmp_path / "grids/planned.json", {"cells": {"unfinished": {}}})
+    assert "no finished cell of a grid" in read("lora").text
 
 
 def test_the_effects_follow_the_records(read, tmp_path):

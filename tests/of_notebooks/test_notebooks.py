@@ -3,6 +3,7 @@
 import ast
 import itertools
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,16 +12,20 @@ import pytest
 import yaml
 from matplotlib.figure import Figure
 
+import ldlm_core
 from book.helpers.study import Study
 from ldlm_core import Config, load_run
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.device import Compute
 from ldlm_core.study.collect import collect
+from ldlm_core.study.notebook import NAMES, read_parameters
 from ldlm_core.study.request import Request
+from ldlm_core.study.rescoring import Rescoring
 from notebooks.helpers import inference
 from notebooks.helpers.benchmark.steps import STRATA
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+MANUAL = NOTEBOOKS.parent / "book/manual/notebooks.md"
 
 
 @pytest.fixture
@@ -78,7 +83,10 @@ def test_steering_is_measured_beside_its_rivals(run_cells, sentence_run, tiny, t
 def test_an_adapted_run_shows_its_monitor_and_controls(run_cells, displayed, small, config):
     adapted = {"oracle": config.oracle, "lora": "true", "tune_decoder": "true"}
     asked = {"template": "The ___ is ___.", "rewrite": "The film.", "level": 0.7, "guidance": 2}
-    answers = run_cells("run_experiment", **small, **adapted, **asked)["answers"]
+    variables = run_cells("run_experiment", **small, **adapted, **asked)
+    # Running again in this kernel takes none of the later cells' variables for a parameter.
+    assert read_parameters(variables, variables["parameters"]) == variables["parameters"]
+    answers = variables["answers"]
     assert answers["Request"].tolist() == ["Filled in"] * 5 + ["Rewritten"] * 5
     assert sum(isinstance(shown, Figure) for shown in displayed) == 2
     assert "pure_noise" in str(displayed)
@@ -111,14 +119,38 @@ def test_papermill_sees_every_setting():
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb")))
 def test_every_notebook_checks_the_parameters_that_it_declares(name):
-    declared = list(papermill.inspect_notebook(NOTEBOOKS / f"{name}.ipynb"))
+    declared = papermill.inspect_notebook(NOTEBOOKS / f"{name}.ipynb")
     (call,) = (
         node
         for node in nodes_of(name)
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "notebook.read_parameters"
     )
-    checked = eval(ast.unparse(call.args[1]), {"Config": Config, "Request": Request})
-    assert (checked.split() if isinstance(checked, str) else checked) == declared
+    models = {"Config": Config, "Request": Request, "Rescoring": Rescoring}
+    checked = eval(ast.unparse(call.args[1]), models)
+    assert set(checked.split() if isinstance(checked, str) else checked) == set(declared)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_notebooks_that_users_copy_import_only_documented_names(name):
+    used = set()
+    for node in nodes_of(name):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("ldlm_core"):
+            used |= {f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Import):
+            used |= {alias.name for alias in node.names if alias.name.startswith("ldlm_core")}
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("display", "notebook"):
+            used.add(f"ldlm_core.study.{ast.unparse(node)}")
+    rows = re.findall(r"(?m)^\| `([\w.]+)", MANUAL.read_text())
+    documented = {f"ldlm_core.study.{row}" for row in ["display", "notebook", *rows]}
+    documented |= {f"ldlm_core.{public}" for public in ldlm_core.__all__}
+    assert used and used <= documented
+
+
+def test_the_manuals_short_experiment_runs(config, displayed, monkeypatch, capsys):
+    monkeypatch.setattr("ldlm_core.study.notebook.show_progress", lambda: None)
+    monkeypatch.setattr("ldlm_core.Config", lambda **_: config)
+    exec(re.search(r"(?s)```python\n(.*?)```", MANUAL.read_text())[1], {})
+    assert "Results: " in capsys.readouterr().out
 
 
 def test_the_benchmarks_ratios_follow_from_its_clock(
