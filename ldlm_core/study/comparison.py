@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ldlm_core.config import Config, is_active, listed, stage_of
+from ldlm_core.data.corpus import HELD_OUT
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.evaluation.scores import MODEL
 from ldlm_core.experiment.records import CORPUS_SETTINGS
@@ -74,6 +75,11 @@ def select_scores(
         known, rows = rows[column].dropna().unique(), rows[rows[column].fillna(value) == value]
         if rows.empty:
             raise InputError(f"No score has the {column} {value!r}. They have: {', '.join(known)}.")
+    if not rows["hold_out"][rows["reference"].isin([HELD_OUT])].all():
+        raise InputError(
+            "Some of these runs trained on the held-out text, so their scores against it flatter "
+            "them. Use split='test', or keep the others: results.query('hold_out')."
+        )
     return rows.assign(oracle=_unique_names(rows["oracle"], rows["oracle_revision"]))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ldlm_core.data.corpus import HELD_OUT
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.evaluation.scores import MODEL
 from ldlm_core.experiment import records
@@ -21,7 +22,7 @@ from ldlm_core.runtime.progress import log
 from ldlm_core.study import comparison, figures
 
 _DEFAULT_METRICS = ("judge_mauve", "mauve", "perplexity_median", "perplexity")  # the best first
-_DEFAULT_SPLITS = ("held_out", "test")
+_DEFAULT_SPLITS = (HELD_OUT, "test")
 _PROTOCOL = ["dataset", "metric", "reference", "n", "oracle", "scoring_version"]
 _REPORT_FILE = re.compile(
     r"(scores|effects|samples)(-group\d+)?\.(csv|tex)|(effects|training)(-group\d+)?\.pdf"
@@ -29,8 +30,8 @@ _REPORT_FILE = re.compile(
 # Where a cell can begin: a spreadsheet set to split at semicolons or tabs ignores our quotes.
 _FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])')
 _LIGATURE = re.compile(r"(?<=[-<>,`'!?])(?=[-<>,`'])")  # TeX would set -- as a dash, and << as «
-_LATIN, _CYRILLIC, _MARKS = " -~\xa0-\xff", " -~\u0400-\u045f«»№", "–—‘’“”„…€"
-_LINE_CHARACTERS = 70  # about what fits across a page
+_LATIN, _CYRILLIC = "\n -~\xa0-\xff–—‘’“”„…€", "\u0400-\u045f№"  # what pdfLaTeX can set
+_LINE_CHARACTERS = 66  # about what fits across a page
 _WRAP_CHARACTERS = 25  # a LaTeX column with a longer cell is wrapped
 
 
@@ -61,21 +62,27 @@ def as_csv(table: pd.DataFrame) -> bytes:
     return text.encode("utf-8-sig", errors="replace")  # without the BOM, Excel assumes Latin-1
 
 
-def as_latex(table: pd.DataFrame) -> str:
-    """Export a table as a LaTeX `tabular`, in which text is escaped and long text is wrapped.
+def as_latex(*tables: pd.DataFrame) -> str:
+    """Export each table as a LaTeX `tabular`, in which text is escaped and long text is wrapped.
 
-    Its first line is a comment with the packages that its characters need.
+    The first line is a comment that names the packages which their characters need.
     """
+    body = "\n\\medskip\n".join(map(_tabular, tables))
+    for letters, encodings in {_LATIN: "T1", _LATIN + _CYRILLIC: "T1,T2A"}.items():
+        if re.fullmatch(f"[{letters}]*", body):
+            return f"% Needs \\usepackage{{booktabs}} \\usepackage[{encodings}]{{fontenc}}\n{body}"
+    return f"% Needs XeLaTeX, \\usepackage{{booktabs,fontspec}} and a font for its text\n{body}"
+
+
+def _tabular(table: pd.DataFrame) -> str:
     widths = {k: max(len(str(x)) for x in [k, *cells]) for k, cells in as_text(table).items()}
     long = [column for column, width in widths.items() if width > _WRAP_CHARACTERS]
     used = sum(2 + width * (column not in long) for column, width in widths.items())
-    fraction = max((1 - used / _LINE_CHARACTERS) / max(len(long), 1), 0.15)
+    fraction = max((1 - used / _LINE_CHARACTERS) / max(len(long), 1), 0.2)
     box = rf"\parbox[t]{{{fraction:.2f}\linewidth}}{{\raggedright%s\strut}}"
     style = table.style.hide(axis="index").format(_latex_cell, na_rep="--", escape="latex")
-    style.format(lambda x: box % _latex_cell(x), long, na_rep="--", escape="latex")
-    style.format_index(_latex_cell, axis=1, escape="latex")
-    body = style.to_latex(hrules=True)
-    return f"% {_latex_preamble(body)}\n{body}"
+    style.format(lambda cell: box % _latex_cell(cell), long, na_rep="--", escape="latex")
+    return style.format_index(_latex_cell, axis=1, escape="latex").to_latex(hrules=True)
 
 
 def _latex_cell(cell: Any) -> str:
@@ -84,13 +91,6 @@ def _latex_cell(cell: Any) -> str:
         return "$" + re.sub(r"e-0*(\d+)", r" \\times 10^{-\1}", number) + "$"
     # The braces keep a row's opening [ or * from being read as an option of the \\ before it.
     return "{" + _LIGATURE.sub("{}", " ".join(str(cell).split())) + "}"
-
-
-def _latex_preamble(text: str) -> str:
-    for letters, encodings in {_LATIN: "T1", _CYRILLIC: "T1,T2A"}.items():
-        if re.fullmatch(f"[{letters}{_MARKS}\n]*", text):
-            return rf"Needs \usepackage{{booktabs}} \usepackage[{encodings}]{{fontenc}}"
-    return r"Needs \usepackage{booktabs,fontspec}, with XeLaTeX and a font that has these letters"
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,12 +107,12 @@ class Group:
     def title(self) -> str:
         """Say what the runs share."""
         shared = (f"{name} {value}" for name, value in self.protocol.items() if pd.notna(value))
-        return f"{self.rows['run_id'].nunique()} runs with {', '.join(shared)}"
+        return f"Runs with {', '.join(shared)}"
 
     @cached_property
     def scores(self) -> pd.DataFrame:
         """Return the mean and s.d. over trained models, for each combination of settings."""
-        cells = self._models.groupby(self._settings, sort=False)
+        cells = self._models.groupby(self.settings, sort=False)
         table = cells["value"].agg(mean="mean", sd="std", models="count")
         return table.assign(failed=cells["failure"].count()).reset_index()
 
@@ -138,7 +138,7 @@ class Group:
         for samples in map(read_samples, first["folder"]):
             texts = samples["text"][(samples["variant"] == MODEL) & samples["label"].isna()]
             rows.append({f"Sentence {i}": text for i, text in enumerate(texts.head(3), 1)})
-        return first[self._settings].reset_index(drop=True).join(pd.DataFrame(rows))
+        return first[self.settings].reset_index(drop=True).join(pd.DataFrame(rows))
 
     def effects_figure(self) -> Figure | None:
         """Plot the effects, if there are any."""
@@ -147,23 +147,24 @@ class Group:
     def training_figure(self) -> Figure:
         """Plot the validation losses, and the metric against training time."""
         models = self._models.assign(history=self._models["folder"].map(read_history))
-        return figures.loss_and_cost(models, self.protocol["metric"], ", ".join(self._settings))
+        return figures.loss_and_cost(models, self.protocol["metric"], ", ".join(self.settings))
 
     @cached_property
-    def _settings(self) -> list[str]:
+    def settings(self) -> list[str]:
+        """List the settings that tell the rows of the tables apart."""
         return [name for names in comparison.varied(self.rows) for name in names] or ["dataset"]
 
     @cached_property
     def _models(self) -> pd.DataFrame:
         """Return a row for each trained model. A model that failed to train has no `value`."""
         settings = comparison.effective_settings(self.rows).sort_values(
-            [*self._settings, comparison.SEED]
+            [*self.settings, comparison.SEED]
         )
-        exact = {name: comparison.level_names(settings[[name]]) for name in self._settings}
+        exact = {name: comparison.level_names(settings[[name]]) for name in self.settings}
         runs = self.rows.groupby("run_id")
         table = settings[[comparison.SEED]].assign(
             **exact,
-            cell=comparison.level_names(settings[self._settings]),
+            cell=comparison.level_names(settings[self.settings]),
             value=runs["value"].mean(),
             **runs[["failure", "folder", "training_seconds"]].first(),
         )
@@ -211,9 +212,9 @@ def _groups_of_corpus(
     results: pd.DataFrame, corpus: str, metric: str | None, split: str | None
 ) -> list[Group]:
     metric = metric or _first_shared(results.dropna(subset="value"), "metric", _DEFAULT_METRICS)
-    of_metric = results[results["metric"] == metric]
-    split = split or _first_shared(of_metric, "reference", _DEFAULT_SPLITS)
-    groups, scores = [], comparison.select_scores(results, metric, split=split)
+    if not split and results["hold_out"].all():
+        split = _first_shared(results[results["metric"] == metric], "reference", _DEFAULT_SPLITS)
+    groups, scores = [], comparison.select_scores(results, metric, split=split or "test")
     for _, rows in scores.groupby("oracle", dropna=False):
         # Runs that share no sample size are divided by their largest.
         shared = comparison.largest_shared(rows, "n", "run_id")
@@ -239,11 +240,15 @@ def save_report(groups: Sequence[Group], folder: str | PathLike[str]) -> None:
         )
     for number, group in enumerate(groups, 1):
         suffix = f"-group{number}" if len(groups) > 1 else ""
-        for name in ("scores", "effects", "samples"):
-            if not (table := getattr(group, name)).empty:
+        # Three sentences don't fit across a page, so each gets a LaTeX table of its own.
+        sentences = group.samples.columns.drop(group.settings)
+        parts = {"samples": [group.samples[[*group.settings, name]] for name in sentences]}
+        tables = {"scores": group.scores, "effects": group.effects, "samples": group.samples}
+        for name, table in tables.items():
+            if not table.empty:
+                latex = f"{as_latex(*parts.get(name, [table]))}% {' '.join(group.title.split())}\n"
+                files[f"{name}{suffix}.tex"] = latex.encode()
                 files[f"{name}{suffix}.csv"] = as_csv(table.assign(**group.protocol))
-                title = " ".join(group.title.split())
-                files[f"{name}{suffix}.tex"] = f"{as_latex(table)}% {title}\n".encode()
         plots = {"effects": group.effects_figure(), "training": group.training_figure()}
         files |= {f"{k}{suffix}.pdf": figures.as_pdf(plot) for k, plot in plots.items() if plot}
     for path in folder.glob("*"):

@@ -244,3 +244,10 @@ def test_a_metric_that_is_missing_gives_no_effect(caplog):
     results = study(lambda _: np.nan, schedule=["cosine", "linear"], training_seed=[0, 1])
     assert compare(results, "schedule", "mauve")[["mean", "effect"]].isna().all(axis=None)
     assert "mauve is missing" in caplog.text
+
+
+def test_held_out_text_cant_judge_a_model_that_trained_on_it():
+    results = random_study(schedule=["cosine", "linear"], hold_out=[False], reference=["held_out"])
+    with pytest.raises(InputError, match="trained on the held-out text"):
+        compare(results, "schedule", "mauve", split="held_out")
+    assert len(compare(results.assign(hold_out=True), "schedule", "mauve", split="held_out")) == 2

@@ -121,3 +121,10 @@ def test_latex_compiles_within_the_page_under_the_preamble_that_it_names(tmp_pat
     command = ["pdflatex", "-halt-on-error", "paper.tex"]
     log = subprocess.check_output(command, cwd=tmp_path, stdin=subprocess.DEVNULL)
     assert not re.search(b"Overfull|Missing character", log)
+
+
+@pytest.mark.parametrize(("hold_out", "split"), [(True, "held_out"), (False, "test")])
+def test_held_out_text_is_the_default_reference_only_if_it_was_unseen(tmp_path, hold_out, split):
+    write_run(tmp_path, "a", dataset="e2e", hold_out=hold_out)
+    (group,) = comparable_groups(load_results(tmp_path).replace("validation", "held_out"))
+    assert group.protocol["reference"] == split
