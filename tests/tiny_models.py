@@ -1,8 +1,8 @@
-"""Pretrained models of the real classes, small enough to make in seconds."""
+"""Build models of the real classes that are small enough to make, and train, in seconds."""
 
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from ldlm_core.data.builtin import demo_corpus
 
@@ -11,7 +11,7 @@ WIDTH = 48
 
 
 def word_tokenizer(template):
-    """One token for each word of the demo corpus."""
+    """Make a tokenizer with one token for each word of the demo corpus."""
     tokenizer = Tokenizer(models.WordLevel(unk_token=UNKNOWN))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     trainer = trainers.WordLevelTrainer(
@@ -26,8 +26,25 @@ def word_tokenizer(template):
     )
 
 
+def byte_tokenizer():
+    """Make a byte-level BPE tokenizer, which spells any text and splits most words, as GPT-2's."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=400,
+        special_tokens=[START, PAD, END],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(demo_corpus().train["text"][:200], trainer)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token=START, pad_token=PAD, eos_token=END
+    )
+
+
 def bart():
-    """Trained to copy the demo corpus, as the real one copies English."""
+    """Train a BART to copy the demo corpus, as the real one copies English."""
     tokenizer = word_tokenizer(f"{START} $A {END}")
     sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 64}
     config = transformers.BartConfig(
@@ -43,7 +60,7 @@ def bart():
 
 
 def writer():
-    """Knows the demo grammar, as the real one knows English."""
+    """Train a GPT-2 on the demo corpus, so that it knows its grammar."""
     tokenizer, no_dropout = (
         word_tokenizer("$A"),
         {f"{k}_pdrop": 0 for k in ("resid", "embd", "attn")},
@@ -57,6 +74,7 @@ def writer():
 
 
 def taught(model, tokenizer, texts):
+    """Train a language model briefly on some texts."""
     encoded = tokenizer(texts, padding=True, return_tensors="pt")
     optimiser = torch.optim.Adam(model.parameters(), 3e-3)
     for rows in torch.randint(len(encoded.input_ids), (300, 32)):
@@ -68,7 +86,7 @@ def taught(model, tokenizer, texts):
 
 
 def t5():
-    """Untrained, so like the real one it doesn't copy."""
+    """Make an untrained T5, which like the real one doesn't copy its input."""
     tokenizer = word_tokenizer(f"$A {END}")
     config = transformers.T5Config(
         vocab_size=len(tokenizer),
@@ -85,6 +103,7 @@ def t5():
 
 
 def gpt2():
+    """Make an untrained GPT-2."""
     tokenizer = word_tokenizer("$A")
     config = transformers.GPT2Config(
         vocab_size=len(tokenizer),
@@ -99,8 +118,31 @@ def gpt2():
     return transformers.GPT2LMHeadModel(config), tokenizer
 
 
+# What each architecture does that GPT-2 doesn't, made strong enough to matter.
+CAUSAL_ARCHITECTURES = {
+    "gpt2": {},
+    "phi": {},  # its output layer has a bias
+    "granite": {"logits_scaling": 4.0},
+    "gemma2": {"final_logit_softcapping": 2.0, "head_dim": 16, "sliding_window": 3},
+    "mamba": {"state_size": 4},  # it caches a recurrent state
+}
+
+
+def causal(model_type, tokenizer, **settings):
+    """Make an untrained causal language model of any architecture."""
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.2}
+    tokens = {"vocab_size": len(tokenizer), "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+    settings = sizes | tokens | CAUSAL_ARCHITECTURES.get(model_type, {}) | settings
+    config = transformers.AutoConfig.for_model(model_type, **settings)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    if (bias := model.get_output_embeddings().bias) is not None:
+        torch.nn.init.normal_(bias)
+    return model, tokenizer
+
+
 def classifier():
-    """Trained on the demo corpus's labels. Like real ones, it names them in its own way."""
+    """Train a classifier on the demo corpus. Like real ones, it has its own label names."""
     tokenizer, names = word_tokenizer(f"{START} $A {END}"), ["POSITIVE", "NEGATIVE"]
     config = transformers.DistilBertConfig(
         vocab_size=len(tokenizer),
@@ -127,6 +169,7 @@ def classifier():
 
 
 def judge():
+    """Make an untrained BERT."""
     tokenizer = word_tokenizer(f"{START} $A {END}")
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
     config = transformers.BertConfig(
@@ -136,6 +179,7 @@ def judge():
 
 
 def save(make, folder):
+    """Save the model and tokenizer that `make` gives under a fixed seed. Returns the folder."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         for part in make():

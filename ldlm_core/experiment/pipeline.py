@@ -122,7 +122,7 @@ class Experiment:
         if "baseline" not in self._models:
             raise InputError("There is no baseline to train: set baseline='gpt2'.")
         return Baseline(
-            self._models["baseline"], self.corpus, self.labels, self.config.max_length, self.compute
+            self._models["baseline"], self.config, self.corpus, self.labels, self.compute
         )
 
     def run(self) -> Run:

@@ -127,10 +127,8 @@ class Scoring:
         timings = self._weights[1]["timings"]
         seconds = timings["training"] + timings.get("writer_training", 0)
         seconds += sum(self._decoder_timing().values())
-        model, config = self.new_baseline(), self.config
-        return model, model.train(
-            config.baseline_learning_rate, config.seed, config.baseline_steps, seconds
-        )
+        model = self.new_baseline()
+        return model, model.train(seconds)
 
     @cached_property
     def _gaussian(self) -> TextModel:

@@ -1,7 +1,7 @@
-"""The model to beat: a causal language model, fine-tuned in full on the same corpus.
+"""Fine-tune and sample the baseline: a causal language model trained in full on the same corpus.
 
-A sentence is written after its label, as "positive\\n…". Without a requested label one is drawn as
-often as it occurs in training, so no training step is spent on a null class.
+A sentence follows its label, as in "positive\\nA fine film." To sample without a label, one is
+drawn from the training labels, so no training step is spent on a null class.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,69 +11,85 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ldlm_core.config import Config
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.generation.decoding import Bounds, NextTokens, Strategy, as_written, write_tokens
+from ldlm_core.generation.decoding import Bounds, NextTokens, Strategy, detokenize, write_tokens
 from ldlm_core.generation.model import Generated, OnBatch, redrawing_empty
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import Rows
-from ldlm_core.runtime.causal import CausalModel
-from ldlm_core.runtime.device import Compute, derive_seed, keeping_freed_memory, send
+from ldlm_core.runtime.causal import CausalModel, place_with_fp32_logits
+from ldlm_core.runtime.device import Compute, derive_seed, send
 from ldlm_core.runtime.pretrained import Pretrained
-from ldlm_core.training.finetune import Sentence, WriterTrainer
+from ldlm_core.training.finetune import Example, LanguageModelTrainer, targets
 from ldlm_core.training.loop import trained_once
 
-_STRATEGY = Strategy(top_p=0.95, min_length=0, no_repeated_ngram=0, repetition_penalty=1.0)
 VALIDATION_SENTENCES = 256
+_NUCLEUS = Strategy(top_p=0.95, min_length=0, no_repeated_ngram=0, repetition_penalty=1.0)
+_CACHE_VERSION = 2  # raise it with any change to what training learns
 
 
 class Baseline(CausalModel):
-    """It generates as a `TextModel` does, through the same decoding loop."""
+    """Loads the baseline language model, and refuses one that can't be decoded correctly.
+
+    It is conditioned on `labels`, which may be empty. It stays on the CPU until it is trained.
+    """
 
     def __init__(
         self,
         pretrained: Pretrained,
+        config: Config,
         corpus: Corpus,
         labels: Sequence[str],
-        max_length: int,
         compute: Compute,
     ) -> None:
         super().__init__(pretrained, compute)
-        self.labels, self._corpus, self._max_length = tuple(labels), corpus, max_length
-        compute.place(self.model)
+        self.labels, self._config, self._corpus = tuple(labels), config, corpus
         self._training_labels = self._labels_of(corpus.train)
+        longest_prefix = max(len(self._prefix(label)) for label in (None, *labels))
+        self.require_positions(config.max_length, longest_prefix - 1)
+        with self.checking_logits() as (ids, expected):
+            NextTokens(self.model).check_against(ids, expected)
 
-    def train(
-        self, rate: float, seed: int, steps: int = 0, seconds: float = 0.0
-    ) -> Mapping[str, Any]:
-        """For some steps or seconds, unless the cache has the weights. Returns notes."""
-        inputs = [self.revision, self._corpus.fingerprint, self._training_labels]
-        key = storage.key_of(
-            [*inputs, f"{steps} steps" if steps else seconds, rate, self._max_length, seed]
-        )
+    def train(self, seconds: float) -> Mapping[str, Any]:
+        """Fine-tune for `baseline_steps` or, if that is 0, for `seconds`, and return notes on it.
 
-        def new_trainer() -> WriterTrainer:
-            held_out = self._corpus.validation.sample(frac=1, random_state=0)[:VALIDATION_SENTENCES]
-            sentences = self._sentences(self._corpus.train), self._sentences(held_out)
-            return WriterTrainer(self, *sentences, rate, seed, steps, seconds)
+        Runs share the trained weights through the cache.
+        """
+        config, corpus = self._config, self._corpus
 
+        def new_trainer() -> LanguageModelTrainer:
+            place_with_fp32_logits(self.model, self.compute)
+            weights = dict(self.model.train().requires_grad_().named_parameters())
+            adamw = torch.optim.AdamW(weights.values(), config.baseline_learning_rate, fused=True)
+            subset = corpus.validation.sample(frac=1, random_state=0)[:VALIDATION_SENTENCES]
+            splits = self._examples(corpus.train), self._examples(subset)
+            return _Trainer(self, weights, adamw, *splits, config, config.baseline_steps, seconds)
+
+        inputs = [_CACHE_VERSION, self.revision, corpus.fingerprint, self._training_labels]
+        budget = f"{config.baseline_steps} steps" if config.baseline_steps else seconds
+        settings = [config.baseline_learning_rate, config.max_length, config.seed]
+        key = storage.key_of([inputs, budget, settings, self.compute.precision])
         path = storage.cache_dir() / "baselines" / key / "weights.safetensors"
-        with keeping_freed_memory():
-            weights, notes = trained_once(path, new_trainer)
-        self.model.load_state_dict(weights, strict=False)  # a tied weight is stored once
-        self.model.to(self.compute.dtype)
+        weights, notes = trained_once(path, new_trainer)
+        self.model.load_state_dict(weights, strict=False)  # a tied weight is stored only once
+        place_with_fp32_logits(self.model, self.compute, self.compute.dtype)
         return notes
 
     def generate(
         self, n: int, label: str | None, seed: int, on_batch: OnBatch | None = None
     ) -> Generated:
-        def write(places: Rows, seeds: Sequence[int], report: OnBatch | None) -> list[str]:
+        """Sample `n` sentences from the nucleus, for one label or for a mix of them."""
+        # Most sentences end, and leave their batch, well before half of max_length.
+        batch_size = max(1, 2 * self.compute.batch_tokens // self._config.max_length)
+
+        def write(_: Rows, seeds: Sequence[int], report: OnBatch | None) -> list[str]:
             wanted = [label or self._draw_label(seed) for seed in seeds]
             texts: dict[int, str] = {}
-            size = max(1, 2 * self.compute.batch_tokens // self._max_length)
-            for own in dict.fromkeys(wanted):
+            for own in dict.fromkeys(wanted):  # a batch needs prefixes of one length
                 rows = [row for row, other in enumerate(wanted) if other == own]
-                for batch in (rows[start : start + size] for start in range(0, len(rows), size)):
-                    written = self._continue(self._prefix(own), [seeds[row] for row in batch])
+                for start in range(0, len(rows), batch_size):
+                    batch = rows[start : start + batch_size]
+                    written = self._sample(self._prefix(own), [seeds[row] for row in batch])
                     texts.update(zip(batch, written, strict=True))
                     if report:
                         report(len(batch))
@@ -81,27 +97,28 @@ class Baseline(CausalModel):
 
         return redrawing_empty(write, n, seed, on_batch)
 
-    def _continue(self, prefix: list[int], seeds: Sequence[int]) -> list[str]:
-        ids = send(torch.tensor([prefix] * len(seeds)), self.compute.device)
-        bounds, draws = (
-            Bounds(self.end, len(prefix) + self._max_length),
-            list(map(derive_seed, seeds)),
-        )
-        written = write_tokens(NextTokens(self.model), ids, _STRATEGY, bounds, draws)
-        return as_written(self.tokenizer, written, self._corpus.spaced_marks)
+    def _sample(self, prefix: list[int], seeds: Sequence[int]) -> list[str]:
+        ids = send(torch.tensor([prefix] * len(seeds)), self.model.device)
+        bounds = Bounds(self.end, len(prefix) + self._config.max_length)
+        token_seeds = [derive_seed(seed) for seed in seeds]  # independent of the label's draw
+        written = write_tokens(NextTokens(self.model), ids, _NUCLEUS, bounds, token_seeds)
+        return detokenize(self.tokenizer, written, self._corpus.spaced_marks)
 
-    def _sentences(self, split: pd.DataFrame) -> list[Sentence]:
-        texts = self.token_ids(split["text"].tolist(), self._max_length - 1)
+    def _examples(self, split: pd.DataFrame) -> list[Example]:
         prefixes = {label: self._prefix(label) for label in (None, *self.labels)}
-        rows = zip(self._labels_of(split), texts, strict=True)
-        return [Sentence(prefixes[label], [*ids, self.end]) for label, ids in rows]
+        sentences = targets(self, split["text"].tolist(), self._config.max_length)
+        pairs = zip(self._labels_of(split), sentences, strict=True)
+        return [Example(prefixes[label], ids) for label, ids in pairs]
 
     def _labels_of(self, split: pd.DataFrame) -> list[str | None]:
         return [label if self.labels else None for label in split["label"]]
 
     def _prefix(self, label: str | None) -> list[int]:
-        (words,) = self.token_ids([f"{label}\n" if label else ""], self.positions)
-        return [self.start, *words]
+        return [self.start, *self.token_ids([f"{label}\n" if label else ""])[0]]
 
     def _draw_label(self, seed: int) -> str | None:
         return self._training_labels[np.random.default_rng(seed).integers(len(self._corpus.train))]
+
+
+class _Trainer(LanguageModelTrainer):
+    stage, remedy = "Fine-tuning the baseline", "Lower baseline_learning_rate"

@@ -1,8 +1,13 @@
-"""A language model's scores for each row's next token, as rows branch and end."""
+"""Decode token by token, by greedy search, nucleus sampling or beam search.
+
+One loop, `write_tokens`, serves encoder-decoders and causal models. It writes the tokens that
+`transformers.generate` would, but faster: a sentence leaves the batch as soon as it ends. No choice
+depends on the rest of the batch. A "row" is one hypothesis, so a sentence has one for each beam.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, cast
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,122 +16,20 @@ from torch import Tensor
 from transformers.cache_utils import DynamicLayer
 from transformers.modeling_outputs import BaseModelOutput
 
+from ldlm_core.config import Config
 from ldlm_core.data.text import collapse_spaces, join_punctuation
 from ldlm_core.runtime.batching import Rows
 from ldlm_core.runtime.device import send
 
 
-class NextTokens:
-    """Of a causal model or, given encoder states [rows, length, width], an encoder-decoder."""
-
-    def __init__(
-        self, model: Any, states: Tensor | None = None, mask: Tensor | None = None
-    ) -> None:
-        self._model, self._cache, self._tokens_seen = model, cast(Any, None), 0
-        self._source = [] if states is None or mask is None else [states.clone(), mask.long()]
-        self._sentences = self._rows = np.arange(0)  # each row's sentence, and its own number
-
-    def __call__(self, ids: Tensor) -> Tensor:
-        """[rows, vocabulary] in fp32, for each row's tokens so far, [rows, written]."""
-        new, self._tokens_seen = ids[:, self._tokens_seen :], ids.shape[1]
-        self._rows = np.arange(len(ids))
-        if self._cache is None:
-            self._sentences = self._rows
-        return self._logits(ids, new).float()
-
-    def _logits(self, ids: Tensor, new: Tensor) -> Tensor:
-        return self._read(ids, new).logits[:, -1]
-
-    def _read(self, ids: Tensor, new: Tensor) -> Any:
-        """The model's output for the `new` tokens, with which `ids` end."""
-        if self._source:
-            states, mask = self._source
-            inputs = {"encoder_outputs": BaseModelOutput(states), "attention_mask": mask}
-            inputs["decoder_input_ids"] = new
-        else:
-            inputs = {"input_ids": new, "attention_mask": torch.ones_like(ids)}
-        output = self._model(**inputs, cache=self._cache, use_cache=True)
-        self._cache = output.cache
-        return output
-
-    def follow(self, parents: Rows) -> None:
-        """Row i goes on from row `parents[i]`. Only what differs is copied: the beams of one
-        sentence already share their view of the encoder."""
-        own = getattr(self._cache, "self_attention_cache", self._cache)
-        _reorder(own, _Move(parents, self._rows, self._model.device))
-        if self._source:
-            move = _Move(parents, self._sentences, self._model.device)
-            _reorder(self._cache.cross_attention_cache, move)
-            self._source, self._sentences = list(map(move, self._source)), self._sentences[parents]
-
-
-class _Move:
-    """`tensor[parents]`, in place where it can be. Rows of equal `contents` need no copy."""
-
-    def __init__(self, parents: Rows, contents: Rows, device: torch.device) -> None:
-        self.parents = send(torch.from_numpy(parents), device)
-        self._places = None
-        if len(parents) <= len(contents):
-            differing = np.flatnonzero(contents[parents] != contents[: len(parents)])
-            self._places = send(torch.from_numpy(differing), device)
-
-    def __call__(self, tensor: Tensor) -> Tensor:
-        if self._places is None:
-            return tensor[self.parents]
-        if len(self._places):
-            tensor[self._places] = tensor[self.parents[self._places]]
-        return tensor[: len(self.parents)]
-
-
-def _reorder(cache: Any, move: _Move) -> None:
-    for layer in cache.layers:
-        if isinstance(layer, DynamicLayer) and layer.get_seq_length():
-            layer.keys, layer.values = move(layer.keys), move(layer.values)
-        else:
-            layer.reorder_cache(move.parents)
-
-
-# Sampling from the likeliest tokens, by each sentence's own numbers.
-
-
-def draw_from_nucleus(scores: Tensor, top_p: float, uniform: NDArray[np.float32]) -> Rows:
-    """A token for each row of scores [rows, vocabulary], from its uniform number."""
-    probabilities = scores.softmax(-1)
-    if probabilities.is_cpu:  # where sorting the vocabulary takes as long as the model does
-        rows = zip(probabilities.numpy(), uniform, strict=True)
-        return np.array([_draw(row, top_p, number) for row, number in rows])
-    ascending = probabilities.sort().values
-    outside = (ascending.cumsum(-1) <= 1 - top_p).sum(-1, keepdim=True)
-    cumulative = (probabilities * (probabilities >= ascending.gather(1, outside))).cumsum(-1)
-    wanted = (1 - send(torch.from_numpy(uniform), scores.device))[:, None] * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, wanted)[:, 0].clamp(max=scores.shape[1] - 1).cpu().numpy()
-
-
-def _draw(row: NDArray[np.float32], top_p: float, uniform: np.float32) -> int:
-    """Most tokens need no sorting: a vocabulary of their like would still not fill the tail."""
-    likely = np.flatnonzero(row > (1 - top_p) / len(row))
-    if not len(likely):  # the scores weren't numbers
-        return 0
-    ascending = np.sort(row[likely])
-    unsorted = row.sum(dtype=np.float64) - ascending.sum(dtype=np.float64)
-    tail = unsorted + ascending[:-1].cumsum(dtype=np.float64)
-    kept = likely[row[likely] >= ascending[(tail <= 1 - top_p).sum()]]
-    cumulative = row[kept].cumsum(dtype=np.float64).astype(np.float32)
-    return int(kept[np.searchsorted(cumulative, (1 - uniform) * cumulative[-1])])
-
-
-# The one decoding loop, for encoder-decoders and causal models. A sentence leaves the batch as
-# soon as it ends, and no choice depends on the rest of the batch.
-#
-# It writes the tokens that `transformers.generate` would, which the tests check.
-
-
 @dataclass(frozen=True)
 class Strategy:
+    """Says how tokens are chosen. With one beam and no `top_p`, the search is greedy."""
+
     beams: int = 1
-    top_p: float | None = None  # sample from the nucleus instead of searching
+    top_p: float | None = None  # sample from this nucleus instead of searching
     temperature: float = 1.0  # of that sampling
-    slack: int | None = None  # stop this many tokens past the latent's own length
+    slack: int | None = None  # end a sentence this many tokens past its latent's length
     min_length: int = 5
     no_repeated_ngram: int = 3
     repetition_penalty: float = 1.2
@@ -135,60 +38,87 @@ class Strategy:
 STRATEGIES = {
     "beam": Strategy(beams=4),
     "nucleus": Strategy(top_p=0.95),
-    # No penalty: without beams it scales logits, the end mark's too, since BART starts from that.
-    # A wide slack: a sampled latent decodes to more tokens than it has, and a cut costs MAUVE dear.
+    # These two have no repetition penalty, which would also hit EOS, BART's decoder start token.
+    # Their slack is wide: a sampled latent decodes to more tokens than it has, and truncated
+    # sentences lower MAUVE sharply.
     "greedy": Strategy(slack=20, repetition_penalty=1.0),
     "sample": Strategy(top_p=0.9, slack=20, repetition_penalty=1.0),
 }
-# For round trips: real sentences may be short and may repeat themselves.
+# For reconstructing real sentences, which may be short and may repeat themselves.
 UNCONSTRAINED = Strategy(slack=8, min_length=0, no_repeated_ngram=0, repetition_penalty=1.0)
+
+
+def strategy_for(config: Config) -> Strategy:
+    """Build the strategy that `decoding`, `temperature`, `top_p` and `length_bound` describe."""
+    strategy = STRATEGIES[config.decoding]
+    if not config.length_bound:
+        strategy = replace(strategy, slack=None)
+    if strategy.top_p is None:
+        return strategy
+    return replace(strategy, temperature=config.temperature, top_p=config.top_p or strategy.top_p)
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """Where sentences start and end. A length counts the prefix, and any start mark in it."""
+    """Says how sentences must start and end. Every length counts the prefix, with its BOS token."""
 
-    end: int  # the end mark
-    longest: int
-    first: int | None = None  # a token that every sentence opens with
-    must_end: bool = False  # whether the last place is kept for the end mark
-    limits: Rows | None = None  # each sentence's own length, at which it is ended
-    # Changes the scores in place, given (each row's tokens, the scores, each row's sentence).
+    end: int  # the EOS token
+    longest: int  # the greatest length of any sentence
+    first: int | None = None  # a token that is forced after a prefix of one token
+    must_end: bool = False  # whether the last position is reserved for EOS
+    limits: Rows | None = None  # for each sentence, the length at which EOS is forced
+    # A lexical constraint. It edits the scores in place, given (ids, scores, each row's sentence).
     keep: Callable[[Tensor, Tensor, Rows], None] | None = None
 
 
 @torch.no_grad()
 def write_tokens(
-    model: NextTokens,
+    model: "NextTokens",
     prefixes: Tensor,
     strategy: Strategy,
     bounds: Bounds,
     seeds: Sequence[int] = (),
 ) -> list[list[int]]:
-    """What follows each prefix [sentences, length]. To sample, it takes a seed for each."""
-    search = (_Beams if strategy.beams > 1 else _OneEach)(strategy, bounds, seeds, len(prefixes))
+    """Continue each of `prefixes` [sentences, length], and return the new tokens.
+
+    Sampling needs one seed for each sentence.
+    """
+    search: _BeamSearch | _SingleHypothesis
+    if strategy.beams > 1:
+        search = _BeamSearch(strategy.beams, bounds, len(prefixes))
+    else:
+        search = _SingleHypothesis(strategy, bounds, seeds)
     ids, sentences = prefixes, np.arange(len(prefixes))
     while True:
-        scores = search.scale(model(ids))
-        _restrict(scores, ids, sentences, strategy, bounds)
+        scores = search.scores(model(ids))
+        _apply_constraints(scores, ids, sentences, strategy, bounds)
         parents, tokens = search.extend(scores, ids, sentences)
         if not len(parents):
-            return [search.found[row][prefixes.shape[1] :] for row in range(len(prefixes))]
+            return [search.finished[row][prefixes.shape[1] :] for row in range(len(prefixes))]
         model.follow(parents)
         rows, new = send(torch.from_numpy(np.stack([parents, tokens])), ids.device)
         ids, sentences = torch.cat([ids[rows], new[:, None]], dim=1), sentences[parents]
 
 
-def _restrict(
+def detokenize(
+    tokenizer: Any, sentences: Sequence[Sequence[int]], spaced_marks: Sequence[str]
+) -> list[str]:
+    """Turn token ids into text, with no space before punctuation other than `spaced_marks`."""
+    options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+    texts = tokenizer.batch_decode(sentences, **options)
+    return [join_punctuation(collapse_spaces(text), but=spaced_marks) for text in texts]
+
+
+def _apply_constraints(
     scores: Tensor, ids: Tensor, sentences: Rows, strategy: Strategy, bounds: Bounds
 ) -> None:
-    """In place, on scores [rows, vocabulary]."""
+    """Penalise, ban and force tokens by editing `scores` [rows, vocabulary] in place."""
     length, n = ids.shape[1], strategy.no_repeated_ngram
     if (penalty := strategy.repetition_penalty) != 1:
         used = scores.gather(1, ids)
         scores.scatter_(1, ids, torch.where(used < 0, used * penalty, used / penalty))
     if 0 < n <= length:
-        ngrams = ids.unfold(1, n, 1)  # [rows, places, n]
+        ngrams = ids.unfold(1, n, 1)  # [rows, positions, n]
         repeats = (ngrams[..., :-1] == ids[:, None, length - n + 1 :]).all(-1)
         scores.scatter_add_(1, ngrams[..., -1], torch.where(repeats, -torch.inf, 0.0))
     if length < strategy.min_length:
@@ -200,22 +130,20 @@ def _restrict(
         bounds.keep(ids, scores, sentences)
 
 
-class _OneEach:
-    """Greedy search, or sampling: one row for each sentence that is still being written."""
+class _SingleHypothesis:
+    """Searches greedily or samples, with one row for each unfinished sentence."""
 
-    def __init__(
-        self, strategy: Strategy, bounds: Bounds, seeds: Sequence[int], count: int
-    ) -> None:
-        self.found: dict[int, list[int]] = {}
+    def __init__(self, strategy: Strategy, bounds: Bounds, seeds: Sequence[int]) -> None:
+        self.finished: dict[int, list[int]] = {}
         self._top_p, self._temperature, self._bounds = strategy.top_p, strategy.temperature, bounds
         draws = [np.random.default_rng(seed).random(bounds.longest) for seed in seeds]
-        self._uniform = np.array(draws, np.float32)  # [sentences, places]
+        self._uniform = np.array(draws, np.float32)  # [sentences, positions]
 
-    def scale(self, logits: Tensor) -> Tensor:
+    def scores(self, logits: Tensor) -> Tensor:
         return logits if self._temperature == 1 else logits / self._temperature
 
     def extend(self, scores: Tensor, ids: Tensor, sentences: Rows) -> tuple[Rows, Rows]:
-        """The rows that go on, and the token of each."""
+        """Return the rows that continue, and the next token of each."""
         length, bounds = ids.shape[1], self._bounds
         if self._top_p is None:
             tokens = scores.max(-1).indices.cpu().numpy()
@@ -225,74 +153,177 @@ class _OneEach:
             tokens[length >= bounds.limits[sentences]] = bounds.end
         ended = (tokens == bounds.end) | (length + 1 >= bounds.longest)
         for row in np.flatnonzero(ended):
-            self.found[sentences[row]] = [*ids[row].tolist(), int(tokens[row])]
-        parents = _close_gaps(~ended)
+            self.finished[sentences[row]] = [*ids[row].tolist(), int(tokens[row])]
+        parents = _compact(~ended)
         return parents, tokens[parents]
 
 
-class _Beams:
-    """Beam search on the mean log-probability. A sentence ends when as many candidates have as
-    there are beams, or as soon as no beam can catch up with the best of them."""
+class _BeamSearch:
+    """Searches for the highest mean log-probability per token.
 
-    def __init__(
-        self, strategy: Strategy, bounds: Bounds, seeds: Sequence[int], count: int
-    ) -> None:
-        self.found: dict[int, list[int]] = {}
-        self._beams, self._bounds, self._written = strategy.beams, bounds, 0
-        self._totals = np.zeros((count, 1), np.float32)  # [live sentences, their beams]
+    A sentence is done once `beams` hypotheses have ended, or no beam can overtake the best of them.
+    """
+
+    def __init__(self, beams: int, bounds: Bounds, count: int) -> None:
+        self.finished: dict[int, list[int]] = {}
+        self._beams, self._bounds, self._written = beams, bounds, 0
+        self._totals = np.zeros((count, 1), np.float32)  # log-probabilities [live sentences, beams]
         self._best, self._endings = np.full(count, -np.inf), np.zeros(count, int)
 
-    def scale(self, logits: Tensor) -> Tensor:
+    def scores(self, logits: Tensor) -> Tensor:
         return logits.log_softmax(-1)
 
     def extend(self, scores: Tensor, ids: Tensor, sentences: Rows) -> tuple[Rows, Rows]:
+        """Return the parent row of each beam that continues, and its next token."""
         beams, bounds, self._written = self._beams, self._bounds, self._written + 1
-        totals, rows, tokens = self._candidates(scores)  # [live, 2·beams] each, best first
-        live = sentences[rows[:, 0]]
-        is_last = ids.shape[1] + 1 >= bounds.longest
-        # After a forced token, the other beams hold nothing, and can't end.
-        ended = ((tokens == bounds.end) & np.isfinite(totals)) | is_last
+        totals, rows, tokens = self._candidates(scores)
+        live, remaining = sentences[rows[:, 0]], bounds.longest - ids.shape[1] - 1
+        # After a forced token, the other beams have probability zero, and must not count as ended.
+        ended = ((tokens == bounds.end) & np.isfinite(totals)) | (remaining <= 0)
         for at, rank in zip(*np.nonzero(ended[:, :beams]), strict=True):
             self._endings[live[at]] += 1
             mean = totals[at, rank] / np.float32(self._written)
-            if mean > self._best[live[at]] or live[at] not in self.found:
+            if mean > self._best[live[at]] or live[at] not in self.finished:
                 self._best[live[at]] = mean
-                self.found[live[at]] = [*ids[rows[at, rank]].tolist(), int(tokens[at, rank])]
-        going = np.argsort(ended, axis=1, kind="stable")[:, :beams]
-        at_ranks = np.arange(len(going))[:, None], going
-        totals, rows, tokens = totals[at_ranks], rows[at_ranks], tokens[at_ranks]
-        hope = totals[:, 0] / (
-            self._written + bounds.longest - ids.shape[1] - 1
-        )  # totals only fall
-        is_open = (self._endings[live] < beams) & (hope >= self._best[live]) & ~ended.all(1)
-        kept = _close_gaps(is_open)
+                self.finished[live[at]] = [*ids[rows[at, rank]].tolist(), int(tokens[at, rank])]
+        continuing = np.arange(len(live))[:, None], ended.argsort(1, kind="stable")[:, :beams]
+        totals, rows, tokens = totals[continuing], rows[continuing], tokens[continuing]
+        upper_bound = totals[:, 0] / (self._written + remaining)  # since a total can only fall
+        is_open = (self._endings[live] < beams) & (upper_bound >= self._best[live]) & ~ended.all(1)
+        kept = _compact(is_open)
         self._totals = totals[kept]
         return rows[kept].ravel(), tokens[kept].ravel()
 
     def _candidates(self, scores: Tensor) -> tuple[NDArray[np.float32], Rows, Rows]:
-        """Twice as many as beams, so that enough go on even if every beam could end."""
-        (live, held), count = self._totals.shape, 2 * self._beams
-        values, tokens = (part.cpu().numpy().reshape(live, held, -1) for part in scores.topk(count))
+        """Return the best extensions' totals, rows and tokens, each [live sentences, 2 × beams].
+
+        With twice as many as there are beams, enough continue even if every beam could end.
+        """
+        (live, beams), count = self._totals.shape, 2 * self._beams
+        values, tokens = (top.cpu().numpy().reshape(live, beams, -1) for top in scores.topk(count))
         totals = (values + self._totals[..., None]).reshape(live, -1)
-        best = np.argsort(-totals, axis=1, kind="stable")[:, :count]
-        rows = best // count + held * np.arange(live)[:, None]
-        totals, tokens = (
-            np.take_along_axis(a.reshape(live, -1), best, 1) for a in (totals, tokens)
-        )
-        return totals, rows, tokens
+        sentence, best = np.arange(live)[:, None], np.argsort(-totals, 1, kind="stable")[:, :count]
+        rows = beams * sentence + best // count
+        return totals[sentence, best], rows, tokens.reshape(live, -1)[sentence, best]
 
 
-def _close_gaps(goes_on: NDArray[np.bool_]) -> Rows:
-    """The rows that go on, with the last ones moved into the gaps, so that the others stay put."""
-    rows = np.arange(goes_on.sum())
-    rows[~goes_on[: len(rows)]] = np.flatnonzero(goes_on)[goes_on[: len(rows)].sum() :]
+def _compact(continues: NDArray[np.bool_]) -> Rows:
+    """List the rows that continue. The last ones fill the holes, so that few caches must move."""
+    rows = np.arange(continues.sum())
+    rows[~continues[: len(rows)]] = np.flatnonzero(continues)[continues[: len(rows)].sum() :]
     return rows
 
 
-def as_written(
-    tokenizer: Any, sentences: Sequence[Sequence[int]], spaced_marks: Sequence[str]
-) -> list[str]:
-    """From token ids to text in the corpus's own spacing."""
-    options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-    texts = tokenizer.batch_decode(sentences, **options)
-    return [join_punctuation(collapse_spaces(text), but=spaced_marks) for text in texts]
+def draw_from_nucleus(scores: Tensor, top_p: float, uniform: NDArray[np.float32]) -> Rows:
+    """Sample a token from the nucleus of each row of `scores` [rows, vocabulary].
+
+    Each row inverts its own distribution at its number in `uniform` [rows].
+    """
+    probabilities = scores.softmax(-1)
+    if probabilities.is_cpu:  # where sorting the whole vocabulary takes as long as the model does
+        rows = zip(probabilities.numpy(), uniform, strict=True)
+        return np.array([_draw_from_row(row, top_p, number) for row, number in rows])
+    ascending = probabilities.sort().values
+    outside = (ascending.cumsum(-1) <= 1 - top_p).sum(-1, keepdim=True)
+    cumulative = (probabilities * (probabilities >= ascending.gather(1, outside))).cumsum(-1)
+    wanted = (1 - send(torch.from_numpy(uniform), scores.device))[:, None] * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, wanted)[:, 0].clamp(max=scores.shape[1] - 1).cpu().numpy()
+
+
+def _draw_from_row(row: NDArray[np.float32], top_p: float, uniform: np.float32) -> int:
+    # Tokens below this threshold sum to at most 1 − top_p, so they are outside the nucleus.
+    likely = np.flatnonzero(row > (1 - top_p) / len(row))
+    if not len(likely):  # the scores were NaN
+        return 0
+    ascending = np.sort(row[likely])
+    unsorted = row.sum(dtype=np.float64) - ascending.sum(dtype=np.float64)
+    tail = unsorted + ascending[:-1].cumsum(dtype=np.float64)
+    kept = likely[row[likely] >= ascending[(tail <= 1 - top_p).sum()]]
+    cumulative = row[kept].cumsum(dtype=np.float64).astype(np.float32)
+    return int(kept[np.searchsorted(cumulative, (1 - uniform) * cumulative[-1])])
+
+
+class NextTokens:
+    """Computes next-token logits for one batch, and keeps the model's cache as rows branch and end.
+
+    The model is causal or, given encoder `states` [rows, length, width] and their `mask`, an
+    encoder-decoder.
+    """
+
+    def __init__(
+        self, model: Any, states: Tensor | None = None, mask: Tensor | None = None
+    ) -> None:
+        self._model, self._cached_length = model, 0
+        self._cache: Any = None
+        self._source = [] if states is None or mask is None else [states.clone(), mask.long()]
+        self._sentences = self._rows = np.arange(0)  # each row's sentence, and its own index
+
+    def __call__(self, ids: Tensor) -> Tensor:
+        """Return fp32 logits [rows, vocabulary] for the token after `ids` [rows, length]."""
+        new, self._cached_length = ids[:, self._cached_length :], ids.shape[1]
+        self._rows = np.arange(len(ids))
+        if self._cache is None:
+            self._sentences = self._rows
+        if self._source:
+            states, mask = self._source
+            inputs = {"encoder_outputs": BaseModelOutput(states), "attention_mask": mask}
+            inputs["decoder_input_ids"] = new
+        else:  # No row is padded, and Mamba would misread a mask that covers the cached tokens.
+            inputs = {"input_ids": new}
+        output = self._model(**inputs, cache=self._cache, use_cache=True)
+        self._cache = output.cache
+        return output.logits[:, -1].float()
+
+    def follow(self, parents: Rows) -> None:
+        """Reorder the cache so that row i continues row `parents[i]`."""
+        own = getattr(self._cache, "self_attention_cache", self._cache)
+        _Reorder(parents, self._rows, self._model.device).cache(own)
+        if self._source:  # The beams of one sentence already hold the same encoder states.
+            reorder = _Reorder(parents, self._sentences, self._model.device)
+            reorder.cache(self._cache.cross_attention_cache)
+            self._source = list(map(reorder, self._source))
+            self._sentences = self._sentences[parents]
+
+    def check_against(self, ids: Tensor, expected: Tensor) -> None:
+        """Raise ValueError unless cached decoding reproduces a model's uncached logits.
+
+        `ids` are [2, 4] and `expected` is [2, 4, vocabulary]. Rows branch, swap and end on the way.
+        """
+        rows = np.arange(2)
+        for length, parents in ((2, [1, 0, 1]), (3, [1, 0]), (4, [0])):
+            require_same_logits(self(ids[rows, :length]), expected[rows, length - 1])
+            self.follow(np.array(parents))
+            rows = rows[parents]
+
+
+def require_same_logits(found: Tensor, expected: Tensor) -> None:
+    """Raise ValueError if two sets of fp32 logits differ by more than rounding could explain."""
+    difference = (found - expected).abs().max()
+    if not difference <= 0.01 * expected.std(-1).mean():
+        raise ValueError(f"they differ by up to {difference:.2g}")
+
+
+class _Reorder:
+    """Computes `tensor[parents]`, in place if it fits. Rows with equal `contents` aren't copied."""
+
+    def __init__(self, parents: Rows, contents: Rows, device: torch.device) -> None:
+        self._parents = send(torch.from_numpy(parents), device)
+        self._changed = None
+        if len(parents) <= len(contents):
+            changed = np.flatnonzero(contents[parents] != contents[: len(parents)])
+            self._changed = send(torch.from_numpy(changed), device)
+
+    def __call__(self, tensor: Tensor) -> Tensor:
+        if self._changed is None:
+            return tensor[self._parents]
+        if len(self._changed):
+            tensor[self._changed] = tensor[self._parents[self._changed]]
+        return tensor[: len(self._parents)]
+
+    def cache(self, cache: Any) -> None:
+        for layer in cache.layers:
+            # A subclass may hold more than keys and values, such as a recurrent state.
+            if type(layer) is DynamicLayer and layer.get_seq_length():
+                layer.keys, layer.values = self(layer.keys), self(layer.values)
+            else:
+                layer.reorder_cache(self._parents)

@@ -11,14 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ldlm_core.diffusion import SentenceNoise
 from ldlm_core.errors import InputError
-from ldlm_core.generation.constraints import RequireWords, word_endings
-from ldlm_core.generation.decoding import Bounds, Strategy, as_written, write_tokens
+from ldlm_core.generation.decoding import Strategy, detokenize
 from ldlm_core.latents.projection import Projection
-from ldlm_core.latents.writer import SteeredTokens, Writer
+from ldlm_core.latents.writer import Writer
 from ldlm_core.runtime.batching import Rows
-from ldlm_core.runtime.device import Compute, derive_seed, send
+from ldlm_core.runtime.device import Compute, send
 from ldlm_core.runtime.pretrained import Pretrained
 from ldlm_core.runtime.sentence_encoder import PooledEncoder
 from ldlm_core.runtime.tensor_files import cached_features
@@ -59,12 +57,8 @@ class SentenceSpace:
 
     @cached_property
     def writer(self) -> Writer:
-        return self.new_writer().place(self.compute.dtype)
-
-    def new_writer(self) -> Writer:
-        size = self.language_model.architecture().get_text_config().vocab_size
-        updates = {"steering.vocabulary": torch.arange(size)} | under("writer.", self.updates)
-        return Writer(self.language_model, self.width, self.compute, updates)
+        updates = under("writer.", self.updates)
+        return Writer(self.language_model, self.width, self.compute, updates).place()
 
     def with_updates(self, updates: Updates) -> "SentenceSpace":
         return replace(self, updates={**self.updates, **updates})
@@ -78,7 +72,7 @@ class SentenceSpace:
 
     def token_counts(self, texts: Sequence[str]) -> Rows:
         """The writer's tokens for each text, with its end mark."""
-        return np.array([len(ids) + 1 for ids in self.writer.token_ids(texts, 10**9)])
+        return self.writer.token_counts(texts)
 
     def round_trips(self, texts: Sequence[str]) -> Any:
         from ldlm_core.latents.round_trips import round_trips
@@ -87,7 +81,7 @@ class SentenceSpace:
 
     def as_held(self, texts: Sequence[str]) -> list[str]:
         tokenizer = self.encoder.tokenizer
-        return as_written(tokenizer, tokenizer(list(texts), verbose=False)["input_ids"], ())
+        return detokenize(tokenizer, tokenizer(list(texts), verbose=False)["input_ids"], ())
 
     def corpus_vectors(self, texts: Sequence[str]) -> Tensor:
         """As `vectors`, for many texts that will be needed again."""
@@ -111,48 +105,26 @@ class SentenceSpace:
         keywords: Sequence[str] = (),
     ) -> list[str]:
         """Each text goes on from `prompt`, and has all of the `keywords`."""
-        writer, (opening, *words) = self.writer, self.given_tokens(prompt, keywords)
-        given = [writer.start, writer.end, *opening, *(token for word in words for token in word)]
-        model = SteeredTokens(writer, *self._shifts(latents[:, 0], seeds), given)
-        place = {token: at for at, token in enumerate(model.tokens)}
-        bounds = Bounds(place[writer.end], 1 + self.most_tokens)
-        if words:
-            endings = word_endings(writer.tokenizer, model.tokens)
-            words = [[place[token] for token in word] for word in words]
-            bounds = replace(bounds, keep=RequireWords(words, bounds.end, bounds.longest, endings))
-        prefix = [place[token] for token in (writer.start, *opening)]
-        prefixes = send(torch.tensor([prefix] * len(latents)), latents.device)
-        # A sentence's length is the writer's to choose, and real ones may be short.
-        written = write_tokens(model, prefixes, replace(strategy, min_length=0), bounds, seeds)
-        whole = [opening + [model.tokens[at] for at in own] for own in written]
-        texts = as_written(writer.tokenizer, whole, self.spaced_marks)
-        (respaced,) = as_written(writer.tokenizer, [opening], self.spaced_marks)
-        return [prompt + text.removeprefix(respaced) for text in texts]
+        return self.writer.write(
+            latents[:, 0],
+            strategy,
+            seeds,
+            noise_fraction=self.writer_noise,
+            max_length=self.most_tokens,
+            spaced_marks=self.spaced_marks,
+            prompt=prompt,
+            keywords=keywords,
+        )
 
     def given_tokens(self, prompt: str, keywords: Sequence[str]) -> list[list[int]]:
         """Those of the prompt, and then of each keyword."""
-        texts = [prompt, *(f" {word}" for word in keywords)]
-        pieces = self.writer.token_ids(texts, 10**9)
-        if (count := sum(map(len, pieces))) >= self.most_tokens:
-            raise InputError(
-                f"prompt and keywords take {count} tokens, and this model writes fewer than "
-                f"{self.most_tokens}. Shorten them, or train with a larger max_length."
-            )
-        return pieces
+        return self.writer.check_constraints(prompt, keywords, self.most_tokens)
 
     def _cached_features(self, texts: Sequence[str]) -> Tensor:
         """[texts, the encoder's width], from a cache that runs share."""
         chunks = (list(texts[start : start + _CHUNK]) for start in range(0, len(texts), _CHUNK))
         parts = [cached_features(self.encoder, "features", chunk) for chunk in chunks]
         return torch.from_numpy(np.concatenate(parts))
-
-    def _shifts(self, x: Tensor, seeds: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """For these vectors, and for the mean one."""
-        own = [derive_seed(seed) for seed in seeds] or [0] * len(x)
-        noise = SentenceNoise(own, [1] * len(x), self.width, x.device)()[:, 0]
-        share = torch.full_like(x[:, 0], self.writer_noise)
-        steering, zero = self.writer.steering, torch.zeros_like(x[:1])
-        return steering(x, noise, share), steering(zero, zero, share[:1])
 
 
 def check_models(encoder: Pretrained, writer: Pretrained, width: int, most_tokens: int) -> None:

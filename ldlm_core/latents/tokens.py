@@ -12,9 +12,10 @@ from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
 from ldlm_core.errors import InputError
-from ldlm_core.generation.constraints import KeepTemplates, Template, word_endings
-from ldlm_core.generation.decoding import Bounds, NextTokens, Strategy, as_written, write_tokens
+from ldlm_core.generation.constraints import KeepTemplates, Template, full_stops, word_endings
+from ldlm_core.generation.decoding import Bounds, NextTokens, Strategy, detokenize, write_tokens
 from ldlm_core.runtime.batching import Rows, pad_tokens
+from ldlm_core.runtime.causal import place_with_fp32_logits
 from ldlm_core.runtime.device import Compute, send
 from ldlm_core.runtime.pretrained import Pretrained
 from ldlm_core.runtime.tensor_files import tensors_digest
@@ -43,7 +44,7 @@ class TokenSpace:
         self.revision = pretrained.revision + (f"+{tensors_digest(updates)}" if updates else "")
         self.model, self.tokenizer = pretrained.load(AutoModelForSeq2SeqLM)
         merge(self.model, self._updates)  # before the cast: bf16 would round a small update away
-        compute.place(self.model, compute.dtype)
+        place_with_fp32_logits(self.model, compute, compute.dtype)
         self._start = self.model.generation_config.decoder_start_token_id
         self.start_marks, self.end_marks = _marks(self.tokenizer)
         # Decoding stops at the first of several end marks. BERT's tokenizer calls its own no `eos`.
@@ -126,7 +127,9 @@ class TokenSpace:
             first=first if first in self.tokenizer.all_special_ids else None,  # BART's, not T5's
             must_end=True,
             limits=mask.sum(1).cpu().numpy() + (strategy.slack or 0) if has_limits else None,
-            keep=KeepTemplates(templates, end, self.word_endings) if templates else None,
+            keep=KeepTemplates(templates, end, self.word_endings, self.full_stops)
+            if templates
+            else None,
         )
         model = NextTokens(self.model, latents.to(self.model.dtype), mask)
         starts = torch.full((len(mask), 1), self._start, device=mask.device)
@@ -135,6 +138,10 @@ class TokenSpace:
     @cached_property
     def word_endings(self) -> list[int]:
         return word_endings(self.tokenizer, range(len(self.tokenizer)))
+
+    @cached_property
+    def full_stops(self) -> list[int]:
+        return full_stops(self.tokenizer, range(len(self.tokenizer)))
 
     def decoder_loss(
         self, latents: torch.Tensor, mask: torch.Tensor, sentences: Sequence[Sequence[int]]
@@ -151,7 +158,7 @@ class TokenSpace:
         return (losses.view_as(ids) * real).sum(1) / real.sum(1)
 
     def detokenize(self, sentences: Sequence[Sequence[int]]) -> list[str]:
-        return as_written(self.tokenizer, sentences, self.spaced_marks)
+        return detokenize(self.tokenizer, sentences, self.spaced_marks)
 
 
 def _marks(tokenizer: Any) -> tuple[list[int], list[int]]:

@@ -1,147 +1,394 @@
-"""A causal language model that writes out a vector (after Subramani et al., 2019).
+"""Decode sentence vectors with the writer: a causal language model that a vector steers.
 
-A linear map turns the vector into a shift of the stream after each block. The output layer is
-cut to the corpus's tokens, and a token goes by its place among them.
+A linear map turns the vector into a shift of the residual stream after each block (after Subramani
+et al., 2019). That map is trained with LoRA adapters, on noisy vectors, so that the writer stays
+fluent on a sampled vector that is no real sentence's. For speed, the output layer is cut down to
+the tokens of the training corpus.
 """
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ldlm_core.config import Config
+from ldlm_core.data.text import collapse_spaces, find_spaced_marks, join_punctuation
 from ldlm_core.denoisers import zero_linear
-from ldlm_core.generation.decoding import NextTokens
+from ldlm_core.diffusion import SentenceNoise
+from ldlm_core.errors import InputError
+from ldlm_core.generation.constraints import RequireWords, ends_in_word, full_stops, word_endings
+from ldlm_core.generation.decoding import (
+    Bounds,
+    NextTokens,
+    Strategy,
+    require_same_logits,
+    write_tokens,
+)
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import Rows
-from ldlm_core.runtime.causal import CausalModel, blocks_of
-from ldlm_core.runtime.device import Compute, keeping_freed_memory, seeded, send
+from ldlm_core.runtime.causal import (
+    CausalModel,
+    blocks_of,
+    in_fp32,
+    negative_log_likelihood,
+    place_with_fp32_logits,
+)
+from ldlm_core.runtime.device import Compute, derive_seed, seeded, send
 from ldlm_core.runtime.pretrained import Pretrained
 from ldlm_core.runtime.tensor_files import tensors_digest
 from ldlm_core.training import finetune
-from ldlm_core.training.finetune import (
-    LORA_B,
-    Sentence,
-    Updates,
-    WriterTrainer,
-    merge,
-    prefixed,
-    under,
-)
+from ldlm_core.training.finetune import Example, LanguageModelTrainer, Updates, prefixed, under
 from ldlm_core.training.loop import trained_once
+
+LORA_RANK = 16
+TRAINING_NOISE = 0.0, 0.4  # the range of the fraction of a vector's variance that is noise
+VALIDATION_NOISE = 0.05
+VECTOR_DROPOUT = 0.05  # the fraction of training sentences whose vector is hidden
+# These weights start at zero behind a small input, so they take a multiple of the learning rate
+# (Hayou et al., 2024). The steering map doesn't: the writer would repeat the vector's words.
+_BOOSTED_WEIGHTS, _BOOST = (finetune.LORA_B, "token_bias"), 6
+_VERSION = 2  # stored with the weights and in their cache key; raise it when training changes
+
+Split = tuple[Sequence[str], Tensor]  # texts, and their vectors [texts, size]
+
+
+def add_noise(vectors: Tensor, noise: Tensor, fraction: Tensor) -> Tensor:
+    """Mix vectors [batch, size] with a `fraction` [batch] of noise, as the writer's input.
+
+    The result is [batch, size + 1]: its last column is 1 − fraction. At a fraction of 1 it is zero.
+    """
+    signal = 1 - fraction[:, None]
+    return torch.cat([signal * vectors + (signal * (1 - signal)).sqrt() * noise, signal], dim=1)
 
 
 class Steering(nn.Module):
-    """All that a writer adds to the pretrained model, but for its adapters."""
+    """Holds all that a writer adds to the pretrained model, apart from its LoRA adapters."""
 
-    vocabulary: Tensor  # the corpus's token ids, ascending
+    vocabulary: Tensor  # the token ids of the training corpus, ascending
 
-    def __init__(self, cue_size: int, width: int, blocks: int, vocabulary: Tensor) -> None:
+    def __init__(self, vector_size: int, width: int, blocks: int, vocabulary: Tensor) -> None:
         super().__init__()
         self.register_buffer("vocabulary", vocabulary)
-        self.shared, self.own = zero_linear(cue_size, width), zero_linear(cue_size, blocks * width)
+        self.shared = zero_linear(vector_size + 1, width)  # one shift for all blocks
+        self.own = zero_linear(vector_size + 1, blocks * width)  # and one for each
         self.token_bias = nn.Parameter(torch.zeros(len(vocabulary)))
 
-    def forward(self, x: Tensor, noise: Tensor, share: Tensor) -> Tensor:
-        """Shifts [batch, blocks, width], for vectors [batch, size] with a `share` [batch] of noise.
-
-        Noise teaches the writer to stay fluent on a vector that is no real sentence's.
-        """
-        signal = 1 - share[:, None]
-        cues = torch.cat([signal * x + (signal * share[:, None]).sqrt() * noise, signal], dim=1)
-        cues = cues.to(self.shared.weight.dtype)
-        shared = self.shared(cues)[:, None]
-        shifts = shared + self.own(cues).unflatten(1, (-1, shared.shape[-1])) / 2
-        # The stream grows with depth, so an early shift would swamp it.
+    def forward(self, noisy: Tensor) -> Tensor:
+        """Map the result of `add_noise` to shifts [batch, blocks, width]."""
+        shared = self.shared(noisy)[:, None]
+        shifts = shared + self.own(noisy).unflatten(1, (-1, shared.shape[-1])) / 2
+        # The residual stream grows with depth, so a full shift would swamp the early blocks.
         return shifts * torch.linspace(0.25, 1, shifts.shape[1]).to(shifts)[:, None]
 
 
 class Writer(CausalModel):
+    """Loads a writer with its trained `updates`, and refuses a model that can't be steered.
+
+    Without updates it is the pretrained model. It is in fp32 and on the CPU until `place`.
+    """
+
     def __init__(
         self, pretrained: Pretrained, vector_size: int, compute: Compute, updates: Updates
     ) -> None:
-        """`updates` holds at least `steering.vocabulary`. It stays on the CPU, in fp32."""
         super().__init__(pretrained, compute)
-        _use_linear_layers(self.model)
-        merge(self.model, under("model.", updates))
-        self.blocks = blocks_of(self.model, self.model.config.get_text_config().num_hidden_layers)
-        own, width = under("steering.", updates), self.head.shape[1]
-        self.steering = Steering(vector_size + 1, width, len(self.blocks), own["vocabulary"])
-        self.steering.load_state_dict(self.steering.state_dict() | own)
-        self.steering.requires_grad_(False)
-
-    @property
-    def head(self) -> Tensor:
-        return self.model.get_output_embeddings().weight
+        with self.checking_logits() as (ids, expected):
+            _replace_conv1d(self.model)
+            depth = self.model.config.get_text_config().num_hidden_layers
+            self.blocks = blocks_of(self.model, depth)
+            self.head = self.model.get_output_embeddings()
+            size, width = self.head.weight.shape
+            vocabulary = updates.get("steering.vocabulary", torch.arange(size))
+            self.steering = Steering(vector_size, width, depth, vocabulary).requires_grad_(False)
+            # With zero shifts, a cut-down output layer must give the model's own logits.
+            tokens, indices = ids.unique(return_inverse=True)
+            shifts, expected = torch.zeros(len(ids), depth, width), expected[..., tokens]
+            require_same_logits(self.logits(ids, shifts, tokens), expected)
+            _SteeredTokens(self, shifts, shifts, tokens).check_against(indices, expected)
+        finetune.merge(self.model, under("model.", updates))
+        self.steering.load_state_dict(self.steering.state_dict() | under("steering.", updates))
+        if updates and "version" not in updates:
+            _use_bare_output_layer(self.model)
 
     def place(self, dtype: torch.dtype | None = None) -> "Writer":
-        self.compute.place(nn.ModuleList([self.model, self.steering]), dtype)
+        """Move the writer to the device, in `dtype` or else the compute's precision."""
+        place_with_fp32_logits(self.model, self.compute, dtype or self.compute.dtype)
+        self.compute.place(self.steering)
         return self
 
-    def steered_losses(self, ids: Tensor, shifts: Tensor) -> Tensor:
-        """As `token_losses`. A token that the corpus lacks counts as nothing."""
-        vocabulary, targets = self.steering.vocabulary, ids[:, 1:].contiguous()
-        places = torch.searchsorted(vocabulary, targets).clamp(max=len(vocabulary) - 1)
-        with self.steered(shifts):
-            states = self.model.base_model(input_ids=ids[:, :-1], use_cache=False).last_hidden_state
-        logits = self.logits(states, shifts, self.head[vocabulary])
-        losses = F.cross_entropy(logits.flatten(0, 1), places.flatten(), reduction="none")
-        return losses.view_as(targets) * (vocabulary[places] == targets)
+    def token_counts(self, texts: Sequence[str]) -> Rows:
+        """Count each text's tokens, with EOS and before any truncation."""
+        return np.array([len(ids) + 1 for ids in self.token_ids(texts)])
+
+    def check_constraints(
+        self, prompt: str, keywords: Sequence[str], max_length: int
+    ) -> list[list[int]]:
+        """Tokenize the prompt and then each keyword, refusing what can't be written exactly."""
+        given = [_composed(text) for text in (prompt, *keywords)]
+        pieces = self.token_ids([given[0], *(f" {word}" for word in given[1:])])
+        for index, (text, spelt) in enumerate(zip(given, self._decode(pieces), strict=True)):
+            # The prompt is copied into the output, so only a keyword's spaces must survive.
+            space = " " if index else ""
+            if space.join(text.split()) != space.join(spelt.split()):
+                raise InputError(
+                    f"The {'keyword' if index else 'prompt'} {text!r} can't be written: the "
+                    f"tokenizer of the writer, {self.name!r}, turns it into {spelt.strip()!r}. "
+                    "Spell it another way, or train with a writer such as distilgpt2."
+                )
+        if (count := sum(map(len, pieces))) >= max_length:
+            raise InputError(
+                f"prompt and keywords take {count} tokens, and this model writes fewer than "
+                f"{max_length}. Shorten them, or train with a larger max_length."
+            )
+        return pieces
+
+    @torch.no_grad()
+    def write(
+        self,
+        vectors: Tensor,
+        strategy: Strategy,
+        seeds: Sequence[int],
+        *,
+        noise_fraction: float,
+        max_length: int,
+        spaced_marks: Sequence[str],
+        prompt: str = "",
+        keywords: Sequence[str] = (),
+    ) -> list[str]:
+        """Decode `vectors` [batch, size] into sentences that continue `prompt` and have `keywords`.
+
+        Each sentence has its own seed, for its noise and its sampled tokens. A search needs none.
+        """
+        opening, *words = self.check_constraints(prompt, keywords, max_length)
+        vocabulary = self.steering.vocabulary
+        tokens = sorted({*vocabulary.tolist(), self.start, self.end}.union(opening, *words))
+        index_of = {token: index for index, token in enumerate(tokens)}
+        prefix = [index_of[token] for token in (self.start, *opening)]
+        bounds = Bounds(index_of[self.end], 1 + max_length)
+        if opening or words:
+            constraint = RequireWords(
+                [[index_of[token] for token in word] for word in words],
+                bounds.end,
+                bounds.longest,
+                word_endings(self.tokenizer, tokens),
+                full_stops(self.tokenizer, tokens),
+                len(prefix),
+                ends_in_word(_composed(prompt)),
+            )
+            bounds = replace(bounds, keep=constraint)
+        device = vocabulary.device
+        shifts = self._shifts(vectors.to(device), seeds, noise_fraction)
+        model = _SteeredTokens(self, *shifts, send(torch.tensor(tokens), device))
+        prefixes = send(torch.tensor([prefix] * len(vectors)), device)
+        # The writer chooses a sentence's length, and real sentences may be short.
+        written = write_tokens(model, prefixes, replace(strategy, min_length=0), bounds, seeds)
+        sentences = [opening + [tokens[index] for index in indices] for indices in written]
+        return self._texts(sentences, opening, prompt, keywords, spaced_marks)
+
+    def logits(self, ids: Tensor, shifts: Tensor, tokens: Tensor) -> Tensor:
+        """Compute the logits [batch, length, len(tokens)] of `tokens` after each of `ids`."""
+        weight, bias = self.output_weights(tokens)
+        with self.steered(shifts, partial(F.linear, weight=weight, bias=bias)):
+            return self.model(input_ids=ids, use_cache=False).logits
+
+    def output_weights(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the output layer's weight [len(tokens), width] and bias for `tokens`."""
+        weight, bias = self.head.weight, self.head.bias
+        bias = weight.new_zeros(len(weight)) if bias is None else bias
+        bias = bias.index_add(0, self.steering.vocabulary, self.steering.token_bias)
+        return weight[tokens], bias[tokens]
 
     @contextmanager
-    def steered(self, shifts: Tensor) -> Iterator[None]:
-        """The last shift is left to `logits`, where it comes after the final norm."""
-        with ExitStack() as hooks:
+    def steered(self, shifts: Tensor, output_layer: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        """Add `shifts` [batch, blocks, width] to the model's states, and swap its output layer.
+
+        The model's own forward pass still runs, and so applies any scale or soft cap to the logits.
+        """
+        with ExitStack() as undo:
             for block, shift in zip(self.blocks[1:], shifts.unbind(1), strict=False):
-                hooks.enter_context(block.register_forward_pre_hook(partial(_shifted, shift)))
+                undo.enter_context(block.register_forward_pre_hook(partial(_add_shift, shift)))
+            undo.callback(setattr, self.head, "forward", self.head.forward)
+            # The last block's shift is added after the final norm.
+            self.head.forward = partial(in_fp32, lambda x: output_layer(x + shifts[:, -1:]))
             yield
 
-    def logits(self, states: Tensor, shifts: Tensor, head: Tensor) -> Tensor:
-        """[batch, length, tokens]. `head` has the vocabulary's rows, and then any others."""
-        bias = self.steering.token_bias
-        return F.linear(states + shifts[:, -1:], head, F.pad(bias, (0, len(head) - len(bias))))
+    def _shifts(self, x: Tensor, seeds: Sequence[int], fraction: float) -> tuple[Tensor, Tensor]:
+        """Return the shifts for noisy copies of these vectors, and for the mean vector, zero."""
+        noise_seeds = [derive_seed(seed) for seed in seeds] or [0] * len(x)
+        noise = SentenceNoise(noise_seeds, [1] * len(x), x.shape[1], x.device)()[:, 0]
+        fractions, zero = torch.full_like(x[:, 0], fraction), torch.zeros_like(x[:1])
+        noisy, mean = add_noise(x, noise, fractions), add_noise(zero, zero, fractions[:1])
+        return self.steering(noisy), self.steering(mean)
+
+    def _texts(
+        self,
+        sentences: Sequence[list[int]],
+        opening: list[int],
+        prompt: str,
+        keywords: Sequence[str],
+        spaced_marks: Sequence[str],
+    ) -> list[str]:
+        """Detokenize in the corpus's spacing, but keep the prompt and keywords as given."""
+        spaced = {*spaced_marks}.union(*(find_spaced_marks([f" {word}"]) for word in keywords))
+        start, *texts = self._decode([opening, *sentences])
+        rests = [re.sub(r"\s+", " ", text[len(start) :]) for text in texts]
+        rests = [join_punctuation(rest, but=spaced) for rest in rests]
+        for word in keywords:
+            rests = [rest.replace(_composed(word), collapse_spaces(word)) for rest in rests]
+        return [(collapse_spaces(prompt) + rest).strip() for rest in rests]
+
+    def _decode(self, sentences: Sequence[list[int]]) -> list[str]:
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return [self.tokenizer.decode(ids, **options) for ids in sentences]
 
 
-class SteeredTokens(NextTokens):
-    """Its tokens are places in `tokens`: the writer's vocabulary, and then any `extra` ones."""
+class _SteeredTokens(NextTokens):
+    """Computes the writer's next-token logits. Its ids and its logits' columns index `tokens`."""
 
-    def __init__(
-        self, writer: Writer, shifts: Tensor, neutral: Tensor, extra: Sequence[int] = ()
-    ) -> None:
-        """`neutral` are the shifts of the mean vector."""
-        super().__init__(writer.model.base_model)
-        own = writer.steering.vocabulary.tolist()
-        self.tokens: list[int] = own + sorted(set(extra) - set(own))
-        self._writer, self._shifts = writer, shifts
-        self._ids = send(torch.tensor(self.tokens), shifts.device)
-        self._head, self._neutral = writer.head[self._ids], neutral[:1, -1]
-        self._centred_head = self._head - self._head.mean(0)
+    def __init__(self, writer: Writer, shifts: Tensor, mean_shifts: Tensor, tokens: Tensor) -> None:
+        super().__init__(writer.model)
+        self._writer, self._shifts, self._tokens = writer, shifts, tokens
+        self._weight, self._bias = writer.output_weights(tokens)
+        self._centred_weight = self._weight - self._weight.mean(0)
+        self._mean_shift = mean_shifts[:1, -1]
 
-    def _logits(self, ids: Tensor, new: Tensor) -> Tensor:
-        with self._writer.steered(self._shifts):
-            states = self._read(ids, self._ids[new]).last_hidden_state
-        logits = self._writer.logits(states[:, -1:], self._shifts, self._head)[:, 0]
-        # The vector pulls toward its words at every place, so the writer would say them again and
-        # again. Once a word is written, that pull is spent.
-        pulls = self._centred_head[ids] @ (self._shifts[:, -1] - self._neutral)[..., None]
-        return logits.scatter_(1, ids, logits.gather(1, ids) - pulls[..., 0].relu())
+    def __call__(self, ids: Tensor) -> Tensor:
+        # The vector raises its words' logits at every position, so the writer would repeat them.
+        # Once a token is written, that gain [rows, length] is taken back.
+        shift = self._shifts[:, -1] - self._mean_shift
+        gains = (self._centred_weight[ids] @ shift[..., None])[..., 0].relu()
+
+        def output_layer(states: Tensor) -> Tensor:
+            logits = F.linear(states[:, -1], self._weight, self._bias)
+            return logits.scatter_(1, ids, logits.gather(1, ids) - gains)[:, None]
+
+        with self._writer.steered(self._shifts, output_layer):
+            return super().__call__(self._tokens[ids])
 
     def follow(self, parents: Rows) -> None:
         super().follow(parents)
         self._shifts = self._shifts[send(torch.from_numpy(parents), self._shifts.device)]
 
 
-def _shifted(shift: Tensor, _: nn.Module, inputs: Any) -> Any:
-    return inputs[0] + shift[:, None], *inputs[1:]
+def train_writer(
+    pretrained: Pretrained,
+    config: Config,
+    compute: Compute,
+    train: Split,
+    validation: Split,
+    *,
+    plain: bool = False,
+    on_log: Callable[[float, Updates], None] | None = None,
+) -> tuple[Updates, Mapping[str, Any]]:
+    """Fine-tune a writer, and return its updates and notes. Runs share them through the cache.
+
+    A `plain` writer is the control, which never sees a vector. At each log entry, `on_log` gets the
+    fraction of training that is done and the updates so far.
+    """
+
+    def report(trainer: _WriterTrainer) -> None:
+        if on_log:
+            on_log(trainer.fraction_done(), trainer.updates())
+
+    vectors = None if plain else tensors_digest({"train": train[1], "validation": validation[1]})
+    inputs = [_VERSION, pretrained.revision, list(train[0]), list(validation[0]), vectors]
+    settings = [config.writer_steps, config.writer_learning_rate, config.max_length, config.seed]
+    key = storage.key_of([inputs, settings, train[1].shape[1], compute.precision])
+    path = storage.cache_dir() / "writers" / key / "weights.safetensors"
+    new_trainer = partial(_WriterTrainer, pretrained, config, compute, train, validation, plain)
+    return trained_once(path, new_trainer, report)
 
 
-def _use_linear_layers(model: nn.Module) -> None:
-    """GPT-2's Conv1D is a linear layer with its weight transposed, which adapters would have to
-    know."""
+class _WriterTrainer(LanguageModelTrainer):
+    """Trains LoRA adapters and the steering map to reconstruct sentences from noisy vectors."""
+
+    stage, remedy = "Fine-tuning the writer", "Lower writer_learning_rate"
+    language_model: Writer
+
+    def __init__(
+        self,
+        pretrained: Pretrained,
+        config: Config,
+        compute: Compute,
+        train: Split,
+        validation: Split,
+        plain: bool,
+    ) -> None:
+        self._plain, size = plain, train[1].shape[1]
+        writer = Writer(pretrained, size, compute, {})
+        writer.require_positions(config.max_length)
+        splits = _examples(writer, *train, config), _examples(writer, *validation, config)
+        vocabulary = torch.tensor(sorted({writer.start}.union(*(own.target for own in splits[0]))))
+        depth, width = len(writer.blocks), writer.head.weight.shape[1]
+        writer.steering = Steering(size, width, depth, vocabulary)
+        # Mamba's fused kernel reads its output projection directly, so peft refuses to adapt it.
+        layers = finetune.linear_layers(writer.model, *writer.blocks)
+        layers = [name for name in layers if not re.search(r"(mixer|mamba)\.out_proj$", name)]
+        with seeded(config.seed, torch.device("cpu")):
+            lora = finetune.attach_lora(writer.model, layers, LORA_RANK)
+        steering = writer.place(torch.float32).steering.named_parameters("steering")
+        weights: dict[str, Any] = prefixed("model.", lora) | dict(steering)
+        rate = config.writer_learning_rate
+        groups = [
+            {"params": [weight], "lr": rate * (_BOOST if name.endswith(_BOOSTED_WEIGHTS) else 1)}
+            for name, weight in weights.items()
+        ]
+        optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+        super().__init__(writer, weights, optimiser, *splits, config, config.writer_steps)
+
+    def loss(self, examples: Sequence[Example]) -> Tensor:
+        # The whole batch's noise is drawn at once, so it doesn't depend on the micro-batches.
+        x = torch.stack([example.vector for example in examples])
+        fraction = torch.full((len(x),), VALIDATION_NOISE)
+        if torch.is_grad_enabled():
+            fraction.uniform_(*TRAINING_NOISE).masked_fill_(torch.rand(len(x)) < VECTOR_DROPOUT, 1)
+        noisy = add_noise(x, torch.randn_like(x), fraction.fill_(1) if self._plain else fraction)
+        return super().loss([e._replace(vector=v) for e, v in zip(examples, noisy, strict=True)])
+
+    def token_losses(self, ids: Tensor, examples: Sequence[Example]) -> Tensor:
+        writer = self.language_model
+        tokens = writer.steering.vocabulary
+        if not torch.is_grad_enabled():  # validation text has tokens that the training text lacks
+            tokens = torch.arange(len(writer.head.weight), device=ids.device)
+        noisy = send(torch.stack([example.vector for example in examples]), ids.device)
+        logits = writer.logits(ids[:, :-1], writer.steering(noisy), tokens)
+        return negative_log_likelihood(logits, torch.searchsorted(tokens, ids[:, 1:].contiguous()))
+
+    def updates(self) -> Updates:
+        vocabulary = self.language_model.steering.vocabulary
+        own = {**self.weights, "steering.vocabulary": vocabulary, "version": torch.tensor(_VERSION)}
+        return {name: tensor.detach().cpu() for name, tensor in own.items()}
+
+    def outcome(self) -> tuple[Updates, dict[str, Any]]:
+        notes = super().outcome()[1] | {"losses": [entry["loss"] for entry in self.history]}
+        return self.updates(), notes
+
+
+def _examples(
+    writer: Writer, texts: Sequence[str], vectors: Tensor, config: Config
+) -> list[Example]:
+    pairs = zip(finetune.targets(writer, texts, config.max_length), vectors, strict=True)
+    return [Example([writer.start], target, vector) for target, vector in pairs]
+
+
+def _composed(text: str) -> str:
+    """Compose accents and collapse spaces, as in the text that the writer was trained on."""
+    return collapse_spaces(unicodedata.normalize("NFC", text))
+
+
+def _add_shift(shift: Tensor, _: nn.Module, inputs: Any) -> Any:
+    return inputs[0] + shift[:, None].to(inputs[0].dtype), *inputs[1:]
+
+
+def _replace_conv1d(model: nn.Module) -> None:
+    """Replace GPT-2's Conv1D, a transposed linear layer, so that all adapters have one layout."""
     for name, layer in list(model.named_modules()):
         if type(layer).__name__ == "Conv1D":
             linear = nn.Linear(layer.nx, layer.nf, device="meta")
@@ -149,105 +396,12 @@ def _use_linear_layers(model: nn.Module) -> None:
             model.set_submodule(name, linear.requires_grad_(False))
 
 
-# Teaching a language model to write a sentence from its vector: LoRA, and the steering map.
+def _use_bare_output_layer(model: Any) -> None:
+    """Drop the output layer's bias, scale and soft cap: weights with no version learnt without."""
 
+    def forward(**inputs: Any) -> Any:
+        output = model.base_model(**inputs)
+        output.logits = model.get_output_embeddings()(output.last_hidden_state)
+        return output
 
-RANK = 16
-NOISE_SHARES = 0.0, 0.4
-BLIND_SHARE = 0.05  # so often, the writer is shown noise alone
-# Weights that start at zero behind a small input learn at this multiple of the rate (Hayou et al.,
-# 2024). The steering map can't: the writer would repeat the vector's words.
-_BOOST, _BOOSTED = 6, (LORA_B, "token_bias")
-_RECIPE_VERSION = 1  # in the cache's key: raise it with any change to what is learnt
-
-
-@dataclass(frozen=True)
-class WriterRecipe:
-    """The settings of these names."""
-
-    writer_steps: int
-    writer_learning_rate: float
-    seed: int
-
-
-def trained_writer(
-    space: Any,
-    splits: tuple[Sequence[str], Sequence[str]],
-    recipe: WriterRecipe,
-    is_plain: bool = False,
-    watch: Callable[[float, Updates], None] = lambda share_done, updates: None,
-) -> tuple[Updates, Mapping[str, Any]]:
-    """The space's updates and notes on their training, from a cache that runs share.
-
-    `splits` are the training and held-out texts. A plain writer is never shown a vector.
-    """
-    vectors = "none" if is_plain else [space.revision, tensors_digest(vars(space.projection))]
-    inputs = [_RECIPE_VERSION, space.language_model.revision, space.most_tokens, space.width]
-    key = storage.key_of([*inputs, space.compute.precision, vectors, asdict(recipe), splits])
-    with keeping_freed_memory():
-        return trained_once(
-            storage.cache_dir() / "writers" / key / "weights.safetensors",
-            lambda: _SteeredTrainer(space, splits, recipe, is_plain),
-            lambda trainer: watch(trainer.steps_done / trainer.steps, trainer.updates()),
-        )
-
-
-class _SteeredTrainer(WriterTrainer):
-    stage, remedy = "Training the writer, %", "Lower writer_learning_rate"
-    _writer: Writer
-
-    def __init__(
-        self,
-        space: Any,
-        splits: tuple[Sequence[str], Sequence[str]],
-        recipe: WriterRecipe,
-        is_plain: bool,
-    ) -> None:
-        self._is_plain, self._seed = is_plain, recipe.seed
-        train, held_out = (_sentences(space, texts) for texts in splits)
-        tokens = sorted({token for own in train for token in own.prefix + own.ids})
-        untrained = {"writer.steering.vocabulary": torch.tensor(tokens)}
-        writer = space.with_updates(untrained).new_writer()
-        super().__init__(
-            writer, train, held_out, recipe.writer_learning_rate, recipe.seed, recipe.writer_steps
-        )
-
-    def updates(self) -> Updates:
-        own = {**self._weights, "steering.vocabulary": self._writer.steering.vocabulary}
-        return prefixed("writer.", {name: tensor.detach().cpu() for name, tensor in own.items()})
-
-    def outcome(self) -> tuple[Updates, Any]:
-        notes = super().outcome()[1] | {"losses": [reading["loss"] for reading in self.history]}
-        return self.updates(), notes
-
-    def _trainable(self) -> dict[str, nn.Parameter]:
-        writer = self._writer
-        layers = finetune.block_layers(writer.model, writer.blocks)
-        with seeded(self._seed, torch.device("cpu")):
-            lora = finetune.attach_lora(writer.model, layers, RANK)
-        steering = writer.place().steering.requires_grad_().named_parameters("steering")
-        return {f"model.{name}": weight for name, weight in lora.items()} | dict(steering)
-
-    def _optimiser(self, rate: float) -> torch.optim.Optimizer:
-        groups = [
-            {"params": [weight], "lr": rate * (_BOOST if name.endswith(_BOOSTED) else 1)}
-            for name, weight in self._weights.items()
-        ]
-        return torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-
-    def _token_losses(self, ids: Tensor, sentences: Sequence[Sentence]) -> Tensor:
-        x = torch.stack([own.vector for own in sentences if own.vector is not None])
-        share = torch.empty(len(x)).uniform_(*NOISE_SHARES)
-        is_blind = torch.rand(len(x)) < BLIND_SHARE
-        if not torch.is_grad_enabled():  # held-out text is read at the least noise
-            share, is_blind = share.fill_(0.05), is_blind.fill_(False)
-        seen = x, torch.randn_like(x), share.masked_fill(is_blind | self._is_plain, 1.0)
-        shifts = self._writer.steering(*(send(part, ids.device) for part in seen))
-        return self._writer.steered_losses(ids, shifts)
-
-
-def _sentences(space: Any, texts: Sequence[str]) -> list[Sentence]:
-    """One that is cut gets no end mark, or the writer would learn to stop in mid-air."""
-    writer, most = space.writer, space.most_tokens
-    pairs = zip(writer.token_ids(texts, most), space.corpus_vectors(texts), strict=True)
-    return [Sentence([writer.start], [*ids, writer.end][:most], x) for ids, x in pairs]
+    model.forward, model.get_output_embeddings().bias = forward, None

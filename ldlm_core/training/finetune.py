@@ -1,31 +1,34 @@
-"""What training changed in a pretrained model, in the form that run folders store.
+"""Fine-tune pretrained models: LoRA adapters, stored weight updates and a language-model trainer.
 
-A tensor under a weight's name replaces that weight. A pair under `<weight>.lora_a` [rank, inputs]
-and `<weight>.lora_b` [outputs, rank] adds B·A to it. The form is our own so that stored runs
-don't depend on peft's.
+`Updates` are what training changed in a model, in the form that run folders store. A tensor under
+a weight's name replaces that weight. A pair under `<weight>.lora_a` [rank, inputs] and
+`<weight>.lora_b` [outputs, rank] adds B·A to it. Stored runs thus don't depend on peft's format.
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ldlm_core.config import Config
 from ldlm_core.errors import InputError
 from ldlm_core.runtime.batching import Rows, TrainingOrder, batches_by_length, pad_tokens
 from ldlm_core.runtime.causal import CausalModel
-from ldlm_core.runtime.device import DEFAULT_BATCH_TOKENS, seeded, send
+from ldlm_core.runtime.device import seeded, send
 from ldlm_core.training.loop import Trainer
 
 Updates = Mapping[str, Tensor]
 LORA_A, LORA_B = ".lora_a", ".lora_b"
+BATCH_SIZE, WARMUP_FRACTION = 16, 0.05  # of a language model's fine-tuning
+_QUERY_AND_VALUE = {"q_proj", "v_proj", "q", "v", "query", "value"}  # in BART, T5 and BERT
 
 
 @torch.no_grad()
 def merge(model: nn.Module, updates: Updates) -> None:
-    """Fold the updates into an fp32 model, which then costs no more to run than before."""
+    """Fold the updates into an fp32 model's weights, so that adapters cost nothing at inference."""
     for name, tensor in updates.items():
         if name.endswith(LORA_A):
             weight = name.removesuffix(LORA_A)
@@ -34,44 +37,21 @@ def merge(model: nn.Module, updates: Updates) -> None:
             model.get_parameter(name).copy_(tensor)
 
 
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def under(prefix: str, tensors: Updates) -> dict[str, Tensor]:
+    """Select the tensors whose names start with `prefix`, and remove it from their names."""
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
 
-def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def prefixed(prefix: str, tensors: Updates) -> dict[str, Tensor]:
+    """Put `prefix` before each tensor's name."""
     return {prefix + name: tensor for name, tensor in tensors.items()}
 
 
-# Making part of a frozen model trainable. Each function returns the weights to train, named as
-# `latents.updates` stores them.
-
-
-_QUERY_AND_VALUE = {"q_proj", "v_proj", "q", "v", "query", "value"}  # BART's, T5's, BERT's
-
-
-def query_and_value_layers(model: Any) -> list[str]:
-    """The encoder's, which peft would pick by default. Found by identity: a pattern on names
-    would also catch the decoder's `encoder_attn`."""
-    names = _linear_layers(model, model.get_encoder())
-    found = [name for name in names if name.rpartition(".")[2] in _QUERY_AND_VALUE]
-    if not found:
-        raise InputError(
-            "lora=true can't be used: this encoder has no separate query and value projections. "
-            "Use unfreeze_layers instead."
-        )
-    return found
-
-
-def decoder_layers(model: Any) -> list[str]:
-    return _linear_layers(model, model.get_decoder())
-
-
-def block_layers(model: Any, blocks: Iterable[nn.Module]) -> list[str]:
-    return _linear_layers(model, nn.ModuleList(blocks))
-
-
 def attach_lora(model: Any, layers: Collection[str], rank: int) -> dict[str, nn.Parameter]:
-    """Adapters that start as no change. α equals the rank, as peft's default does at rank 8."""
+    """Add LoRA adapters to the named linear layers, and return their weights, named as `Updates`.
+
+    The adapters start as no change, and α equals the rank.
+    """
     import peft  # slow to import, and inference never needs it
 
     settings = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=list(layers))
@@ -85,8 +65,34 @@ def attach_lora(model: Any, layers: Collection[str], rank: int) -> dict[str, nn.
     return weights
 
 
+def linear_layers(model: nn.Module, *parts: nn.Module) -> list[str]:
+    """Name the linear layers inside some parts of a model.
+
+    They are found by identity: a pattern such as "encoder" also matches a decoder's `encoder_attn`.
+    """
+    own = {module for part in parts for module in part.modules() if isinstance(module, nn.Linear)}
+    return [name for name, module in model.named_modules() if module in own]
+
+
+def query_and_value_layers(model: Any) -> list[str]:
+    """Name the encoder's query and value projections, which are LoRA's usual targets."""
+    names = linear_layers(model, model.get_encoder())
+    found = [name for name in names if name.rpartition(".")[2] in _QUERY_AND_VALUE]
+    if not found:
+        raise InputError(
+            "lora=true can't be used: this encoder has no separate query and value projections. "
+            "Use unfreeze_layers instead."
+        )
+    return found
+
+
+def decoder_layers(model: Any) -> list[str]:
+    """Name the linear layers of an encoder-decoder's decoder, without the output layer."""
+    return linear_layers(model, model.get_decoder())
+
+
 def last_layer_weights(model: Any, count: int) -> dict[str, nn.Parameter]:
-    """The weights of the encoder's last layers, still frozen."""
+    """Return the weights of the encoder's last `count` layers by name, without unfreezing them."""
     stacks = (module for module in model.get_encoder().modules() if type(module) is nn.ModuleList)
     layers = next(stacks, nn.ModuleList())
     if count > len(layers):
@@ -97,101 +103,99 @@ def last_layer_weights(model: Any, count: int) -> dict[str, nn.Parameter]:
     return {name: weight for name, weight in model.named_parameters() if weight in chosen}
 
 
-def _linear_layers(model: nn.Module, part: nn.Module) -> list[str]:
-    own = {module for module in part.modules() if isinstance(module, nn.Linear)}
-    return [name for name, module in model.named_modules() if module in own]
+class Example(NamedTuple):
+    """Holds one sentence for a language model to learn."""
+
+    prefix: list[int]  # the tokens that the model is given, starting with BOS
+    target: list[int]  # the tokens that it must predict
+    vector: Any = None  # the sentence vector that conditions it, if any
 
 
-# What a causal language model gives the loop, to be fine-tuned on a corpus.
+def targets(model: CausalModel, texts: Sequence[str], max_length: int) -> list[list[int]]:
+    """Tokenize each text with EOS. A truncated text gets none: it didn't end there."""
+    return [[*ids, model.end][:max_length] for ids in model.token_ids(texts)]
 
 
-BATCH_SIZE, WARM_UP_SHARE = 16, 0.05
+class LanguageModelTrainer(Trainer):
+    """Fine-tunes `weights` by next-token prediction, for `steps` or, if that is 0, for `seconds`.
 
-
-class Sentence(NamedTuple):
-    prefix: list[int]  # that the model is given
-    ids: list[int]  # that it writes
-    vector: Tensor | None = None  # that it is shown, if it is steered
-
-
-class WriterTrainer(Trainer):
-    """For `steps` steps or, without them, for `seconds`. It trains all of the model's weights."""
-
-    stage, remedy = "Fine-tuning the baseline, %", "Lower baseline_learning_rate"
+    A subclass names the stage, and may override `token_losses` to condition the model.
+    """
 
     def __init__(
         self,
-        writer: CausalModel,
-        train: Sequence[Sentence],
-        held_out: Sequence[Sentence],
-        learning_rate: float,
-        seed: int,
-        steps: int = 0,
+        model: CausalModel,
+        weights: Mapping[str, nn.Parameter],
+        optimiser: torch.optim.Optimizer,
+        train: Sequence[Example],
+        validation: Sequence[Example],
+        config: Config,
+        steps: int,
         seconds: float = 0.0,
     ) -> None:
-        self._writer, self._train, self._held_out, self._budget = writer, train, held_out, seconds
-        self._weights = self._trainable()
-        weights = nn.ParameterList(self._weights.values())
-        optimiser = self._optimiser(learning_rate)
-        order = TrainingOrder(_lengths(train), BATCH_SIZE, seed)
-        super().__init__(weights, {"optimiser": optimiser}, order, steps, writer.compute)
+        trained = nn.ParameterList(weights.values())
+        order = TrainingOrder(_lengths(train), BATCH_SIZE, config.seed)
+        super().__init__(trained, {"optimiser": optimiser}, order, steps, model.compute)
+        self.language_model, self.weights = model, weights
+        self.checkpoint_seconds = config.checkpoint_seconds
+        self.unit = "steps" if steps else "seconds"
+        self._train, self._validation, self._budget = train, validation, max(seconds, 1e-3)
 
     def backward(self, rows: Rows) -> Tensor:
-        return self._loss([self._train[row] for row in rows])
+        """Accumulate the gradients of one batch, and return its loss."""
+        return self.loss([self._train[row] for row in rows])
 
-    def rate_factor(self) -> float:
-        """Warm-up and cosine decay, over a run whose number of steps may not be known."""
-        share = self._share_done()
-        return min(1, 0.1 + share / WARM_UP_SHARE) * (1 + math.cos(math.pi * share)) / 2
+    def loss(self, examples: Sequence[Example]) -> Tensor:
+        """Compute the mean negative log-likelihood per target token, in micro-batches.
 
-    unit = "per cent"
-
-    def progress(self) -> tuple[int, int]:
-        return min(100, int(100 * self._share_done())), 100
-
-    def is_reading_due(self) -> bool:
-        return self.steps_done % 25 == 0 or self.is_finished()
-
-    def outcome(self) -> tuple[Mapping[str, Tensor], Any]:
-        self._writer.model.eval().requires_grad_(False)
-        notes = {"steps": self.steps_done, "seconds": round(self.seconds, 2)}
-        with torch.no_grad(), seeded(0, self.compute.device):
-            notes["validation_loss"] = self._loss(self._held_out).item()
-        return self._weights, notes
-
-    def _trainable(self) -> dict[str, nn.Parameter]:
-        return dict(self._writer.model.train().requires_grad_().named_parameters())
-
-    def _optimiser(self, rate: float) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self._weights.values(), rate, fused=True)
-
-    def _token_losses(self, ids: Tensor, sentences: Sequence[Sentence]) -> Tensor:
-        return self._writer.token_losses(ids)
-
-    def _share_done(self) -> float:
-        return (
-            self.steps_done / self.steps if self.steps else self.seconds / max(self._budget, 1e-3)
-        )
-
-    def _loss(self, sentences: Sequence[Sentence]) -> Tensor:
-        """Cross-entropy for each token after the prefix. In training, adds its gradients."""
-        compute, count = self.compute, sum(len(own.ids) for own in sentences)
+        Unless gradients are disabled, each micro-batch adds its own before the next one runs.
+        """
+        compute, count = self.compute, sum(len(example.target) for example in examples)
         total = torch.zeros((), device=compute.device)
-        # In training, not by `batch_tokens`, which would change the dropout.
-        usual = DEFAULT_BATCH_TOKENS[compute.device.type] if torch.is_grad_enabled() else 0
-        for rows in batches_by_length(_lengths(sentences), usual or compute.batch_tokens):
-            part = [sentences[row] for row in rows]
-            ids, mask = pad_tokens([own.prefix + own.ids for own in part])
-            prefixes = torch.tensor([len(own.prefix) for own in part])
-            scored = (mask & (torch.arange(ids.shape[1]) >= prefixes[:, None]))[:, 1:]
+        for rows in batches_by_length(_lengths(examples), compute.batch_tokens):
+            batch = [examples[row] for row in rows]
+            ids, mask = pad_tokens([example.prefix + example.target for example in batch])
+            prefix_lengths = torch.tensor([len(example.prefix) for example in batch])
+            is_target = mask & (torch.arange(ids.shape[1]) >= prefix_lengths[:, None])
             with compute.autocast():
-                losses = self._token_losses(send(ids, compute.device), part)
-            loss = (losses * send(scored, compute.device)).sum() / count
+                losses = self.token_losses(send(ids, compute.device), batch)
+            loss = (losses * send(is_target[:, 1:], compute.device)).sum() / count
             if torch.is_grad_enabled():
                 loss.backward()
             total += loss.detach()
         return total
 
+    def token_losses(self, ids: Tensor, examples: Sequence[Example]) -> Tensor:
+        """Compute the loss [batch, length − 1] of each token after the first in a micro-batch."""
+        return self.language_model.token_losses(ids)
 
-def _lengths(sentences: Sequence[Sentence]) -> Rows:
-    return np.array([len(own.prefix) + len(own.ids) for own in sentences])
+    def fraction_done(self) -> float:
+        """Return how much of the training is done, by steps or by the clock."""
+        return self.steps_done / self.steps if self.steps else min(1, self.seconds / self._budget)
+
+    def rate_factor(self) -> float:
+        """Warm the learning rate up, then decay it along a cosine."""
+        done = self.fraction_done()
+        return min(1, 0.1 + done / WARMUP_FRACTION) * (1 + math.cos(math.pi * done)) / 2
+
+    def progress(self) -> tuple[int, int]:
+        """Count steps where their number is known, and otherwise seconds."""
+        if self.steps:
+            return super().progress()
+        seconds = math.ceil(self._budget)
+        return int(self.fraction_done() * seconds), seconds
+
+    def is_reading_due(self) -> bool:
+        """Log at a fixed interval, since the number of steps may not be known."""
+        return self.steps_done % 25 == 0 or self.is_finished()
+
+    def outcome(self) -> tuple[Updates, dict[str, Any]]:
+        """Return the trained weights, and notes that include the validation loss."""
+        self.language_model.model.eval().requires_grad_(False)
+        notes = {"steps": self.steps_done, "seconds": round(self.seconds, 2)}
+        with torch.no_grad(), seeded(0, self.compute.device):
+            return self.weights, notes | {"validation_loss": self.loss(self._validation).item()}
+
+
+def _lengths(examples: Sequence[Example]) -> Rows:
+    return np.array([len(example.prefix) + len(example.target) for example in examples])

@@ -88,7 +88,7 @@ def _without_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _baseline_loss(experiment: Experiment) -> dict[str, Any]:
     """After `steps` steps, not after a time, so that rates are compared on equal terms."""
     config = experiment.config
-    notes = experiment.baseline().train(config.baseline_learning_rate, config.seed, config.steps)
+    notes = Experiment(config.replace(baseline_steps=config.steps)).baseline().train(seconds=0)
     return {"validation_loss": notes["validation_loss"]}
 
 

@@ -178,9 +178,8 @@ def test_it_resumes_in_the_writer_to_the_same_weights(brief, tmp_path, monkeypat
         return step(trainer, rows)
 
     monkeypatch.setattr(Trainer, "step", counted)
-    monkeypatch.setattr(Trainer, "checkpoint_seconds", 0)
     with pytest.raises(KeyboardInterrupt):
-        run_experiment(brief)
+        run_experiment(brief.replace(checkpoint_seconds=0))
     resumed = run_experiment(brief)
     assert steps[brief.steps + 28 :] == [25, 26, 27, 28, 29]
     assert resumed.samples.equals(whole.samples)

@@ -1,27 +1,34 @@
-import time
-from types import SimpleNamespace
+"""Test the baseline's training and sampling, and the checks that it makes when it is loaded."""
 
 import pytest
+import tiny_models
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from ldlm_core import InputError, run_experiment
-from ldlm_core.experiment.pipeline import Experiment
+from ldlm_core import InputError
 from ldlm_core.generation.baseline import Baseline
+from ldlm_core.generation.decoding import NextTokens
+from ldlm_core.runtime.device import Compute
+from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.training.loop import Trainer
+
+CPU = Compute.choose("cpu")
 
 
 @pytest.fixture
-def settings(config, tiny):
-    return config.replace(baseline=tiny["gpt2"], train_limit=0)
+def load(config, tiny, demo):
+    def load(folder=tiny["gpt2"], labels=(), compute=CPU, **settings):
+        own = config.replace(**{"baseline": folder, "baseline_learning_rate": 1e-2, **settings})
+        return Baseline(find_model("baseline", folder), own, demo, labels, compute)
+
+    return load
 
 
-def test_the_loss_is_transformers(settings, demo):
-    settings = settings.replace(class_conditioning=False)
-    ours = Experiment(settings).baseline().train(1e-12, seed=0, steps=1)["validation_loss"]
-    model = AutoModelForCausalLM.from_pretrained(settings.baseline)
+def test_the_loss_is_transformers(load, tiny, demo):
+    ours = load(baseline_learning_rate=1e-12, baseline_steps=1).train(0)["validation_loss"]
+    model = AutoModelForCausalLM.from_pretrained(tiny["gpt2"])
     texts = demo.validation.sample(frac=1, random_state=0)["text"][:256]
-    batch = AutoTokenizer.from_pretrained(settings.baseline)(
+    batch = AutoTokenizer.from_pretrained(tiny["gpt2"])(
         [f"<s>{text}</s>" for text in texts], padding=True, return_tensors="pt"
     )
     with torch.no_grad():
@@ -29,11 +36,11 @@ def test_the_loss_is_transformers(settings, demo):
     assert ours == pytest.approx(theirs.loss.item(), rel=1e-4)
 
 
-def test_it_learns_to_obey_a_label_whatever_the_batch(settings, classifier, monkeypatch):
+def test_it_learns_to_obey_a_label_whatever_the_batch(load, classifier, monkeypatch):
     # The tiny vocabulary lacks the labels' names.
     monkeypatch.setattr(Baseline, "_prefix", lambda _, label: [0, 4 + (label == "positive")])
-    baseline = Experiment(settings).baseline()
-    baseline.train(1e-2, seed=0, steps=250)
+    baseline = load(labels=("negative", "positive"), baseline_steps=250)
+    baseline.train(0)
     for label in baseline.labels:
         texts = baseline.generate(30, label, 0).texts
         assert classifier.agreement(texts, [label] * 30) > 0.8
@@ -48,30 +55,56 @@ def test_it_trains_for_as_long_as_the_model_did(tuned_run):
     assert notes["steps"] > 1
 
 
-def test_cached_weights_write_the_same_sentences(settings, monkeypatch):
-    first, again = Experiment(settings).baseline(), Experiment(settings).baseline()
-    notes = first.train(1e-2, seed=0, seconds=0.05)
+def test_cached_weights_write_the_same_sentences(load, monkeypatch):
+    first, again = load(), load()
+    notes = first.train(seconds=0.05)
     monkeypatch.delattr(Trainer, "step")
-    assert again.train(1e-2, seed=0, seconds=0.05) == notes
+    assert again.train(seconds=0.05) == notes
     assert again.generate(5, None, 0) == first.generate(5, None, 0)
 
 
-def test_a_model_of_the_wrong_kind_is_refused(settings, tiny):
+def test_with_steps_the_clock_changes_nothing(load, tmp_path, monkeypatch):
+    first, second = load(baseline_steps=7), load(baseline_steps=7)
+    assert first.train(seconds=0)["steps"] == 7
+    monkeypatch.setenv("LDLM_CACHE_DIR", str(tmp_path / "another"))
+    assert second.train(seconds=1000)["steps"] == 7
+    assert first.generate(5, None, 0) == second.generate(5, None, 0)
+
+
+def test_it_obeys_batch_tokens_and_checkpoint_seconds(load, monkeypatch):
+    compute, sizes, saved = Compute.choose("cpu", batch_tokens=40), [], []
+    baseline, state = load(compute=compute, baseline_steps=2, checkpoint_seconds=0), Trainer.state
+    monkeypatch.setattr(Trainer, "state", lambda self: saved.append(self.steps_done) or state(self))
+    embeddings = baseline.model.get_input_embeddings()
+    embeddings.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].numel()))
+    baseline.train(0)
+    assert max(sizes) <= 40 and saved == [2]
+
+
+def test_in_bf16_the_logits_stay_in_fp32(load, monkeypatch):
+    baseline, seen = load(compute=Compute.choose("cpu", "bf16"), baseline_steps=1), []
+    baseline.model.register_forward_hook(lambda _, __, output: seen.append(output.logits.dtype))
+    baseline.train(0)
+    baseline.generate(2, None, 0)
+    assert set(seen) == {torch.float32} and baseline.model.dtype == torch.bfloat16
+
+
+def test_a_model_of_the_wrong_kind_or_size_is_refused(load, tiny):
     with pytest.raises(InputError, match=r"baseline=.*left to right"):
-        Experiment(settings.replace(baseline=tiny["bart"]))
+        load(tiny["bart"])
+    with pytest.raises(InputError, match=r"more than the 127 positions that baseline='gpt2'"):
+        load(labels=["positive"], max_length=128)
 
 
-def test_with_steps_it_gives_the_same_sentences_on_a_slower_machine(
-    settings, tmp_path, monkeypatch
-):
-    settings = settings.replace(baseline_steps=7, class_conditioning=False, train_limit=128)
-    first = run_experiment(settings)
-    for name in ("RUNS", "CACHE"):
-        monkeypatch.setenv(f"LDLM_{name}_DIR", str(tmp_path / "slow" / name))
-    clock = time.monotonic
-    monkeypatch.setattr(
-        "ldlm_core.training.loop.time", SimpleNamespace(monotonic=lambda: 9 * clock())
-    )
-    second = run_experiment(settings)
-    assert first.result["baseline"]["steps"] == second.result["baseline"]["steps"] == 7
-    assert first.samples.equals(second.samples)
+def test_a_tokenizer_with_no_eos_is_refused_at_load(load, tmp_path):
+    tokenizer = tiny_models.word_tokenizer("$A")
+    tokenizer.eos_token = None
+    folder = tiny_models.save(lambda: tiny_models.causal("gpt2", tokenizer), tmp_path / "endless")
+    with pytest.raises(InputError, match=r"baseline='endless'.*no end-of-sequence"):
+        load(folder)
+
+
+def test_a_cache_that_gives_other_logits_is_refused_at_load(load, monkeypatch):
+    monkeypatch.setattr(NextTokens, "follow", lambda self, parents: setattr(self, "_cache", None))
+    with pytest.raises(InputError, match=r"baseline='gpt2' can't be used.*they differ by"):
+        load()

@@ -107,12 +107,14 @@ def test_a_damaged_checkpoint_is_refused_and_kept(diverged):
 @pytest.mark.parametrize("stage", ["decoder", "baseline"])
 def test_the_decoder_and_the_baseline_resume_too(config, tiny, tmp_path, monkeypatch, stage):
     def weights():
-        experiment = Experiment(config.replace(baseline=tiny["gpt2"]))
+        experiment = Experiment(
+            config.replace(baseline=tiny["gpt2"], baseline_steps=50, checkpoint_seconds=0)
+        )
         if stage == "decoder":
             texts = experiment.corpus.train["text"].tolist()
             normaliser = cached_latents(experiment.space, texts, "Encoding").normaliser
             return tuned_decoder(experiment.space, texts, normaliser, noise_and_swaps, "", 50)[0]
-        (baseline := experiment.baseline()).train(1e-2, seed=0, steps=50)
+        (baseline := experiment.baseline()).train(0)
         return baseline.model.state_dict()
 
     def stopping(trainer, rows):

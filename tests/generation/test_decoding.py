@@ -1,9 +1,10 @@
-"""Our decoding loop against transformers' own."""
+"""Test the decoding loop against `transformers.generate` and against exact distributions."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import tiny_models
 import torch
 from transformers import TopPLogitsWarper
 from transformers.modeling_outputs import BaseModelOutput
@@ -15,11 +16,9 @@ from ldlm_core.generation.decoding import (
     NextTokens,
     Strategy,
     draw_from_nucleus,
+    strategy_for,
     write_tokens,
 )
-from ldlm_core.runtime.causal import CausalModel
-from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.pretrained import find_model
 
 
 def without_padding(rows, end):
@@ -61,8 +60,10 @@ def test_an_encoder_decoder_writes_what_generate_does(
 
 
 @pytest.mark.parametrize("beams", [1, 3])
-def test_a_causal_model_writes_what_generate_does(tiny, beams):
-    model = CausalModel(find_model("oracle", tiny["gpt2"]), Compute.choose("cpu")).model
+@pytest.mark.parametrize("model_type", ["gpt2", "gemma2", "mamba"])
+def test_a_causal_model_writes_what_generate_does(model_type, beams):
+    torch.manual_seed(0)
+    model = tiny_models.causal(model_type, tiny_models.word_tokenizer("$A"))[0].eval()
     prefixes = torch.randint(4, 40, (30, 3), generator=torch.Generator().manual_seed(0))
     options = {"min_length": 0, "no_repeat_ngram_size": 2, "early_stopping": beams > 1}
     theirs = model.generate(
@@ -90,9 +91,9 @@ def test_a_drawn_token_follows_the_distribution():
     probabilities = torch.tensor([0.0, 0.6, 0.0, 0.3, 0.1, 0.0])
     uniform = np.random.default_rng(0).random(4000, np.float32)
     tokens = draw_from_nucleus(probabilities.log().expand(4000, -1), 1.0, uniform)
-    shares = np.bincount(tokens, minlength=6) / 4000
-    assert shares.tolist() == pytest.approx(probabilities.tolist(), abs=0.025)
-    assert shares[probabilities == 0].sum() == 0
+    fractions = np.bincount(tokens, minlength=6) / 4000
+    assert fractions.tolist() == pytest.approx(probabilities.tolist(), abs=0.025)
+    assert fractions[probabilities == 0].sum() == 0
 
 
 @pytest.mark.parametrize("top_p", [0.1, 0.9, 0.95])
@@ -103,3 +104,19 @@ def test_the_nucleus_is_transformers(top_p):
         assert set(draw_from_nucleus(scores.expand(2000, -1), top_p, uniform)) == set(
             theirs.tolist()
         )
+
+
+def test_temperature_follows_the_softmax():
+    logits = torch.tensor([9.0, 0, 0, 0, 0, 0])
+    strategy = Strategy(top_p=1.0, temperature=4.0, min_length=0, repetition_penalty=1.0)
+    prefixes = torch.ones(2000, 1).long()
+    ids = write_tokens(
+        lambda _: logits.repeat(2000, 1), prefixes, strategy, Bounds(0, 2), range(2000)
+    )
+    assert ids.count([0]) / 2000 == pytest.approx((logits / 4).softmax(0)[0].item(), abs=0.03)
+
+
+def test_only_a_sampling_strategy_takes_temperature_and_top_p(config):
+    sampling = config.replace(decoding="sample", temperature=0.5, top_p=0.7, length_bound=False)
+    assert strategy_for(sampling) == Strategy(top_p=0.7, temperature=0.5, repetition_penalty=1.0)
+    assert strategy_for(sampling.replace(decoding="beam")) == STRATEGIES["beam"]

@@ -1,3 +1,5 @@
+"""Test which layers get adapters, and that merging them changes no output."""
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ SENTENCES = ["We loved this witty film.", "The story was very dull and bland."]
 
 
 def attach_everywhere(live):
-    """Adapters on both sides, moved well away from their start."""
+    """Attach adapters to the encoder and the decoder, with weights far from their start."""
     layers = finetune.query_and_value_layers(live.model) + finetune.decoder_layers(live.model)
     weights = finetune.attach_lora(live.model, layers, rank=3)
     generator = torch.Generator().manual_seed(0)
@@ -40,7 +42,7 @@ def test_only_the_encoders_query_and_value_are_adapted(
     assert {weight for weight in model.parameters() if weight.requires_grad} == {*weights.values()}
 
 
-def test_rank_8_is_the_published_share_of_bart_base(real_models, autoencoder_of):
+def test_rank_8_is_the_published_fraction_of_bart_base(real_models, autoencoder_of):
     model = autoencoder_of("bart_base").model
     total = model.num_parameters()
     weights = finetune.attach_lora(model, finetune.query_and_value_layers(model), rank=8)
