@@ -1,4 +1,15 @@
-"""What a denoiser is built from."""
+"""The networks that estimate a clean latent x from a noisy latent z. They know tensors only.
+
+A denoiser is built from a `Shape`, is called with these arguments, and returns x in z's shape:
+
+    z         [b, n, width]    the noisy latents
+    t         [b]              timesteps, from 0 to 999
+    mask      [b, n]           false on padding
+    labels    [b]              classes, or each class's weight in a blend: [b, classes + 1]
+    estimate  [b, n, width]    its own previous estimate (self-conditioning), or None
+
+In shapes, b counts sentences, n tokens and m context tokens, and d is the denoiser's width.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,72 +19,69 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.overrides import wrap_torch_function
 
-from ldlm_core.diffusion import DIFFUSION_STEPS, posterior_variance
+from ldlm_core.diffusion import DIFFUSION_STEPS, Diffusion, posterior_variance
 
 
 @dataclass(frozen=True)
 class Shape:
+    """A shape holds the sizes that a denoiser, built in or a plugin, is constructed from."""
+
     width: int  # of each vector in a latent
     max_length: int  # the most vectors in a latent
     classes: int  # the labels are 0 … classes − 1, and `classes` itself is the null class
-    # The settings of these names:
+    # These come from the settings of the same names.
     dim: int
     layers: int
     dropout: float = 0.0
     self_conditioning: bool = True
 
 
-# The parts of the denoisers. Shapes: b sentences, n tokens, m context tokens, d the width.
 
 
 HEAD_WIDTH = 64
+COMPACT_HEAD_WIDTH = 32
 
 
 def zero_linear(inputs: int, outputs: int) -> nn.Linear:
+    """Make a linear layer whose output starts at zero."""
     linear = nn.Linear(inputs, outputs)
     nn.init.zeros_(linear.weight)
     nn.init.zeros_(linear.bias)
     return linear
 
 
-# A torch function, so that a part of a batch can be given its share of a mask.
-@wrap_torch_function(lambda x, p: (x,))
-def cheap_dropout(x: Tensor, p: float) -> Tensor:
-    """On a CPU, draws 16 bits for each unit: PyTorch's masks would take a sixth of a step."""
-    if x.device.type != "cpu":
-        return F.dropout(x, p)
-    generator = np.random.SFC64(int(torch.randint(2**62, ())))
-    draws = generator.random_raw(math.ceil(x.numel() / 4)).view(np.int16)[: x.numel()]
-    keep = torch.from_numpy((draws >= round(p * 2**16) - 2**15).view(np.uint8))
-    return x * keep.view(x.shape).to(x.dtype).div_(1 - p)
-
-
 class CheapDropout(nn.Dropout):
+    """On a CPU this dropout draws 16 bits for each unit. PyTorch's takes a sixth of a step."""
+
     def forward(self, x: Tensor) -> Tensor:
-        return cheap_dropout(x, self.p) if self.training and self.p else x
+        if x.device.type != "cpu" or not (self.training and self.p):
+            return super().forward(x)
+        generator = np.random.SFC64(int(torch.randint(2**62, ())))
+        draws = generator.random_raw(math.ceil(x.numel() / 4)).view(np.int16)[: x.numel()]
+        keep = torch.from_numpy((draws >= round(self.p * 2**16) - 2**15).view(np.uint8))
+        return x * keep.view(x.shape).to(x.dtype).div_(1 - self.p)
 
 
 def distinct(t: Tensor) -> Tensor:
-    """[1] where a sampler has spread one timestep over the batch, so that it is embedded once."""
+    """Keep one timestep where a sampler has expanded it over the batch, to embed it only once."""
     return t[:1] if t.stride(0) == 0 else t
 
 
 def sinusoid(t: Tensor, dim: int) -> Tensor:
-    """[b] timesteps → [b, dim]."""
+    """Embed timesteps [b] as sines and cosines, [b, dim]."""
     frequencies = torch.logspace(0, -4, dim // 2, device=t.device)
     angles = t[:, None].float() * frequencies
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 
 def embed_labels(table: nn.Embedding, labels: Tensor) -> Tensor:
-    """[b, d], from classes [b] or from the weights of a blend of them [b, classes + 1]."""
+    """Embed classes [b], or blends of classes [b, classes + 1], as [b, d]."""
     return table(labels) if labels.ndim == 1 else labels.to(table.weight.dtype) @ table.weight
 
 
 def relative_buckets(length: int, buckets: int = 32, max_distance: int = 128) -> Tensor:
-    """[length, length]: T5's bucket for each query and key, exact nearby and logarithmic beyond."""
+    """Give each query and key T5's distance bucket, [n, n]: exact nearby, logarithmic beyond."""
     offset = torch.arange(length)[None, :] - torch.arange(length)[:, None]
     per_side, exact = buckets // 2, buckets // 4
     distance = offset.abs()
@@ -83,6 +91,8 @@ def relative_buckets(length: int, buckets: int = 32, max_distance: int = 128) ->
 
 
 class RelativePositionBias(nn.Module):
+    """Each attention head learns a bias for each distance between tokens, as in T5."""
+
     buckets: Tensor
 
     def __init__(self, heads: int, max_length: int) -> None:
@@ -98,12 +108,14 @@ class RelativePositionBias(nn.Module):
         self.table.weight.copy_(-distances * slopes / math.sqrt(HEAD_WIDTH))
 
     def forward(self, length: int) -> Tensor:
-        """[1, heads, n, n], to add to the attention logits."""
+        """Return the bias to add to the attention logits, [1, heads, n, n]."""
         bias = self.table(self.buckets[:length, :length]) * math.sqrt(HEAD_WIDTH)
         return bias.permute(2, 0, 1).contiguous()[None]
 
 
 class Attention(nn.Module):
+    """This is pre-norm multi-head attention, for self-attention and cross-attention alike."""
+
     def __init__(self, dim: int, dropout: float) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(dim)
@@ -126,7 +138,7 @@ class Attention(nn.Module):
 
 
 class FeedForward(nn.Module):
-    """GeGLU (Shazeer, 2020), whose output is normed, then scaled and shifted by the time."""
+    """This is a GeGLU layer (Shazeer, 2020), whose normalised output the timestep modulates."""
 
     def __init__(self, dim: int, dropout: float) -> None:
         super().__init__()
@@ -146,7 +158,9 @@ class FeedForward(nn.Module):
         return torch.addcmul(shift, self.out_norm(self.out(hidden)), 1 + scale)
 
 
-class Block(nn.Module):
+class ThesisBlock(nn.Module):
+    """A block applies self-attention, cross-attention and a feed-forward layer."""
+
     def __init__(self, dim: int, dropout: float) -> None:
         super().__init__()
         self.self_attention = Attention(dim, dropout)
@@ -166,10 +180,11 @@ class Block(nn.Module):
         return stream + self.feed_forward(stream, time)
 
 
-# The thesis's denoising transformer (section 3.1.1), which estimates x from a noisy z.
 
 
 class ThesisDenoiser(nn.Module):
+    """This is the thesis's transformer (section 3.1.1), after Lovelace et al. (2022)."""
+
     casts_inputs = True  # so it can sample in bf16
 
     def __init__(self, shape: Shape) -> None:
@@ -186,7 +201,7 @@ class ThesisDenoiser(nn.Module):
         self.no_estimate = nn.Embedding(1, dim)
         self.estimate_input = nn.Linear(shape.width, dim) if shape.self_conditioning else None
         self.label = nn.Embedding(shape.classes + 1, dim) if shape.classes else None
-        self.blocks = nn.ModuleList(Block(dim, shape.dropout) for _ in range(shape.layers))
+        self.blocks = nn.ModuleList(ThesisBlock(dim, shape.dropout) for _ in range(shape.layers))
         self.norm = nn.LayerNorm(dim)
         self.output = zero_linear(dim, shape.width)
 
@@ -194,9 +209,7 @@ class ThesisDenoiser(nn.Module):
         self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, estimate: Tensor | None = None
     ) -> Tensor:
         dtype, length = self.output.weight.dtype, z.shape[1]
-        time = self.time(sinusoid(distinct(t), self.dim).to(dtype))[
-            :, None
-        ]  # [batch or 1, 1, 4·dim]
+        time = self.time(sinusoid(distinct(t), self.dim).to(dtype))[:, None]  # [b or 1, 1, 4d]
         position = self.position.weight[:length] * self.dim**-0.5
         stream = self.latent_input(z.to(dtype)) + (position + self.time_input(time))
 
@@ -210,7 +223,7 @@ class ThesisDenoiser(nn.Module):
     def _context(
         self, estimate: Tensor | None, padding: Tensor, labels: Tensor
     ) -> tuple[Tensor, Tensor | None]:
-        """What cross-attention reads: the estimate or a null token, then the class token."""
+        """Build what cross-attention reads: the estimate or a null token, then the class."""
         if estimate is None or self.estimate_input is None:
             context, bias = self.no_estimate.weight.expand(len(labels), 1, -1), None
         else:
@@ -221,16 +234,16 @@ class ThesisDenoiser(nn.Module):
         return context, bias
 
 
-# A denoiser for small budgets. Shapes: b sentences, n tokens, d the width.
-#
-# It has no cross-attention: the time and the class modulate each block (Peebles and Xie, 2023), and
-# the previous estimate is concatenated to the input (Chen et al., 2023).
 
-
-COMPACT_HEAD_WIDTH = 32
 
 
 class CompactDenoiser(nn.Module):
+    """This transformer suits small budgets, because it needs no cross-attention.
+
+    The timestep and the class modulate each block (Peebles and Xie, 2023), and the previous
+    estimate is concatenated to the input (Chen et al., 2023).
+    """
+
     casts_inputs = True  # so it can sample in bf16
 
     def __init__(self, shape: Shape) -> None:
@@ -273,6 +286,8 @@ class CompactDenoiser(nn.Module):
 
 
 class CompactBlock(nn.Module):
+    """A block applies self-attention and a feed-forward layer, each after adaptive layer norm."""
+
     def __init__(self, dim: int, dropout: float) -> None:
         super().__init__()
         self.modulation = zero_linear(dim, 4 * dim)
@@ -303,8 +318,6 @@ def _modulated(stream: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return torch.addcmul(shift, F.layer_norm(stream, stream.shape[-1:]), 1 + scale)
 
 
-# A denoiser for one vector: an MLP that corrects the exact solution for a Gaussian. Untrained, it
-# is that Gaussian, so all that it learns is what the Gaussian lacks.
 
 
 _CONDITION_WIDTH = 64
@@ -312,11 +325,12 @@ _SIZE_SCALE = 8  # brings the size's logarithm to a spread of about 1
 
 
 class VectorDenoiser(nn.Module):
-    """What a Gaussian lacks has no linear part, and a plain residual MLP hardly finds it. So the
-    layers are gated, which gives them products of their inputs from the first step.
+    """This MLP denoises one sentence vector, by correcting the exact estimate for a Gaussian.
 
-    Such products would grow without bound on a vector that strays. So the layers see its direction
-    and the logarithm of its size apart, and can stretch it as well as shift it.
+    Untrained, it samples that Gaussian. The correction has no linear part, and a plain residual MLP
+    hardly finds it, so the layers are gated: they multiply their inputs from the first step.
+    Such products would grow without bound on an outlier, so the layers see a vector's direction
+    and the logarithm of its norm separately, and can stretch it as well as shift it.
     """
 
     variances: Tensor  # [width], of the Gaussian
@@ -335,7 +349,15 @@ class VectorDenoiser(nn.Module):
         self.dropout = CheapDropout(shape.dropout)
         self.output = zero_linear(layers * dim, shape.width + 1)
 
+    @classmethod
+    def gaussian(cls, variances: Tensor, diffusion: Diffusion) -> "VectorDenoiser":
+        """Build the exact denoiser for a Gaussian with these variances: an untrained one."""
+        denoiser = cls(Shape(len(variances), 1, diffusion.null_class, dim=1, layers=1))
+        denoiser.start_from(variances, diffusion.alpha)
+        return denoiser.eval()
+
     def start_from(self, variances: Tensor, alpha: Tensor) -> None:
+        """Set the Gaussian's variances [width] and the noise schedule [1000]."""
         self.variances.copy_(variances)
         self.alpha.copy_(alpha)
 
@@ -348,8 +370,8 @@ class VectorDenoiser(nn.Module):
         whitened = gaussian / variances.sqrt()
         size = (whitened.square().mean(-1, True) / known.mean(-1, True) + 1e-6).sqrt()  # about 1
         direction = whitened / size
-        told = sinusoid(t, _CONDITION_WIDTH), embed_labels(self.label, labels)
-        condition = torch.cat([*told, _SIZE_SCALE * size[:, 0].log()], dim=1)
+        embedded = sinusoid(t, _CONDITION_WIDTH), embed_labels(self.label, labels)
+        condition = torch.cat([*embedded, _SIZE_SCALE * size[:, 0].log()], dim=1)
         inputs = self.latent_input(direction) + self.modulation(condition)[:, None]
         first, *later = inputs.chunk(len(self.blocks) + 1, dim=-1)  # [batch, 1, 2·dim] each
         hidden = [_gated(first)]
@@ -365,11 +387,10 @@ def _gated(x: Tensor) -> Tensor:
     return F.silu(gate) * value
 
 
-# What a network costs.
 
 
 def token_flops(denoiser: nn.Module, with_estimate: bool = True) -> int:
-    """FLOPs of the matrix products that a forward pass spends on each token."""
+    """Count the FLOPs that a forward pass spends on matrix products for each token."""
     per_sentence = ["time", "modulation"]
     if not with_estimate or getattr(denoiser, "estimate_input", None) is None:
         per_sentence += ["estimate_input", "cross_attention.key", "cross_attention.value"]
@@ -381,13 +402,12 @@ def token_flops(denoiser: nn.Module, with_estimate: bool = True) -> int:
 
 
 def count_parameters(model: nn.Module) -> int:
+    """Count a model's parameters, with tied weights counted once."""
     return sum(parameter.numel() for parameter in model.parameters())
 
 
-# The networks that estimate a clean latent. They know tensors, not text or files.
 
 
-# Each makes a `diffusion.process.Denoiser`.
 DENOISERS: dict[str, Callable[[Shape], nn.Module]] = {
     "thesis": ThesisDenoiser,
     "compact": CompactDenoiser,

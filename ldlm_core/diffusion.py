@@ -1,209 +1,145 @@
-"""Diffusion over sequences of vectors. It knows tensors, not text, files or pretrained models."""
+"""Gaussian diffusion over sequences of vectors: schedules, the loss, the sampler and guidance.
+
+This module knows tensors only. A clean latent x and a noisy latent z are [batch, length, width],
+and a mask [batch, length] is false on padding.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ldlm_core.errors import InputError
 from ldlm_core.runtime.device import send
-
-# The forward process: how much of a latent is left at each timestep.
-
 
 DIFFUSION_STEPS = 1000
 
-# Times [1000] in fp64, evenly spread between 0 and 1 → α [1000], the share of a noisy latent's
-# variance that is signal. It falls from nearly 1 to nearly 0.
+# A schedule maps 1,000 times between 0 and 1 to α, the fraction of z's variance that is signal.
 Schedule = Callable[[Tensor], Tensor]
+# An estimator maps (z, its timestep, the previous estimate of x or None) to a new estimate of x.
+Estimator = Callable[[Tensor, int, Tensor | None], Tensor]
+# Each call of a noise source returns fresh standard normal noise in z's shape.
+Noise = Callable[[], Tensor]
+# A sampler maps (estimator, first z, noise source, α at every timestep, falling timesteps) to x.
+Sampler = Callable[[Estimator, Tensor, Noise, Sequence[float], Sequence[int]], Tensor]
+# A guide maps (estimates [batch, width], their posterior variance [width]) to log-likelihoods.
+LogLikelihood = Callable[[Tensor, Tensor], Tensor]
+
+
+# The forward process
 
 
 def linear(t: Tensor) -> Tensor:
-    """The running product of 1 − β, with β linear (Ho et al., 2020)."""
+    """Return the running product of 1 − β, with β rising linearly (Ho et al., 2020)."""
     beta = torch.linspace(1e-4, 0.02, len(t), dtype=t.dtype)
     return torch.cumprod(1 - beta, dim=0)
 
 
 def tan(t: Tensor, d: float = 1.0) -> Tensor:
-    """α = 1 / (1 + d²·tan²(πt/2)) (Shabalin et al., 2025). At d = 1 it is the cosine schedule."""
+    """Return α = 1 / (1 + d²·tan²(πt/2)) (Shabalin et al., 2025). d = 1 is the cosine schedule."""
     return 1 / (1 + (d * torch.tan(torch.pi * t / 2)) ** 2)
 
 
 def built_in_schedules(tan_d: float) -> dict[str, Schedule]:
+    """Return the noise schedules by the names that the setting `schedule` takes."""
     return {"linear": linear, "cosine": tan, "tan": partial(tan, d=tan_d)}
 
 
 def alphas(schedule: Schedule) -> Tensor:
-    """α at each timestep. It stays on the host, in fp64."""
+    """Tabulate α at each timestep, on the host and in fp64."""
     return schedule((torch.arange(DIFFUSION_STEPS, dtype=torch.float64) + 0.5) / DIFFUSION_STEPS)
 
 
 def add_noise(x: Tensor, noise: Tensor, alpha: Tensor) -> Tensor:
-    """z = √α·x + √(1 − α)·ε (thesis, section 3.1), with one α for each sentence."""
+    """Return z = √α·x + √(1 − α)·ε (thesis, section 3.1), with one α for each sentence."""
     alpha = alpha[:, None, None]
     return alpha.sqrt() * x + (1 - alpha).sqrt() * noise
 
 
-def sampling_times(steps: int) -> list[int]:
-    """Evenly spaced timesteps down from the last: 999, 995, …, 3 for 250 steps."""
-    return [round(DIFFUSION_STEPS * left / steps) - 1 for left in range(steps, 0, -1)]
-
-
-def times_below(top: int, steps: int) -> list[int]:
-    """Evenly spaced timesteps down from `top`, for a latent that is only partly noised."""
-    return np.linspace(top, 0, steps, endpoint=False).astype(int).tolist()
-
-
-# Random numbers that belong to a sentence, whatever batch it is in.
-
-
-class SentenceNoise:
-    """Each call draws standard normal noise [batch, longest, width], zero where padded."""
-
-    def __init__(
-        self, seeds: Sequence[int], lengths: Sequence[int], width: int, device: torch.device
-    ) -> None:
-        self._generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
-        self._lengths, self._device = lengths, device
-        self._shape = (len(lengths), max(lengths), width)
-
-    def __call__(self) -> torch.Tensor:
-        noise = torch.zeros(self._shape, device=self._device)
-        for row, length, generator in zip(noise, self._lengths, self._generators, strict=True):
-            row[:length].normal_(generator=generator)
-        return noise
-
-
-# What a denoiser must do, and a diffusion model: a denoiser with its schedule.
-
-
-class Denoiser(Protocol):
-    """An `nn.Module` that estimates the clean latent x."""
-
-    def __call__(
-        self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, estimate: Tensor | None, /
-    ) -> Tensor:
-        """The estimate of x, in z's shape.
-
-        z:        [batch, length, width], the noisy latents
-        t:        [batch], timesteps from 0 to 999
-        mask:     [batch, length], true on real vectors and false on padding
-        labels:   [batch], from 0 to `classes`, which is the null class. For a level between two
-                  labels, each class's weight instead: [batch, classes + 1]
-        estimate: this model's previous one, in z's shape, or None
-        """
+def posterior_variance(variances: Tensor, alpha: Tensor | float) -> Tensor:
+    """Return the variance of each dimension of x given z, for a Gaussian x with these variances."""
+    return variances * (1 - alpha) / (alpha * variances + 1 - alpha)
 
 
 @dataclass(frozen=True)
 class Diffusion:
-    denoiser: nn.Module  # a Denoiser
+    """A diffusion model is a denoiser with its noise schedule."""
+
+    denoiser: nn.Module  # `denoisers.py` describes its arguments
     alpha: Tensor  # [1000], on the host
-    null_class: int  # the labels are 0 … null_class − 1
+    null_class: int  # stands for "no label"; the labels are 0 … null_class − 1
 
     def estimate(
         self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, previous: Tensor | None = None
     ) -> Tensor:
-        """In fp32, whatever the denoiser computes in."""
-        denoiser: Denoiser = self.denoiser
-        return denoiser(z, t, mask, labels, previous).float()
+        """Estimate x from z. The result is in fp32, whatever the denoiser computes in."""
+        return self.denoiser(z, t, mask, labels, previous).float()
 
 
-def posterior_variance(variances: Tensor, alpha: Tensor | float) -> Tensor:
-    """What z leaves unknown of each dimension of x, were x Gaussian with these variances."""
-    return variances * (1 - alpha) / (alpha * variances + 1 - alpha)
-
-
-# The training objective: noise a latent, estimate it, and measure the distance.
-
-
-@dataclass(frozen=True)
-class Window:
-    """Where a part of a batch lies in a larger one, of so many sentences padded to that length."""
-
-    rows: slice
-    sentences: int
-    length: int
+# The loss
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Latents on the device. The rest stays on the host, where reading it costs no wait."""
+    """A micro-batch holds training examples that fit on the device together."""
 
-    x: Tensor  # [batch, longest, width], normalised
-    mask: Tensor  # [batch, longest]
-    lengths: Sequence[int]
-    labels: Sequence[int]
-    seeds: Sequence[int]  # each sentence's timestep, noise and label dropout follow from its seed
-    target: Tensor | None = None  # what to estimate, if not x itself
-    penalty: Tensor | None = None  # [batch], minimised with the diffusion loss
-    window: Window | None = None
+    x: Tensor  # [batch, length, width], normalised
+    mask: Tensor  # [batch, length]
+    labels: Tensor  # [batch]
+    target: Tensor | None = None  # what the denoiser should estimate, if not x itself
+    penalty: Tensor | None = None  # [batch], minimised together with the diffusion loss
 
 
 def diffusion_loss(
     diffusion: Diffusion, batch: Batch, loss: str, label_dropout: float, self_condition: bool
 ) -> Tensor:
-    """Each sentence's loss, [batch]."""
-    device = batch.x.device
-    t, labels = draw_conditions(batch, diffusion.null_class, label_dropout)
-    noise = SentenceNoise(batch.seeds, batch.lengths, batch.x.shape[-1], device)()
-    z = add_noise(batch.x, noise, send(diffusion.alpha[t].float(), device))
-    t, labels = send(t, device), send(labels, device)
-    estimate = None
-    if self_condition:
-        with torch.no_grad():
-            estimate = diffusion.estimate(z, t, batch.mask, labels)
-    estimate = diffusion.estimate(z, t, batch.mask, labels, estimate)
-    target = batch.x if batch.target is None else batch.target
-    return sentence_distance(estimate, target, batch.mask, loss)
+    """Noise each latent to a random timestep, and return its estimate's error, [batch].
+
+    With `self_condition`, the denoiser also sees a first estimate of its own (Chen et al., 2023).
+    """
+    x, mask = batch.x, batch.mask
+    t = torch.randint(DIFFUSION_STEPS, (len(x),))
+    z = add_noise(x, torch.randn_like(x), send(diffusion.alpha[t].float(), x.device))
+    t, labels = send(t, x.device), drop_labels(batch.labels, diffusion.null_class, label_dropout)
+    with torch.no_grad():
+        previous = diffusion.estimate(z, t, mask, labels) if self_condition else None
+    estimate = diffusion.estimate(z, t, mask, labels, previous)
+    return sentence_distance(estimate, x if batch.target is None else batch.target, mask, loss)
 
 
-def draw_conditions(batch: Batch, null_class: int, label_dropout: float) -> tuple[Tensor, Tensor]:
-    """A uniform timestep for each sentence, and its label or the null class."""
-    uniform = torch.from_numpy(np.stack([np.random.default_rng(s).random(2) for s in batch.seeds]))
-    t = (uniform[:, 0] * DIFFUSION_STEPS).long()
-    return t, torch.where(uniform[:, 1] < label_dropout, null_class, torch.tensor(batch.labels))
+def drop_labels(labels: Tensor, null_class: int, fraction: float) -> Tensor:
+    """Replace a random fraction of the labels by the null class, for classifier-free guidance."""
+    return labels.masked_fill(torch.rand(len(labels), device=labels.device) < fraction, null_class)
 
 
 def sentence_distance(estimate: Tensor, x: Tensor, mask: Tensor, loss: str) -> Tensor:
-    """The mean over each sentence's real tokens, so that long sentences count no more."""
+    """Average the L1 or L2 error over each sentence's tokens, so that long ones count no more."""
     error = estimate - x
     per_token = (error.abs() if loss == "l1" else error.square()).mean(-1)
     return (per_token * mask).sum(1) / mask.sum(1)
 
 
-# The reverse process: from noise to a latent.
-
-
-# (z, its timestep, the previous estimate of x or None) → a new estimate of x
-Estimator = Callable[[Tensor, int, Tensor | None], Tensor]
-# Each call gives fresh standard normal noise in z's shape, from each sentence's own seed.
-Noise = Callable[[], Tensor]
-# (the estimator, z at the first of the times, noise, α at every timestep, falling times) → x
-Sampler = Callable[[Estimator, Tensor, Noise, Sequence[float], Sequence[int]], Tensor]
+# The sampler
 
 
 def ddim(
     estimate_x: Estimator, z: Tensor, noise: Noise, alpha: Sequence[float], times: Sequence[int]
 ) -> Tensor:
-    """DDIM with η = 1 (Song et al., 2021), down to the last estimate of x."""
+    """Sample by stochastic DDIM, with η = 1 (Song et al., 2021, equations 12 and 16)."""
     x = estimate_x(z, times[0], None)
     for now, then in pairwise(times):
-        z = ddim_step(z, x, noise(), alpha[now], alpha[then])
+        variance = (1 - alpha[then]) / (1 - alpha[now]) * (1 - alpha[now] / alpha[then])
+        # The noise that z and x imply is written out in those two.
+        z_weight = math.sqrt((1 - alpha[then] - variance) / (1 - alpha[now]))
+        x_weight = math.sqrt(alpha[then]) - z_weight * math.sqrt(alpha[now])
+        z = (z_weight * z).add_(x, alpha=x_weight).add_(noise(), alpha=math.sqrt(variance))
         x = estimate_x(z, then, x)
     return x
-
-
-def ddim_step(z: Tensor, x: Tensor, noise: Tensor, alpha: float, next_alpha: float) -> Tensor:
-    """Song et al.'s equations 12 and 16, with the implied noise written out in z and x."""
-    variance = (1 - next_alpha) / (1 - alpha) * (1 - alpha / next_alpha)
-    z_weight = math.sqrt((1 - next_alpha - variance) / (1 - alpha))
-    x_weight = math.sqrt(next_alpha) - z_weight * math.sqrt(alpha)
-    return (z_weight * z).add_(x, alpha=x_weight).add_(noise, alpha=math.sqrt(variance))
 
 
 SAMPLERS: dict[str, Sampler] = {"ddim": ddim}
@@ -218,77 +154,99 @@ def sample(
     times: Sequence[int],
     start: Tensor | None = None,
 ) -> Tensor:
-    """A new latent: from pure noise, or from `start` noised to the first of the times."""
+    """Run a sampler from pure noise, or from the latent `start` noised to the first timestep."""
     z, signal = noise(), float(alpha[times[0]])
     if start is not None:
         z = signal**0.5 * start + (1 - signal) ** 0.5 * z
     return sampler(estimate_x, z, noise, alpha.tolist(), times)
 
 
-# From a denoiser to what a sampler follows: estimates for a class, guides or given vectors.
+def sampling_times(steps: int) -> list[int]:
+    """Space timesteps evenly down from the last one: 999, 995, …, 3 for 250 steps."""
+    return [round(DIFFUSION_STEPS * left / steps) - 1 for left in range(steps, 0, -1)]
 
 
-# (estimates [batch, width], how unsure each dimension is [width]) → a log-likelihood for each
-Score = Callable[[Tensor, Tensor], Tensor]
+def times_below(top: int, steps: int) -> list[int]:
+    """Space timesteps evenly down from `top`, for a latent that is only partly noised."""
+    return np.linspace(top, 0, steps, endpoint=False).astype(int).tolist()
 
 
-@dataclass(frozen=True)
-class Guides:
-    scores: tuple[Score, ...]
-    variances: Tensor  # [width], of the latents, on the device
+class SentenceNoise:
+    """This noise source has a generator for each sentence, so the batch never changes a sample."""
+
+    def __init__(
+        self, seeds: Sequence[int], lengths: Sequence[int], width: int, device: torch.device
+    ) -> None:
+        self._generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+        self._lengths, self._device = lengths, device
+        self._shape = (len(lengths), max(lengths), width)
+
+    def __call__(self) -> Tensor:
+        """Draw standard normal noise [batch, longest, width], which is zero on padding."""
+        noise = torch.zeros(self._shape, device=self._device)
+        for row, length, generator in zip(noise, self._lengths, self._generators, strict=True):
+            row[:length].normal_(generator=generator)
+        return noise
 
 
-@dataclass(frozen=True)
-class Condition:
-    """A class, or the weights of a blend of all classes and the null class."""
-
-    label: int | tuple[float, ...]
-    guidance: float = 1.0
-    guides: Guides | None = None
+# Guidance. Each function makes or wraps an estimator, so that it works with any sampler.
 
 
-def estimator(diffusion: Diffusion, mask: Tensor, condition: Condition | None = None) -> Estimator:
-    estimate_x = _class_estimator(diffusion, mask, condition)
-    if condition is None or (guides := condition.guides) is None:
-        return estimate_x
-    return lambda z, t, previous: _guided(estimate_x(z, t, previous), diffusion.alpha[t], guides)
-
-
-def _guided(estimate: Tensor, alpha: Tensor, guides: Guides) -> Tensor:
-    """Bayes' rule, to first order: the estimate [batch, 1, width] climbs the scores by as much as
-    it is unsure, and by no more than that. No gradient passes through the denoiser."""
-    unsure = posterior_variance(guides.variances, float(alpha))
-    with torch.enable_grad():
-        x = estimate[:, 0].detach().requires_grad_()
-        total = torch.stack([score(x, unsure).sum() for score in guides.scores]).sum()
-        step = unsure * torch.autograd.grad(total, x)[0].nan_to_num()
-    size = (step.square() / unsure).mean(1, keepdim=True).sqrt()
-    return estimate + (step / size.clamp(min=1))[:, None]
-
-
-def _class_estimator(diffusion: Diffusion, mask: Tensor, condition: Condition | None) -> Estimator:
-    """With classifier-free guidance (Ho and Salimans, 2022): x = x_null + w·(x_label − x_null)."""
-    without = _plain_estimator(diffusion, mask, diffusion.null_class)
-    if condition is None or condition.label == diffusion.null_class:
-        return without
-    with_label = _plain_estimator(diffusion, mask, condition.label)
-    if condition.guidance == 1:
-        return with_label
-    return lambda *state: without(*state).lerp(with_label(*state), condition.guidance)
-
-
-def holding(estimate_x: Estimator, x: Tensor, given: Tensor) -> Estimator:
-    """Estimates that equal x at the `given` places [batch, length]."""
-    return lambda *state: torch.where(given[..., None], x, estimate_x(*state))
-
-
-def _plain_estimator(
-    diffusion: Diffusion, mask: Tensor, label: int | tuple[float, ...]
+def estimator(
+    diffusion: Diffusion,
+    mask: Tensor,
+    label: int | tuple[float, ...] | None = None,
+    guidance: float = 1.0,
 ) -> Estimator:
-    labels = send(torch.tensor([label] * len(mask)), mask.device)
+    """Estimate x for a class, or for a blend of classes given by their weights.
+
+    Classifier-free guidance (Ho and Salimans, 2022) gives x_null + guidance·(x_label − x_null).
+    """
+    labels = torch.tensor([diffusion.null_class if label is None else label] * len(mask))
+    labels = send(labels, mask.device)
 
     def estimate_x(z: Tensor, t: int, previous: Tensor | None) -> Tensor:
         shared = torch.full((1,), t, device=mask.device).expand(len(z))
         return diffusion.estimate(z, shared, mask, labels, previous)
 
-    return estimate_x
+    if label is None or guidance == 1:
+        return estimate_x
+    unconditional = estimator(diffusion, mask)
+    return lambda *state: unconditional(*state).lerp(estimate_x(*state), guidance)
+
+
+def with_classifier_guidance(
+    estimate_x: Estimator, guides: Sequence[LogLikelihood], variances: Tensor, alpha: Tensor
+) -> Estimator:
+    """Move each estimate [batch, 1, width] up the guides' gradients: Bayes' rule to first order.
+
+    The step is the gradient times the posterior variance, clipped to one posterior standard
+    deviation. `variances` [width] are the latents'. No gradient passes through the denoiser.
+    """
+
+    def guided(z: Tensor, t: int, previous: Tensor | None) -> Tensor:
+        x, variance = estimate_x(z, t, previous), posterior_variance(variances, float(alpha[t]))
+        gradients = [_gradient(i, guide, x[:, 0], variance) for i, guide in enumerate(guides)]
+        step = variance * torch.stack(gradients).sum(0)
+        size = (step.square() / variance).mean(1, keepdim=True).sqrt()
+        return x + (step / size.clamp(min=1))[:, None]
+
+    return guided
+
+
+@torch.enable_grad()
+def _gradient(number: int, guide: LogLikelihood, x: Tensor, variance: Tensor) -> Tensor:
+    x = x.detach().requires_grad_()
+    total = guide(x, variance).sum()
+    (gradient,) = torch.autograd.grad(total, x)
+    if not (total.isfinite() and gradient.isfinite().all()):
+        raise InputError(
+            f"guides[{number}] gave a score or a gradient that is not finite. Make it defined for "
+            "every vector: look for a logarithm, a root or a division."
+        )
+    return gradient
+
+
+def with_inpainting(estimate_x: Estimator, x: Tensor, is_given: Tensor) -> Estimator:
+    """Replace each estimate by x at the positions where `is_given` [batch, length] is true."""
+    return lambda *state: torch.where(is_given[..., None], x, estimate_x(*state))

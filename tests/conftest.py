@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 from ldlm_core import Config, InputError, load_corpus, run_experiment
 from ldlm_core.evaluation.models import Classifier
-from ldlm_core.experiment.parts import choose_compute
+from ldlm_core.latents.space import choose_compute
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.pretrained import find_model
 
@@ -87,7 +87,7 @@ def config(tiny):
 def autoencoder_of(config):
     def load(encoder, **changes):
         own = config.replace(**changes)
-        return TokenSpace(find_model("encoder", encoder), own.max_length, choose_compute(own))
+        return TokenSpace(own, {"encoder": find_model("encoder", encoder)})
 
     return load
 

@@ -64,3 +64,30 @@ def test_strings_from_papermill_mean_what_they_say():
 def test_bad_settings_name_the_cause(settings, message):
     with pytest.raises(InputError, match=message):
         Config(**settings)
+
+
+def test_replace_resolves_again_from_the_values_that_were_given():
+    assert Config().replace(preset="thesis") == Config(preset="thesis")
+    assert Config(dim=128).replace(preset="thesis") == Config(preset="thesis", dim=128)
+    assert Config(dim=256).replace(steps=5).replace(preset="thesis").dim == 256
+    assert Config().replace(latent="sentence") == Config(latent="sentence")
+    assert Config(dim=128).replace(dim=None) == Config()
+
+
+def test_a_stored_config_is_the_same_and_can_change_its_preset():
+    config = Config(preset="quick", seed=3, extra_metrics="a:b")
+    stored = Config.from_stored(config.model_dump())
+    assert stored == config
+    assert stored.replace(preset="tuned") == Config(preset="tuned", latent="sentence", seed=3, extra_metrics="a:b")
+
+
+def test_a_setting_that_a_stored_run_lacks_has_its_old_value():
+    stored = Config(preset="quick").model_dump(exclude={"pooling"})
+    assert Config.from_stored(stored).pooling == "mean"
+    assert "pooling" not in keyed_settings(Config.from_stored(stored), "training")
+
+
+def test_quick_on_token_latents_shortens_the_laptops_recipe():
+    quick = Config(preset="quick", latent="tokens")
+    assert (quick.dim, quick.layers, quick.steps, quick.warmup_steps) == (256, 4, 1200, 100)
+    assert (quick.sampling_steps, quick.decoding) == (25, "greedy")

@@ -16,12 +16,10 @@ from ldlm_core.config import Config
 from ldlm_core.denoisers import Shape
 from ldlm_core.evaluation.control import keeps_words
 from ldlm_core.evaluation.models import Oracle
-from ldlm_core.experiment.parts import choose_compute, new_diffusion
+from ldlm_core.latents.space import choose_compute
 from ldlm_core.latents.cache import cached_latents
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
-from ldlm_core.training.denoiser import DenoiserTrainer, Recipe
-from ldlm_core.training.feed import Examples, Feed
 from notebooks.helpers.benchmark.steps import randomise
 from notebooks.helpers.recovery.lstm import Training, make_vocabulary, trained_model
 from scripts import check_gpu
@@ -65,7 +63,7 @@ def test_a_gpu_run_learns_and_opens_on_a_cpu(on_gpu, changes):
 
 
 def test_the_denoiser_agrees_with_the_cpu(config, autoencoder):
-    randomise(denoiser := new_diffusion(config, autoencoder, 2).denoiser.eval())
+    randomise(denoiser := autoencoder.new_diffusion(2).denoiser.eval())
     z = torch.randn(2, 7, 48)
     mask = torch.arange(7) < torch.tensor([[7], [3]])
     inputs = (z, torch.tensor([5, 900]), mask, torch.tensor([0, 2]), z)
@@ -75,16 +73,9 @@ def test_the_denoiser_agrees_with_the_cpu(config, autoencoder):
 
 
 @real_only
-def test_a_training_step_never_waits_for_the_device(on_gpu, autoencoder, demo):
-    compute = choose_compute(on_gpu)
-    cache = cached_latents(autoencoder, demo.train["text"][:16].tolist(), "Encoding")
-    examples = Examples(cache, np.zeros(16, int), cache.normaliser.to(compute.device), compute)
-    trainer = DenoiserTrainer(
-        new_diffusion(on_gpu, autoencoder, 2),
-        Feed(examples, examples),
-        on_gpu.pick(Recipe),
-        compute,
-    )
+def test_a_training_step_never_waits_for_the_device(on_gpu, autoencoder_of, demo):
+    space = autoencoder_of(on_gpu.encoder, device="cuda")
+    trainer = space.new_trainer(on_gpu, space.new_diffusion(2), demo, demo.labels)
     torch.cuda.set_sync_debug_mode("error")
     try:
         losses = [trainer.step(np.arange(16)) for _ in range(4)]
@@ -171,7 +162,7 @@ def test_a_tensor_on_the_gpu_has_no_numpy():
 
 
 def test_the_gpu_check_times_both_sides():
-    shape, recipe = Shape(48, 16, 2, dim=64, layers=1), replace(check_gpu.RECIPE, batch_size=4)
+    shape, recipe = Shape(48, 16, 2, dim=64, layers=1), Config(preset="thesis", batch_size=4)
     record = check_gpu.check(Compute.choose("cuda"), shape, recipe, rounds=1)
     step, sampling = (
         record[k]["seconds"]["fp32"]["median"]
@@ -181,7 +172,7 @@ def test_the_gpu_check_times_both_sides():
         (50_000 * step + 15_000 * 250 * sampling) / 3600
     )
     assert "agrees with the CPU" in check_gpu.summary(record)
-    assert Config(preset="thesis").pick(Recipe) == check_gpu.RECIPE
+    assert Config(preset="thesis").model_dump().items() >= vars(check_gpu.SETTINGS).items()
 
 
 def test_the_gpu_check_needs_no_other_library():

@@ -1,55 +1,49 @@
-"""Measure whether infilling keeps the words of its template."""
+"""Scores for controlled generation: whether infilling keeps a template's words, and how fluently."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ldlm_core.diffusion import Condition
 from ldlm_core.evaluation.metrics import words
 from ldlm_core.evaluation.scorer import PERPLEXITIES, Scorer, Task
 from ldlm_core.evaluation.scores import MODEL, REFERENCE, UNCONSTRAINED, Row, score_row
 from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.generation.constraints import GAP
-from ldlm_core.generation.infilling import infill
-from ldlm_core.generation.model import Sampling, TextModel
 from ldlm_core.runtime.progress import Progress
+
+if TYPE_CHECKING:
+    from ldlm_core.latents.tokens import TokenModel
 
 FEWEST_WORDS = 4  # in a sentence that becomes a template
 
 
-def infill_scores(
-    model: TextModel, scorer: Scorer, n: int, seed: int, sampling: Sampling
-) -> Iterator[Row]:
-    """On templates cut from test sentences. Those are corpus text, so only scores are kept."""
-    corpus, space = scorer.corpus, model.space
-    shuffled = Subset((seed,), len(corpus.test)).real(corpus, "test")
+def infill_scores(model: "TokenModel", scorer: Scorer) -> Iterator[Row]:
+    """Score infilling on templates cut from test sentences. They are corpus text, so none is kept."""
+    corpus, space, seed = scorer.corpus, model.space, model.config.sampling_seed
     usable = [
         text
-        for text in dict.fromkeys(shuffled)
+        for text in dict.fromkeys(Subset((seed,), len(corpus.test)).real(corpus, "test"))
         if len(text.split()) >= FEWEST_WORDS and not GAP.search(text)
-        if space.whole_lengths([text])[0] <= space.max_length - 2
+        if space.token_counts([text])[0] <= space.max_length - 2
     ]
-    if not (sentences := usable[:n]):
+    if not (sentences := usable[: model.config.infill_samples]):
         return
-    random, draw = np.random.default_rng(seed), Subset((seed,), len(sentences))
-    templates, progress = (
-        [cut_gaps(text, random) for text in sentences],
-        Progress("Infilling", 2, unit="variants"),
-    )
-    filled = {REFERENCE: sentences}
+    random, subset = np.random.default_rng(seed), Subset((seed,), len(sentences))
+    templates, filled = [cut_gaps(text, random) for text in sentences], {REFERENCE: sentences}
+    progress = Progress("Infilling test templates", 2 * len(templates))
     for variant in (MODEL, UNCONSTRAINED):
-        anything, forced = Condition(len(model.labels)), variant == MODEL
-        filled[variant] = infill(model, templates, anything, seed, sampling, None, forced)
-        progress.advance()
+        filled[variant] = model.infill_each(templates, seed, forced=variant == MODEL)
+        progress.advance(len(templates))
     median = {"infill_perplexity_median": PERPLEXITIES["perplexity_median"]}
     for variant, texts in filled.items():
         kept = np.mean([keeps_words(*pair) for pair in zip(templates, texts, strict=True)])
-        yield score_row("infill_kept", float(kept), variant, draw)
-        yield from scorer.score("Infilled text", [Task(median, variant, draw, texts)])
+        yield score_row("infill_kept", float(kept), variant, subset)
+        yield from scorer.score("Scoring infilled text", [Task(median, variant, subset, texts)])
 
 
 def cut_gaps(text: str, random: np.random.Generator) -> str:
-    """The text is cut at random into four runs of words, and every other run becomes a gap."""
+    """Cut a text at random into four runs of words, and turn every other run into a gap."""
     parts = text.split()
     cuts = np.sort(random.choice(np.arange(1, len(parts)), 3, replace=False))
     runs = [" ".join(run) for run in np.split(np.array(parts, dtype=object), cuts)]
@@ -58,7 +52,7 @@ def cut_gaps(text: str, random: np.random.Generator) -> str:
 
 
 def keeps_words(template: str, text: str) -> bool:
-    """Whether all of the template's words and punctuation occur in the text, in their order."""
+    """Say whether all of a template's words and punctuation occur in the text, in their order."""
     given, written = words([" ".join(GAP.sub(" ", template).split()), text])
     rest = iter(written)
     return all(word in rest for word in given)

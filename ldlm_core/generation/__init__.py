@@ -1,1 +1,1 @@
-"""A trained model as users hold it: generating, editing, and its baseline."""
+"""From a trained model to text: sampling, editing, guides, decoding and the baseline."""

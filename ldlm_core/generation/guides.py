@@ -1,7 +1,7 @@
-"""Guides: what steers a sentence vector as it is denoised, with no retraining."""
+"""Guides, which steer a vector as it is denoised (classifier guidance), with no retraining."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -13,49 +13,56 @@ import torch
 from torch import Tensor
 
 from ldlm_core.data.text import label_name
-from ldlm_core.diffusion import Guides, Score
+from ldlm_core.diffusion import LogLikelihood
 from ldlm_core.errors import InputError, did_you_mean, first_line
-from ldlm_core.latents.sentence import SentenceSpace
-from ldlm_core.latents.space import LatentSpace
-from ldlm_core.runtime.linear import logistic_regression
-from ldlm_core.runtime.tensor_files import tensors_digest
 
 CLASS_WEIGHT, EXAMPLE_WEIGHT = 24.0, 1.0
-FEWEST_EXAMPLES = 5  # of each class: one to hold out, and some to learn from
-_HELD_OUT_SHARE, _INVERSE_PENALTY = 0.2, 0.1
+FEWEST_EXAMPLES = 5  # of each class: one for each fold of the cross-validation
+_INVERSE_PENALTY = 0.1
+_STANDARD_ERRORS = 2.5  # by which a classifier must beat chance
 
 
 @dataclass(frozen=True)
 class Guide:
-    """Called on vectors [batch, width], it gives each one's score: the higher, the better."""
+    """A guide scores vectors [batch, width]. Sampling moves them toward higher scores."""
 
-    score: Score
-    made_for: str  # the digest of the projection whose vectors it reads
+    log_likelihood: LogLikelihood
+    made_for: str  # identifies the vectors that it reads
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.score(x, torch.zeros_like(x[0]))
-
-
-AnyGuide = Guide | Callable[[Tensor], Tensor]
+        return self.log_likelihood(x, torch.zeros_like(x[0]))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Probe:
-    """A linear classifier of sentence vectors. `accuracy` is on examples that were held out."""
+    """A probe is a linear classifier, from which guides are made.
+
+    `accuracy` is the balanced accuracy, cross-validated, so that guessing gets `chance` however
+    unequal the classes are.
+    """
 
     labels: tuple[str, ...]
     accuracy: float
+    beats_chance: bool
     weights: Tensor  # [labels, width]
     biases: Tensor  # [labels]
     made_for: str
 
+    @property
+    def chance(self) -> float:
+        """Return the balanced accuracy of guessing."""
+        return 1 / len(self.labels)
+
     def __repr__(self) -> str:
-        return f"Probe({', '.join(self.labels)}; held-out accuracy {self.accuracy:.0%})"
+        scores = f"balanced accuracy {self.accuracy:.0%}, chance {self.chance:.0%}"
+        return f"Probe({', '.join(self.labels)}; {scores})"
 
     def toward(self, label: str, weight: float = CLASS_WEIGHT) -> Guide:
+        """Make a guide toward one class."""
         return self._guide([self._index(label)], weight)
 
     def away_from(self, label: str, weight: float = CLASS_WEIGHT) -> Guide:
+        """Make a guide toward every class but one."""
         return self._guide(sorted({*range(len(self.labels))} - {self._index(label)}), weight)
 
     def _index(self, label: str) -> int:
@@ -67,88 +74,98 @@ class Probe:
         return self.labels.index(label_name(label))
 
     def _guide(self, wanted: list[int], weight: float) -> Guide:
-        return Guide(partial(self._score, wanted, _checked_weight(weight)), self.made_for)
+        if not self.beats_chance:
+            raise InputError(
+                f"This guide can't steer: its balanced accuracy of {self.accuracy:.0%} is no "
+                f"better than chance ({self.chance:.0%}), given its number of examples. Check that "
+                "each label belongs to its text, or give more examples of each class."
+            )
+        return Guide(partial(self._log_likelihood, wanted, checked_weight(weight)), self.made_for)
 
-    def _score(self, wanted: list[int], weight: float, x: Tensor, unsure: Tensor) -> Tensor:
-        """An unsure vector gets a softer verdict (MacKay's approximation, 1992)."""
+    def _log_likelihood(
+        self, wanted: list[int], weight: float, x: Tensor, variance: Tensor
+    ) -> Tensor:
         weights, biases = self.weights.to(x.device), self.biases.to(x.device)
-        softening = (1 + math.pi / 4 * (weights.square() @ unsure).mean()).sqrt()
-        return weight * ((x @ weights.T + biases) / softening).log_softmax(1)[:, wanted].logsumexp(
-            1
-        )
+        # An uncertain vector gets softer logits (the approximation of MacKay, 1992).
+        softening = (1 + math.pi / 4 * (weights.square() @ variance).mean()).sqrt()
+        logits = (x @ weights.T + biases) / softening
+        return weight * logits.log_softmax(1)[:, wanted].logsumexp(1)
 
 
-def fit_guide(space: LatentSpace, texts: Sequence[str], labels: Iterable[Any]) -> Probe:
-    """It is scored on a fifth of each class, and then fitted again to all."""
-    space = sentence_space(space, "fit_guide")
+def fit_probe(
+    texts: Sequence[str],
+    labels: Iterable[Any],
+    features_of: Callable[[Sequence[str]], Any],
+    made_for: str,
+) -> Probe:
+    """Fit a logistic regression to `features_of(texts)`, [texts, width], and cross-validate it."""
+    from sklearn.linear_model import LogisticRegression  # slow to import
+    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
     examples = _examples(texts, labels)
-    x, y = space.corpus_vectors(texts).numpy()[examples.index], examples["label"]
-    is_held = y.index.isin(y.groupby(y).sample(frac=_HELD_OUT_SHARE, random_state=0).index)
-    model = logistic_regression(1 / _INVERSE_PENALTY, max_iter=1000)
-    accuracy = model.fit(x[~is_held], y[~is_held]).score(x[is_held], y[is_held])
-    weights, biases = model.fit(x, y).coef_, model.intercept_
-    if len(model.classes_) == 2:  # scikit-learn then keeps only the difference
-        weights, biases = (np.concatenate([-part, part]) / 2 for part in (weights, biases))
-    parts = (torch.tensor(part, dtype=torch.float32) for part in (weights, biases))
-    return Probe(tuple(model.classes_), float(accuracy), next(parts), next(parts), _digest(space))
+    x, (y, names) = features_of(texts)[examples.index], pd.factorize(examples["label"], sort=True)
+    classifier, counts = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000), np.bincount(y)
+    folds = StratifiedKFold(FEWEST_EXAMPLES, shuffle=True, random_state=0)
+    # Dividing by the class sizes takes out the prior, which does no steering.
+    guesses = (cross_val_predict(classifier, x, y, cv=folds, method="predict_proba") / counts).argmax(1)
+    accuracy = float(np.mean(np.bincount(y, guesses == y) / counts))
+    rates = np.bincount(guesses, minlength=len(names)) / len(y)
+    error = math.sqrt((rates * (1 - rates) / counts).sum()) / len(names)  # were the guesses blind
+    beats_chance = accuracy - 1 / len(names) > _STANDARD_ERRORS * error + 1e-9
+    parts = [classifier.fit(x, y).coef_, classifier.intercept_]
+    if len(names) == 2:  # scikit-learn then keeps only the difference
+        parts = [np.concatenate([-part, part]) / 2 for part in parts]
+    weights, biases = (torch.tensor(part, dtype=torch.float32) for part in parts)
+    return Probe(tuple(names), accuracy, beats_chance, weights, biases, made_for)
 
 
-def like(space: SentenceSpace, text: str, weight: float) -> Guide:
-    """As though the text's vector were a noisy reading of ours, the less noisy the more weight."""
-    weight, target = _checked_weight(weight), space.vectors([text])
+def guide_to_vector(target: Tensor, variances: Tensor, weight: float, made_for: str) -> Guide:
+    """Make a guide that treats `target` as a noisy observation, the less noisy the more weight."""
+    weight = checked_weight(weight)
 
-    def score(x: Tensor, unsure: Tensor) -> Tensor:
-        precisions = weight / (weight * unsure + space.projection.variances.to(x.device))
+    def log_likelihood(x: Tensor, variance: Tensor) -> Tensor:
+        precisions = weight / (weight * variance + variances.to(x.device))
         return -((x - target.to(x.device)).square() * precisions).sum(1) / 2
 
-    return Guide(score, _digest(space))
+    return Guide(log_likelihood, made_for)
 
 
-def checked_guides(space: LatentSpace, guides: Iterable[AnyGuide] | None) -> Guides | None:
-    given: list[Any] = list(guides) if isinstance(guides, Iterable) else [guides]
-    if guides is None or not given:
-        return None
-    space = sentence_space(space, "guides")
-    variances = space.projection.variances.to(space.compute.device)
-    scores = (_score_of(f"guides[{i}]", guide, space, variances) for i, guide in enumerate(given))
-    return Guides(tuple(scores), variances)
-
-
-def sentence_space(space: LatentSpace, needed_by: str) -> SentenceSpace:
-    if not isinstance(space, SentenceSpace):
-        raise InputError(
-            f"{needed_by} can't be used: this model has a vector for each token, and a guide reads "
-            "one for the sentence. Use label, or train with preset='quick' or latent='sentence'."
-        )
-    return space
-
-
-def _score_of(name: str, guide: Any, space: SentenceSpace, variances: Tensor) -> Score:
+def as_log_likelihood(name: str, guide: Any, trial: Tensor, made_for: str) -> LogLikelihood:
+    """Check a guide of ours, or try a user's own function on `trial` vectors [batch, width]."""
     if isinstance(guide, Probe):
         raise InputError(f"{name} names no class. Give its .toward({guide.labels[0]!r}).")
     if isinstance(guide, Guide):
-        if guide.made_for != _digest(space):
+        if guide.made_for != made_for:
             raise InputError(f"{name} was made for another run's vectors. Make it with this run.")
-        return guide.score
-    trial = variances.expand(3, -1).clone().requires_grad_()
+        return guide.log_likelihood
     try:
         with torch.enable_grad():
-            scores = guide(trial)
-            torch.autograd.grad(scores.sum(), trial)
-        if scores.shape != (len(trial),):
-            raise ValueError(f"it gives the shape {list(scores.shape)} for {len(trial)} vectors")
+            scores = guide(x := trial.clone().requires_grad_())
+            torch.autograd.grad(scores.sum(), x)
+        if scores.shape != (len(x),):
+            raise ValueError(f"it gives the shape {list(scores.shape)} for {len(x)} vectors")
     except Exception as error:  # a user's own function can fail in any way
         raise InputError(
             f"{name} can't be used ({first_line(error)}). Give a differentiable function from "
-            f"vectors [batch, {space.width}] to scores [batch], or a probe's toward(label)."
+            f"vectors [batch, {trial.shape[1]}] to scores [batch], or a probe's toward(label)."
         ) from error
-    return lambda x, unsure: guide(x)
+    return lambda x, variance: guide(x)
+
+
+def checked_weight(weight: Any) -> float:
+    """Refuse a guide's weight that is not a number from 0 to 1,000."""
+    if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) <= 1000:
+        raise InputError(f"weight={weight!r} can't be used. Give a number from 0 to 1,000.")
+    return float(weight)
 
 
 def _examples(texts: Sequence[str], labels: Iterable[Any]) -> pd.DataFrame:
-    """A repeated sentence counts once, or it could be both learnt from and held out."""
-    is_list = isinstance(labels, Iterable) and not isinstance(labels, str)
-    names = [label_name(label) for label in labels] if is_list else []
+    """Pair texts with labels. A repeated sentence counts once, or it would leak between folds."""
+    if not isinstance(labels, Iterable) or isinstance(labels, str | Set | Mapping):
+        raise InputError(
+            f"labels is a {type(labels).__name__}. Give a list, in the order of the texts."
+        )
+    names = [label_name(label) for label in labels]
     if len(names) != len(texts):
         raise InputError(
             f"labels can't be used: there are {len(texts)} texts and {len(names)} labels. Give a "
@@ -166,13 +183,3 @@ def _examples(texts: Sequence[str], labels: Iterable[Any]) -> pd.DataFrame:
             f"needs {FEWEST_EXAMPLES} of each. Add more, or leave that class out."
         )
     return examples
-
-
-def _checked_weight(weight: Any) -> float:
-    if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) <= 1000:
-        raise InputError(f"weight={weight!r} can't be used. Give a number from 0 to 1,000.")
-    return float(weight)
-
-
-def _digest(space: SentenceSpace) -> str:
-    return tensors_digest(vars(space.projection))

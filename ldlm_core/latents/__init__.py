@@ -1,1 +1,1 @@
-"""Text to latents and back."""
+"""The latent spaces. `space.py` says what one must provide, and each has a file of its own."""

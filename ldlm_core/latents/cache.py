@@ -1,4 +1,4 @@
-"""Frozen latents, encoded once into a memory-mapped file that runs share.
+"""The cache of a frozen encoder's token latents: a memory-mapped file that runs share.
 
 `latents.bin` holds every vector as fp16 [vectors, width], sentences in order of length.
 `index.safetensors` is written last, and marks the cache as whole.
@@ -9,25 +9,31 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial, reduce
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from ldlm_core.errors import RunError
-from ldlm_core.latents.space import LatentSpace, Normaliser, encoded_batches, latent_lengths
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import Rows, length_mask
 from ldlm_core.runtime.progress import Progress
 from ldlm_core.runtime.tensor_files import read_tensors, write_tensors
+from ldlm_core.training.denoiser import Normaliser
+
+if TYPE_CHECKING:
+    from ldlm_core.latents.tokens import TokenSpace
 
 _INDEX = "index.safetensors"
-_LAYOUT_VERSION = 1
+_LAYOUT_VERSION = 2
 _BYTES_PER_VALUE = 2
 _CHUNK = 8192  # tokens summed at once
 
 
 class LatentCache:
+    """A latent cache reads one split's latents from its folder, after checking them."""
+
     def __init__(self, folder: Path) -> None:
         remedy = f"Delete {folder}, and it will be encoded again"
         index, notes = read_tensors(folder / _INDEX, remedy)
@@ -35,22 +41,14 @@ class LatentCache:
         self.normaliser = Normaliser(index["mean"], index["std"])
         self.path = folder / "latents.bin"
         self._starts = _starts(self.lengths)
-        self._shape = (int(self.lengths.sum()), len(index["mean"]))
-        size = self._shape[0] * self._shape[1] * _BYTES_PER_VALUE
+        tokens, width = self._shape = (int(self.lengths.sum()), len(index["mean"]))
+        size = tokens * width * _BYTES_PER_VALUE
         with storage.reading(self.path, remedy):
-            if self.path.stat().st_size != size or not self._is_as_written(notes):
+            if self.path.stat().st_size != size or _checksum(self.path, width) != notes["checksum"]:
                 raise ValueError("it is not what was encoded")
 
-    def _is_as_written(self, notes: Mapping[str, int] | None) -> bool:
-        if notes:
-            return _checksum(self.path, self._shape[1]) == notes["checksum"]
-        # An earlier release kept no checksum, but the vectors' mean serves as one.
-        return torch.allclose(
-            _fit_normaliser(self.path, self._shape[1]).mean, self.normaliser.mean, 1e-6, 1e-7
-        )
-
     def read(self, rows: Rows) -> tuple[torch.Tensor, torch.Tensor]:
-        """Latents [batch, longest, width] in fp16, zero where padded, and their mask."""
+        """Return latents [batch, longest, width] in fp16, zero on padding, and their mask."""
         # A map that outlived the call would count every page it ever touched as our memory.
         tokens = np.memmap(self.path, np.float16, "r", shape=self._shape)
         lengths = self.lengths[rows]
@@ -60,14 +58,15 @@ class LatentCache:
         return torch.from_numpy(latents), length_mask(lengths)
 
 
-def cached_latents(space: LatentSpace, texts: Sequence[str], stage: str) -> LatentCache:
-    """The latents of `texts`. Encoding that was interrupted goes on from where it stopped."""
+def cached_latents(space: "TokenSpace", texts: Sequence[str], stage: str) -> LatentCache:
+    """Open the cache of these texts' latents, and first encode whatever it still lacks."""
     folder = cache_folder(space, texts)
     build = partial(_build, folder, space, texts, stage)
     return storage.from_cache(folder / _INDEX, build, lambda: LatentCache(folder))
 
 
-def cache_folder(space: LatentSpace, texts: Sequence[str]) -> Path:
+def cache_folder(space: "TokenSpace", texts: Sequence[str]) -> Path:
+    """Name the cache's folder by a hash of everything that changes the latents."""
     key = storage.key_of(
         {
             "layout": _LAYOUT_VERSION,
@@ -81,19 +80,20 @@ def cache_folder(space: LatentSpace, texts: Sequence[str]) -> Path:
 
 
 def is_cached(folder: Path) -> bool:
+    """Say whether a cache's folder is complete."""
     return (folder / _INDEX).exists()
 
 
 def _starts(lengths: Rows) -> Rows:
-    """The token at which each sentence begins in the file."""
+    """Find the token at which each sentence begins in the file."""
     order = np.argsort(lengths, kind="stable")
     starts = np.empty_like(lengths)
     starts[order] = np.cumsum(lengths[order]) - lengths[order]
     return starts
 
 
-def _build(folder: Path, space: LatentSpace, texts: Sequence[str], stage: str) -> None:
-    lengths = latent_lengths(space, texts)
+def _build(folder: Path, space: "TokenSpace", texts: Sequence[str], stage: str) -> None:
+    lengths = space.latent_lengths(texts)
     token_bytes = space.width * _BYTES_PER_VALUE
     path = folder / "latents.bin"
     with storage.writing(path), path.open("ab") as file:
@@ -103,7 +103,7 @@ def _build(folder: Path, space: LatentSpace, texts: Sequence[str], stage: str) -
         needed = int(lengths[missing].sum()) * token_bytes
         storage.require_free_space(folder, needed, "LDLM_CACHE_DIR")
         progress = Progress(stage, int(lengths.sum()), int(lengths[done].sum()), "tokens")
-        for _, latents, mask in encoded_batches(space, [texts[row] for row in missing.tolist()]):
+        for _, latents, mask in space.encoded_batches([texts[row] for row in missing.tolist()]):
             tokens = latents[mask].half().cpu()
             if not tokens.isfinite().all():
                 raise RunError("This encoder's states don't fit in 16 bits. Use another encoder.")
@@ -117,14 +117,14 @@ def _build(folder: Path, space: LatentSpace, texts: Sequence[str], stage: str) -
 
 
 def _chunks(path: Path, width: int) -> Iterator[NDArray[np.float16]]:
-    """The file's whole vectors, [some, width] at a time."""
+    """Read the file's whole vectors, [some, width] at a time."""
     with path.open("rb") as file:
         while count := len(values := np.fromfile(file, np.float16, _CHUNK * width)) // width:
             yield values[: count * width].reshape(count, width)
 
 
 def _sound_vectors(path: Path, width: int) -> int:
-    """Of an unfinished file. A loss of power can leave zeros for what wasn't yet saved."""
+    """Count an unfinished file's good vectors. A power cut can leave zeros at its end."""
     written = [chunk.any(1) for chunk in _chunks(path, width)]
     return int(np.concatenate([*written, [False]]).argmin())
 

@@ -1,1 +1,1 @@
-"""One resumable loop, and what each model gives it: denoiser, encoder, decoder and writer."""
+"""One resumable training loop, and the trainers for denoisers and language models."""

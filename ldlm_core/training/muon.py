@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024): momentum whose singular values are all pushed towards 1.
+"""The Muon optimiser (Jordan et al., 2024), which steps along the orthogonalised momentum.
 
 PyTorch's own always iterates in bf16, which a CPU without it emulates many times more slowly.
 """
@@ -14,7 +14,7 @@ _QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
 
 
 class Muon(torch.optim.Optimizer):
-    """For matrices. Updates are scaled to AdamW's size (Liu et al., 2025), so rates carry over."""
+    """Muon trains matrices. Its updates have AdamW's size, and so its rates (Liu et al., 2025)."""
 
     def __init__(self, groups: Iterable[dict[str, Any]], dtype: torch.dtype) -> None:
         super().__init__(groups, {"lr": 0.0, "weight_decay": 0.0})
@@ -34,7 +34,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """Newton–Schulz iterations: the same singular vectors, with singular values near 1."""
+    """Push a matrix's singular values towards 1, by Newton–Schulz iterations."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalise(matrix.T).T
     a, b, c = _QUINTIC

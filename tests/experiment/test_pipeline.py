@@ -9,7 +9,7 @@ from ldlm_core import Config, InputError, load_run, run_experiment
 from ldlm_core.config import keyed_settings
 from ldlm_core.data import demo_label
 from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.generation.model import TextModel
+from ldlm_core.generation.sampling import TextModel
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
@@ -75,11 +75,11 @@ def test_rescoring_doesnt_retrain_or_overwrite(config, monkeypatch):
 def test_interrupted_sampling_resumes_to_the_same_samples(config, finished_run, monkeypatch):
     generate, labels = TextModel.generate, []
 
-    def interrupted(model, n, label, *rest, **options):
-        labels.append(label)
+    def interrupted(model, *rest, **options):
+        labels.append(model.label)
         if len(labels) == 3:
             raise KeyboardInterrupt
-        return generate(model, n, label, *rest, **options)
+        return generate(model, *rest, **options)
 
     monkeypatch.setattr(TextModel, "generate", interrupted)
     with pytest.raises(KeyboardInterrupt):
@@ -103,12 +103,9 @@ def test_a_real_runs_folder_is_pinned(real_models, monkeypatch):
         model, pinned = find_model(setting, name), "aadd2ab0ae0c8268c7c9693540e9904811f36177"
         return replace(model, revision=pinned) if setting == "encoder" else model
 
-    monkeypatch.setattr("ldlm_core.experiment.parts.find_model", at_revision)
+    monkeypatch.setattr("ldlm_core.experiment.inputs.find_model", at_revision)
     experiment = Experiment(Config(preset="smoke", dataset="demo"))
-    assert (
-        f"{experiment.path.name}/{experiment.scoring_path.name}"
-        == "demo-bart_base-64x1-cf3e93f0ad93/ffc5344ecd8e"
-    )
+    assert experiment.path.name == "demo-bart_base-64x1-cf3e93f0ad93"
 
 
 def test_keys_hold_what_changes_the_output_and_no_more(config, tiny, tmp_path):
@@ -118,7 +115,7 @@ def test_keys_hold_what_changes_the_output_and_no_more(config, tiny, tmp_path):
 
     training, scoring = folders()
     moved = shutil.copytree(tiny["bart"], tmp_path / "elsewhere")
-    for same in ({"preset": "laptop"}, {"device": "auto"}, {"encoder": moved}, {"lora_rank": 2}):
+    for same in ({"batch_tokens": 99}, {"device": "auto"}, {"encoder": moved}, {"lora_rank": 2}):
         assert folders(**same) == (training, scoring)
     for change in ({"seed": 1}, {"train_limit": 99}, {"encoder": tiny["t5"]}, {"lora": True}):
         assert folders(**change)[0] != training
@@ -151,7 +148,7 @@ def test_other_settings_run_and_learn(config, tiny, encoder, changes):
     run = run_experiment(config.replace(encoder=tiny[encoder], **changes))
     losses = run.history["validation_loss"].dropna()
     assert losses.iloc[-1] < losses.iloc[0]
-    assert run.metrics["perplexity"] > 1
+    assert 0 < run.metrics["diversity"] <= 1 and run.result["failure"] is None
 
 
 def test_a_model_without_labels_refuses_one(config):
@@ -195,7 +192,23 @@ def test_load_run_explains_what_it_cant_open(finished_run, tiny, tmp_path):
 @pytest.mark.parametrize(("precision", "size"), [("fp32", 1024), ("bf16", 128)])
 def test_the_estimate_spares_a_cpu_that_emulates_bf16(config, monkeypatch, precision, size):
     sizes = set()
-    monkeypatch.setattr("ldlm_core.experiment.estimate.has_fast_bf16", lambda device: False)
+    monkeypatch.setattr("ldlm_core.experiment.checks.has_fast_bf16", lambda device: False)
     monkeypatch.setattr(Compute, "matmul_rate", lambda self, size: sizes.add(size) or 1e11)
     Experiment(config.replace(precision=precision, device="cpu")).estimate()
     assert sizes == {size}
+
+
+def test_the_stages_one_at_a_time_make_the_same_run(config, finished_run):
+    experiment = Experiment(config)
+    assert experiment.train()["loss"].equals(finished_run.history["loss"])
+    assert experiment.sample()["text"].tolist() == finished_run.samples["text"].tolist()
+    assert not list(experiment.path.rglob("result.json"))
+    assert experiment.score().metrics == finished_run.metrics
+    assert experiment.sample()["text"].tolist() == finished_run.samples["text"].tolist()
+
+
+def test_another_scoring_version_gets_another_folder(config, monkeypatch):
+    before = Experiment(config, prepare=False)
+    monkeypatch.setattr("ldlm_core.experiment.inputs.SCORING_VERSION", 99)
+    after = Experiment(config, prepare=False)
+    assert after.path == before.path and after.scoring_path != before.scoring_path

@@ -59,13 +59,10 @@ def test_interrupted_encoding_goes_on(autoencoder, texts):
     np.testing.assert_allclose(resumed, expected, atol=1e-2)
 
 
-@pytest.mark.parametrize("is_released", [False, True])
 @pytest.mark.parametrize("damage", ["cut", "half zeroed", "half zeroed while unfinished"])
-def test_a_damaged_cache_is_encoded_again(autoencoder, texts, damage, is_released):
+def test_a_damaged_cache_is_encoded_again(autoencoder, texts, damage):
     path = cached_latents(autoencoder, texts, "Encoding").path
     whole, index = np.fromfile(path, np.float16), path.with_name("index.safetensors")
-    if is_released:  # which kept no checksum
-        write_tensors(index, read_tensors(index, "")[0])
     if "unfinished" in damage:
         index.unlink()
     (whole[:9] if damage == "cut" else whole * (np.arange(len(whole)) < len(whole) // 2)).tofile(

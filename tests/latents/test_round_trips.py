@@ -4,8 +4,9 @@ import torch
 from sklearn.decomposition import PCA
 
 from ldlm_core import InputError
-from ldlm_core.latents.round_trips import RoundTrips, spread, with_noise
-from notebooks.helpers.diagnostics import Diagnostics, diagnose, with_components
+from ldlm_core.latents.adaptation import spread
+from ldlm_core.latents.space import RoundTrips
+from notebooks.helpers.diagnostics import Diagnostics, diagnose, with_components, with_noise
 
 STATES = torch.randn(500, 6, generator=torch.Generator().manual_seed(0)) * torch.arange(1, 7) + 3
 

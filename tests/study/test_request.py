@@ -13,10 +13,10 @@ from ldlm_core.study.request import Request
         ({"strength": 2}, "from 0 to 1"),
         ({"level": "high"}, "level='high'"),
         ({"label": "postive"}, "Did you mean 'positive'"),
-        ({"rewrite": "word " * 30}, "rewrite takes 32 tokens"),
+        ({"rewrite": "film " * 30}, "rewrite takes 32 tokens"),
         ({"toward": "positive"}, "preset='quick'"),
         ({"prompt": "The ___"}, "Use infill"),
-        ({"interpolate_from": "One."}, "both"),
+        ({"interpolate_from": "The film."}, "both"),
     ],
 )
 def test_a_bad_request_is_refused_before_training(config, asked, message):

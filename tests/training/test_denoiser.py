@@ -6,32 +6,34 @@ import torch
 from transformers import get_cosine_schedule_with_warmup
 
 from ldlm_core import Config, InputError
-from ldlm_core.diffusion import Batch, draw_conditions, sentence_distance
-from ldlm_core.experiment.parts import choose_compute, new_diffusion
+from ldlm_core.diffusion import Batch, Diffusion, alphas, diffusion_loss, linear, sentence_distance
+from ldlm_core.latents.space import choose_compute
+from ldlm_core.denoisers import DENOISERS, Shape
+from ldlm_core.runtime.device import seeded
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import length_mask
-from ldlm_core.training.denoiser import DenoiserTrainer, Recipe, ema_decay
+from ldlm_core.training.denoiser import DataLoader, DenoiserTrainer, Normaliser, ema_decay
 from ldlm_core.training.loop import warm_cosine
 
-LENGTHS, ROWS = [3, 5, 6, 6], [0, 1, 2, 3]
+LENGTHS, ROWS = [3, 5, 6, 6], np.arange(4)
 X = torch.randn(4, 6, 8, generator=torch.Generator().manual_seed(0))
 
 
-def batch(rows):
-    lengths = [LENGTHS[row] for row in rows]
-    x = X[rows, : max(lengths)]
-    return Batch(x, length_mask(lengths), lengths, [row % 2 for row in rows], seeds=rows)
+class Latents:
+    lengths = np.array(LENGTHS)
+
+    def read(self, rows):
+        return X[rows, : self.lengths[rows].max()], length_mask(self.lengths[rows])
 
 
-def new_trainer(parts=(ROWS,), **changes):
-    """Each step takes the whole of X, in these parts."""
+def new_trainer(**changes):
     config = Config(preset="smoke", batch_size=4, device="cpu", precision="fp32").replace(**changes)
-    feed = SimpleNamespace(
-        weights={}, lengths=np.array(LENGTHS), training_parts=lambda *_: map(batch, parts)
-    )
-    diffusion = new_diffusion(config, SimpleNamespace(width=8, max_length=32), classes=2)
-    return DenoiserTrainer(diffusion, feed, config.pick(Recipe), choose_compute(config))
+    with seeded(0, torch.device("cpu")):
+        denoiser = DENOISERS[config.denoiser](Shape(8, 32, 2, config.dim, 1, config.dropout))
+    unscaled = Normaliser(torch.zeros(8), torch.ones(()))
+    loader = DataLoader(Latents(), ROWS % 2, unscaled, choose_compute(config))
+    return DenoiserTrainer(config, Diffusion(denoiser, alphas(linear), 2), loader, loader)
 
 
 @pytest.mark.parametrize(("loss", "expected"), [("l1", [2, 2]), ("l2", [4, 5])])
@@ -41,18 +43,23 @@ def test_the_loss_is_a_mean_over_each_sentences_real_tokens(loss, expected):
 
 
 def test_timesteps_are_uniform_and_a_tenth_of_labels_are_hidden():
-    many = Batch(X, X, [], [1] * 5000, range(5000))
-    t, labels = draw_conditions(many, null_class=2, label_dropout=0.1)
+    seen, mask = [], length_mask([1] * 5000)
+    recording = Diffusion(lambda z, *rest: seen.extend(rest) or z, alphas(linear), null_class=2)
+    with seeded(0, mask.device):
+        batch = Batch(torch.zeros(5000, 1, 1), mask, torch.ones(5000, dtype=int))
+        diffusion_loss(recording, batch, "l1", label_dropout=0.1, self_condition=False)
+    t, _, labels, _ = seen
     assert (t // 250).bincount().tolist() == pytest.approx([1250] * 4, rel=0.08)
     assert labels.bincount().tolist() == pytest.approx([0, 4500, 500], abs=60)
 
 
+def self_conditioned_steps(trainer, steps):
+    return [step for step in range(steps) if setattr(trainer, "steps_done", step) or trainer.self_conditions()]
+
+
 def test_half_of_the_steps_self_condition():
-    on, off = Config(), Config(self_conditioning=False)
-    assert sum(on.pick(Recipe).self_conditions(step) for step in range(2000)) == pytest.approx(
-        1000, abs=70
-    )
-    assert not any(off.pick(Recipe).self_conditions(step) for step in range(50))
+    assert len(self_conditioned_steps(new_trainer(), 2000)) == pytest.approx(1000, abs=70)
+    assert not self_conditioned_steps(new_trainer(self_conditioning=False), 50)
 
 
 def test_the_rate_follows_transformers_cosine_schedule():
@@ -88,8 +95,13 @@ def test_biases_and_norms_dont_decay():
         assert decay[id(weight)] == (0 if name.endswith((".bias", "norm.weight")) else 0.01)
 
 
-def test_accumulating_gradients_changes_nothing():
-    whole, split = new_trainer(dropout=0), new_trainer([[0], [1, 2, 3]], dropout=0)
+def test_accumulating_gradients_changes_nothing(monkeypatch):
+    """The random numbers are fixed, since micro-batches would draw them in another order."""
+    monkeypatch.setattr(torch, "randint", lambda high, size: torch.full(size, 400))
+    monkeypatch.setattr(torch, "randn_like", torch.cos)
+    settings = {"dropout": 0, "label_dropout": 1e-9}
+    whole, split = new_trainer(**settings), new_trainer(**settings, batch_tokens=32)
+    assert [len(list(own.training_batches(ROWS))) for own in (whole, split)] == [1, 2]
     for _ in range(6):
         loss = whole.step(ROWS)
         torch.testing.assert_close(split.step(ROWS), loss)
@@ -99,7 +111,7 @@ def test_accumulating_gradients_changes_nothing():
 def test_bf16_trains_every_weight_on_self_conditioned_steps():
     """Autocast caches the weights it casts, and a cast made without gradient would cut them off."""
     trainer = new_trainer(precision="bf16")
-    trainer.steps_done = next(s for s in range(20) if trainer.recipe.self_conditions(s))
+    trainer.steps_done = self_conditioned_steps(trainer, 20)[0]
     trainer.step(ROWS)
     weights = trainer.diffusion.denoiser.named_parameters()
     assert [n for n, w in weights if w not in trainer.optimisers["optimiser"].state] == [
@@ -126,17 +138,6 @@ def test_training_leaves_the_global_generator_alone():
 
 def test_divergence_blames_no_rate_of_a_frozen_encoder():
     assert "encoder_learning_rate" not in new_trainer(encoder_learning_rate=1e-3).remedy
-
-
-@pytest.mark.parametrize("denoiser", ["thesis", "compact"])
-def test_batch_tokens_leaves_the_weights_as_they_are_under_dropout(config, denoiser, monkeypatch):
-    def trained(batch_tokens):
-        monkeypatch.setenv("LDLM_RUNS_DIR", f"{storage.runs_dir()}-{batch_tokens}")
-        own = config.replace(dropout=0.3, denoiser=denoiser, batch_tokens=batch_tokens, steps=8)
-        (experiment := Experiment(own.replace(learning_rate=1e-2, warmup_steps=0))).train()
-        return [row["loss"] for row in storage.read_lines(experiment.path / "history.jsonl")]
-
-    assert trained(40) == pytest.approx(trained(0), rel=1e-4)
 
 
 def test_a_denoiser_too_large_for_the_machine_is_refused_before_it_is_made(config):

@@ -6,12 +6,10 @@ import torch
 
 from ldlm_core import InputError, RunError
 from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.experiment.weights import read_weights
+from ldlm_core.experiment.run import read_weights
 from ldlm_core.latents.cache import cached_latents
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.tensor_files import read_tensors
-from ldlm_core.training.corruption import noise_and_swaps
-from ldlm_core.training.decoder import tuned_decoder
 from ldlm_core.training.loop import CHECKPOINT, Trainer
 
 
@@ -25,7 +23,7 @@ def killed_at_step(config, number):
         return step(trainer, rows)
 
     Trainer.step = step_or_die
-    Experiment(config).run()
+    Experiment(config).score()
 
 
 def trained(config):
@@ -49,7 +47,7 @@ def test_a_killed_run_resumes_to_the_same_weights(
     config = config.replace(steps=150, checkpoint_seconds=0, **settings)
     assert in_a_fork(killed_at_step, config, killed_at) == -signal.SIGKILL
     weights, history = trained(config)
-    assert f"Training: step {resumed_at}/150, starting" in caplog.text
+    assert f"Training the denoiser: step {resumed_at}/150" in caplog.text
     monkeypatch.setenv("LDLM_RUNS_DIR", str(tmp_path / "left alone"))
     expected_weights, expected_history = trained(config)
     torch.testing.assert_close(weights, expected_weights, atol=0, rtol=0)
@@ -69,7 +67,7 @@ def diverged(config, monkeypatch):
     experiment = Experiment(config.replace(checkpoint_seconds=0))
     with monkeypatch.context() as patch, pytest.raises(RunError, match="learning_rate"):
         patch.setattr(Trainer, "step", poisoned)
-        experiment.run()
+        experiment.score()
     return experiment
 
 
@@ -100,21 +98,18 @@ def test_a_damaged_checkpoint_is_refused_and_kept(diverged):
     damaged = checkpoint.read_bytes()[:-100]
     checkpoint.write_bytes(damaged)
     with pytest.raises(InputError, match=r"checkpoint.safetensors is damaged.*Delete it"):
-        diverged.run()
+        diverged.score()
     assert checkpoint.read_bytes() == damaged
 
 
 @pytest.mark.parametrize("stage", ["decoder", "baseline"])
 def test_the_decoder_and_the_baseline_resume_too(config, tiny, tmp_path, monkeypatch, stage):
     def weights():
-        experiment = Experiment(
-            config.replace(baseline=tiny["gpt2"], baseline_steps=50, checkpoint_seconds=0)
-        )
+        steps = {"decoder_steps": 50, "baseline_steps": 50, "checkpoint_seconds": 0}
+        experiment = Experiment(config.replace(baseline=tiny["gpt2"], tune_decoder=True, **steps))
         if stage == "decoder":
-            texts = experiment.corpus.train["text"].tolist()
-            normaliser = cached_latents(experiment.space, texts, "Encoding").normaliser
-            return tuned_decoder(experiment.space, texts, normaliser, noise_and_swaps, "", 50)[0]
-        (baseline := experiment.baseline()).train(0)
+            return experiment.space.text_model((), None).tuned_decoder(experiment.corpus, "")[0]
+        (baseline := experiment.baseline()).train(seconds=0)
         return baseline.model.state_dict()
 
     def stopping(trainer, rows):
@@ -125,7 +120,6 @@ def test_the_decoder_and_the_baseline_resume_too(config, tiny, tmp_path, monkeyp
 
     expected, step, steps = weights(), Trainer.step, []
     monkeypatch.setenv("LDLM_CACHE_DIR", str(tmp_path / "another"))
-    monkeypatch.setattr(Trainer, "checkpoint_seconds", 0)
     monkeypatch.setattr(Trainer, "step", stopping)
     with pytest.raises(KeyboardInterrupt):
         weights()

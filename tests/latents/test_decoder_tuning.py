@@ -5,11 +5,11 @@ import torch
 
 from ldlm_core import InputError, load_run, run_experiment
 from ldlm_core.latents.cache import cached_latents
-from ldlm_core.latents.round_trips import round_trips, with_noise
+from notebooks.helpers.diagnostics import with_noise
 from ldlm_core.runtime.batching import length_mask
 from ldlm_core.runtime.device import seeded
-from ldlm_core.training.corruption import noise_and_swaps
-from ldlm_core.training.decoder import tuned_decoder
+from ldlm_core.latents.adaptation import noise_and_swaps
+from dataclasses import replace
 
 
 @pytest.fixture
@@ -30,10 +30,11 @@ def test_corruption_keeps_the_variance_and_never_swaps_in_padding():
     assert 0.6 < (damaged * x[mask]).mean() < 0.85
 
 
-def test_a_tuned_decoder_reads_noisy_latents_better(autoencoder, demo):
+def test_a_tuned_decoder_reads_noisy_latents_better(autoencoder, demo, tuning):
     train, held_out = demo.train["text"].tolist(), demo.validation["text"][:200].tolist()
     normaliser = cached_latents(autoencoder, train, "Encoding").normaliser
-    updates, _ = tuned_decoder(autoencoder, train, normaliser, noise_and_swaps, "noise", 200)
+    model = replace(autoencoder.text_model((), None), normaliser=normaliser)
+    updates, _ = replace(model, config=tuning.replace(decoder_steps=200)).tuned_decoder(demo, "")
     assert all(name.startswith("model.decoder.") for name in updates)
     noise = with_noise(2 * normaliser.std.item())
 
@@ -41,7 +42,7 @@ def test_a_tuned_decoder_reads_noisy_latents_better(autoencoder, demo):
         return normaliser.mean + (noise(*batch) - normaliser.mean) / 5**0.5
 
     frozen, tuned = (
-        round_trips(coder, held_out, shrunk).bleu
+        coder.round_trips(held_out, shrunk).bleu
         for coder in (autoencoder, autoencoder.with_updates(updates))
     )
     assert tuned > frozen + 5
@@ -51,7 +52,7 @@ def test_a_tuned_run_scores_the_frozen_decoder_and_pure_noise(tuning, finished_r
     run = run_experiment(tuning)
     assert texts_of(run, "frozen_decoder") == texts_of(finished_run, "model")
     assert texts_of(run, "model") != texts_of(run, "frozen_decoder")
-    scored = set(run.scores.query("metric == 'mauve'")["variant"])
+    scored = set(run.scores.query("metric == 'detector'")["variant"])
     assert scored == {"model", "frozen_decoder", "pure_noise", "reference"}
     assert run.samples.query("variant == 'pure_noise'")["label"].isna().all()
 
@@ -60,7 +61,7 @@ def test_runs_share_a_decoder_and_the_floor_ignores_the_denoiser(tuning, caplog)
     first = run_experiment(tuning)
     caplog.clear()
     second = run_experiment(tuning.replace(seed=1, layers=2))
-    assert "Tuning the decoder" not in caplog.text
+    assert "Fine-tuning the decoder" not in caplog.text
     assert texts_of(second, "pure_noise") == texts_of(first, "pure_noise")
     assert texts_of(second, "model") != texts_of(first, "model")
 

@@ -101,7 +101,7 @@ def test_an_edit_after_the_folder_is_named_is_refused(config, code):
     experiment = Experiment(config.replace(schedule="mine:cosine"))
     (code / "numbers_of_mine.py").write_text("POWER = 4")
     with pytest.raises(InputError, match="was edited"):
-        experiment.run()
+        experiment.score()
 
 
 def test_a_strangers_run_imports_nothing_without_trust(config, code, caplog):

@@ -16,7 +16,7 @@ from ldlm_core.denoisers import (
     relative_buckets,
     token_flops,
 )
-from ldlm_core.experiment.parts import new_diffusion
+from ldlm_core.denoisers import DENOISERS
 from ldlm_core.runtime.batching import length_mask
 from ldlm_core.runtime.device import seeded
 from notebooks.helpers.benchmark.steps import randomise
@@ -24,10 +24,7 @@ from notebooks.helpers.benchmark.steps import randomise
 
 @pytest.fixture(scope="module", params=["thesis", "compact"])
 def denoiser(request):
-    config = Config(denoiser=request.param, dim=128, layers=2)
-    randomise(
-        denoiser := new_diffusion(config, SimpleNamespace(width=16, max_length=64), 2).denoiser
-    )
+    randomise(denoiser := DENOISERS[request.param](Shape(16, 64, classes=2, dim=128, layers=2)))
     return denoiser.eval()
 
 

@@ -1,3 +1,5 @@
+from ldlm_core import InputError
+from ldlm_core.diffusion import with_classifier_guidance
 import pytest
 import torch
 from diffusers import DDIMScheduler, DDPMScheduler
@@ -5,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ldlm_core.diffusion import (
-    Condition,
     Diffusion,
     SentenceNoise,
     add_noise,
@@ -73,8 +74,8 @@ def test_guidance_extrapolates_from_the_null_class():
         return z + torch.tensor([5.0, 7.0, 1.0])[labels]
 
     diffusion, mask = Diffusion(denoiser, alphas(linear), 2), torch.ones(1, 1, dtype=torch.bool)
-    conditions = Condition(0), Condition(1, 3.0), Condition(2, 3.0)
-    found = [estimator(diffusion, mask, c)(torch.zeros(1), 9, None).item() for c in conditions]
+    conditions = (0, 1.0), (1, 3.0), (None, 3.0)
+    found = [estimator(diffusion, mask, *c)(torch.zeros(1), 9, None).item() for c in conditions]
     assert found == [5, 1 + 3 * (7 - 1), 1]
 
 
@@ -107,3 +108,11 @@ def test_a_sentences_noise_is_its_own():
     alone, together = SentenceNoise([7], [3], 5, cpu), SentenceNoise([1, 7], [9, 3], 5, cpu)
     for _ in range(3):
         assert torch.equal(alone()[0], together()[1, :3])
+
+
+@pytest.mark.parametrize("broken", [lambda x, _: (x - 9).sqrt().sum(1), lambda x, _: (x - 9).log().sum(1)])
+def test_a_guide_that_gives_nan_is_refused_by_its_number(broken):
+    guides = [lambda x, _: x[:, 0], broken]
+    guided = with_classifier_guidance(lambda z, *_: z, guides, torch.ones(4), alphas(linear))
+    with pytest.raises(InputError, match=r"guides\[1\] gave a score or a gradient that is not finite"):
+        guided(torch.zeros(3, 1, 4), 500, None)

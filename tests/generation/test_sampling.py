@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from ldlm_core import InputError, load_run
-from ldlm_core.diffusion import Condition, estimator, sampling_times
+from ldlm_core.diffusion import sampling_times
 from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.generation.model import Sampling
+from ldlm_core.generation.decoding import strategy_for
 from ldlm_core.latents.tokens import TokenSpace
 
 
@@ -25,7 +25,7 @@ def test_padding_and_batch_size_dont_change_a_latent(finished_run, device):
     def latents(seeds, lengths):
         noise, mask = model.start(seeds, lengths)
         return model.sample(
-            estimator(model.diffusion, mask, Condition(0)), noise, sampling_times(20)
+            model.estimator(mask), noise, sampling_times(20)
         )
 
     together = latents([5, 6, 7], lengths)
@@ -40,8 +40,8 @@ def test_batch_size_and_n_dont_change_a_sentence(config, decoding):
     Experiment(config).train()
 
     def write(n, seed=3, batch_tokens=0):
-        model = Experiment(config.replace(batch_tokens=batch_tokens)).text_model()
-        return model.generate(n, "positive", seed, config.pick(Sampling)).texts
+        model = Experiment(config.replace(batch_tokens=batch_tokens)).variants.model()
+        return model.with_options(label="positive").generate(n, seed).texts
 
     assert write(12)[:5] == write(5, batch_tokens=20) != write(5, seed=4)
 
@@ -54,18 +54,18 @@ def test_lengths_follow_the_training_set(model, config):
     np.testing.assert_allclose(np.bincount(drawn) / 4000, np.bincount(real) / len(real), atol=0.03)
 
 
-def test_empty_outputs_are_counted_and_redrawn(model, config, monkeypatch):
+def test_empty_outputs_are_counted_and_redrawn(model, monkeypatch):
     written = count()
     monkeypatch.setattr(
         TokenSpace, "decode", lambda _, x, *rest: ["" if next(written) < 3 else "Text" for _ in x]
     )
-    generated = model.generate(5, None, 0, config.pick(Sampling))
+    generated = model.generate(5)
     assert (generated.texts, generated.empty_outputs) == (["Text"] * 5, 3)
 
 
-def test_a_decoder_that_stays_silent_doesnt_hang(model, config, monkeypatch):
+def test_a_decoder_that_stays_silent_doesnt_hang(model, monkeypatch):
     monkeypatch.setattr(TokenSpace, "decode", lambda _, x, *rest: [""] * len(x))
-    assert model.generate(2, None, 0, config.pick(Sampling)).texts == ["", ""]
+    assert model.generate(2).texts == ["", ""]
 
 
 @pytest.mark.parametrize(
@@ -84,5 +84,5 @@ def test_bad_requests_are_refused(finished_run, arguments, message):
 
 
 def test_the_length_bound_can_be_lifted(config):
-    bounded, free = (config.replace(length_bound=own).pick(Sampling) for own in (True, False))
-    assert (bounded.strategy.slack, free.strategy.slack) == (20, None)
+    bounded, free = (strategy_for(config.replace(length_bound=own)) for own in (True, False))
+    assert (bounded.slack, free.slack) == (20, None)

@@ -3,20 +3,14 @@ before training."""
 
 import shutil
 
-import numpy as np
 import pytest
 import tiny_models
 import torch
 import transformers
 
+from ldlm_core.generation.editing import rewrite
 from ldlm_core import InputError, load_run, run_experiment
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.experiment.parts import new_diffusion
-from ldlm_core.generation.conditions import condition_for
-from ldlm_core.generation.editing import rewrite
-from ldlm_core.generation.model import Sampling, TextModel
-from ldlm_core.latents.round_trips import share_lost
-from ldlm_core.latents.space import Normaliser
 from ldlm_core.runtime import pretrained, storage
 from ldlm_core.study.display import reconstruction_table
 
@@ -34,20 +28,16 @@ def corpus_file(tmp_path, demo, foreign):
     return str(tmp_path / "text.txt")
 
 
-def test_the_share_lost_counts_the_users_own_letters(autoencoder):
-    assert share_lost(autoencoder, ["The film"]) == 0
-    assert share_lost(autoencoder, ["The film", CHINESE]) == 7 / 14
+def test_the_fraction_lost_counts_the_users_own_letters(autoencoder):
+    assert autoencoder.fraction_lost(["The film"]) == 0
+    assert autoencoder.fraction_lost(["The film", CHINESE]) == 7 / 14
 
 
-def test_a_corpus_that_is_mostly_lost_is_refused_before_training(config, demo, tmp_path):
-    with pytest.raises(InputError, match=r"loses \d\d% of the corpus's letters.*bart_base"):
-        run_experiment(config.replace(dataset=corpus_file(tmp_path, demo, 1500)))
-    assert not list(storage.runs_dir().iterdir())
-
-
-def test_a_corpus_that_is_partly_lost_gets_a_notice(config, demo, tmp_path, caplog):
-    run_experiment(config.replace(dataset=corpus_file(tmp_path, demo, 60), steps=1))
-    assert "of the corpus's letters" in caplog.text
+@pytest.mark.parametrize("foreign", [60, 1500])
+def test_a_corpus_that_loses_letters_is_refused_before_training(config, demo, tmp_path, foreign):
+    with pytest.raises(InputError, match=r"loses \d+% of the corpus's letters.*bart_base"):
+        run_experiment(config.replace(dataset=corpus_file(tmp_path, demo, foreign)))
+    assert not list(storage.runs_dir().glob("*"))
 
 
 def test_a_round_trip_of_unknown_tokens_is_not_the_same(autoencoder, demo):
@@ -64,13 +54,12 @@ def test_a_template_that_would_lose_letters_is_refused(run):
         run.infill("Łódź is ___")
 
 
-def test_at_strength_0_a_sentence_comes_back_as_it_went_in(real_models, config, autoencoder_of):
-    space, unscaled = autoencoder_of("bart_base"), Normaliser(torch.zeros(768), torch.tensor(1.0))
-    model = TextModel(space, unscaled, np.ones(20, int), (), new_diffusion(config, space, 0), None)
-    for text in ("Yes", "It was so good, so good, so good, so good."):
-        assert rewrite(
-            model, text, 1, 0, condition_for((), None, None, 1), 0, Sampling(1, "beam")
-        ) == [text]
+def test_bart_never_rewrites_a_word_into_an_unrelated_one(real_models, autoencoder_of):
+    model = autoencoder_of("bart_base", decoding="beam").text_model((), None)
+    repeating = "It was so good, so good, so good, so good."
+    assert rewrite(model, ["no", "Yes", repeating], 1, 0, 0) == ["no", "Yes", repeating]
+    with pytest.raises(InputError, match="'no' can't be edited.*as 'advertisement'"):
+        rewrite(model, "no", 1, 0.05, 0)
 
 
 def bart_with(tmp_path, tiny, template, **marks):
@@ -102,7 +91,7 @@ def test_a_model_that_cant_decode_is_refused_before_training(config, tiny, tmp_p
         stored.save_pretrained(folder)
     with pytest.raises(InputError, match="decoder_start_token_id"):
         run_experiment(config.replace(encoder=str(folder)))
-    assert not list(storage.runs_dir().iterdir())
+    assert not list(storage.runs_dir().glob('*'))
 
 
 def test_a_sentencepiece_file_alone_asks_for_its_library(config, tiny, tmp_path, monkeypatch):

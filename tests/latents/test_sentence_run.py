@@ -10,7 +10,6 @@ from ldlm_core import Config, InputError, load_run, run_experiment
 from ldlm_core.data import demo_label
 from ldlm_core.evaluation.scores import PLAIN_WRITER
 from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.generation.model import Sampling
 from ldlm_core.training.loop import Trainer
 
 
@@ -111,6 +110,12 @@ def test_prompts_keywords_and_temperature_in_both_spaces(latent, request):
         (lambda run, t, _: run.generate(guides=["positive"]), r"guides\[0\] can't be used"),
         (lambda run, t, _: run.generate(guides=[lambda x: x.argmax(1)]), "differentiable"),
         (lambda run, t, _: run.generate(guides=[lambda x: x]), "gives the shape"),
+        (lambda run, t, _: run.fit_guide(set(t), ["a", "b"] * 6), "set"),
+        (lambda run, t, _: run.fit_guide(t[:2], {"a", "b"}), "labels is a set"),
+        (lambda run, t, _: run.rewrite("film " * 40), "takes 41 tokens"),
+        (lambda run, t, _: run.encode(["film " * 40]), "takes 41 tokens"),
+        (lambda run, t, _: run.guide_like("film " * 40), "takes 41 tokens"),
+        (lambda run, t, _: run.generate(guides=[lambda x: (x[:, 0] - 99).sqrt()]), "not finite"),
         (lambda run, t, _: run.generate(length=8), "its writer chooses"),
         (lambda run, t, _: run.generate(prompt="film " * 40), "Shorten"),
         (lambda run, t, _: run.generate(keywords=["film", 3]), "keywords has 3"),
@@ -160,28 +165,29 @@ def test_the_plain_writer_takes_the_same_steps_and_sees_no_vector(brief, tiny):
     settings = brief.replace(plain_writer=True, encoder=tiny["bart"])
     result = run_experiment(settings).result
     assert result["plain_writer"]["steps"] == result["writer"]["steps"] == 30
-    plain, greedy = Experiment(settings).text_model(PLAIN_WRITER), Sampling(1, "greedy")
-    assert len(set(plain.generate(8, None, 0, greedy).texts)) == 1
+    plain = Experiment(settings).variants.model(PLAIN_WRITER)
+    assert len(set(plain.with_options(decoding="greedy").generate(8).texts)) == 1
 
 
 def test_it_resumes_in_the_writer_to_the_same_weights(brief, tmp_path, monkeypatch, caplog):
     whole = run_experiment(brief)
-    assert "So far: " in caplog.text
+    assert "A sample so far: " in caplog.text
     for name in ("RUNS", "CACHE"):
         monkeypatch.setenv(f"LDLM_{name}_DIR", str(tmp_path / "again" / name))
     step, steps = Trainer.step, []
 
     def counted(trainer, rows):
         steps.append(trainer.steps_done)
-        if len(steps) == brief.steps + 28:
+        if len(steps) == 28:
             raise KeyboardInterrupt
         return step(trainer, rows)
 
     monkeypatch.setattr(Trainer, "step", counted)
+    brief = brief.replace(checkpoint_seconds=0)
     with pytest.raises(KeyboardInterrupt):
         run_experiment(brief.replace(checkpoint_seconds=0))
     resumed = run_experiment(brief)
-    assert steps[brief.steps + 28 :] == [25, 26, 27, 28, 29]
+    assert steps[28:33] == [25, 26, 27, 28, 29]
     assert resumed.samples.equals(whole.samples)
 
 
