@@ -216,7 +216,11 @@ class Config(Settings):
         "none", "Causal language model that decodes a sentence vector into text, such as gpt2"
     )
     writer_steps: int = _training(
-        500, "Steps of fine-tuning the writer, of 16 sentences each", needs=_SENTENCE, ge=1, le=10**7
+        500,
+        "Steps of fine-tuning the writer, of 16 sentences each",
+        needs=_SENTENCE,
+        ge=1,
+        le=10**7,
     )
     writer_learning_rate: float = _training(
         1e-3, "Peak learning rate for fine-tuning the writer", needs=_SENTENCE, gt=0
@@ -267,7 +271,10 @@ class Config(Settings):
     lora: bool = _training(False, "Also train LoRA adapters on the encoder", needs="lora")
     lora_rank: int = _training(8, "Rank of the encoder's adapters", needs="lora", ge=1, le=4096)
     unfreeze_layers: int = _training(
-        0, "Number of final encoder layers to train, in place of LoRA", needs="unfreeze_layers", ge=0
+        0,
+        "Number of final encoder layers to train, in place of LoRA",
+        needs="unfreeze_layers",
+        ge=0,
     )
     encoder_objective: Literal["stable", "naive"] = _training(
         "stable", "Encoder's objective: stable, or naive, which collapses latents", needs=_ADAPTING
@@ -295,7 +302,11 @@ class Config(Settings):
         1.0, "Softmax temperature for sampling words", needs=_SAMPLING, ge=0.01, le=10
     )
     top_p: float = _scoring(
-        0.0, "Nucleus size for sampling words; 0 takes the method's own", needs=_SAMPLING, ge=0, le=1
+        0.0,
+        "Nucleus size for sampling words; 0 takes the method's own",
+        needs=_SAMPLING,
+        ge=0,
+        le=1,
     )
     length_bound: bool = _scoring(
         True, "End a greedy or sampled sentence 20 tokens past its latent's length"
@@ -324,7 +335,9 @@ class Config(Settings):
         (), "Your own metrics, each as module:name, between commas"
     )
     oracle: str = setting("gpt2-large", "Causal language model for MAUVE and perplexity")
-    judge: str = setting("none", "Masked language model for judge_mauve and judge_detector, or none")
+    judge: str = setting(
+        "none", "Masked language model for judge_mauve and judge_detector, or none"
+    )
     gaussian_floor: bool = _scoring(
         False, "As controls, also score a Gaussian fitted to the latents, and pure noise"
     )

@@ -37,8 +37,6 @@ class Shape:
     self_conditioning: bool = True
 
 
-
-
 HEAD_WIDTH = 64
 COMPACT_HEAD_WIDTH = 32
 
@@ -180,8 +178,6 @@ class ThesisBlock(nn.Module):
         return stream + self.feed_forward(stream, time)
 
 
-
-
 class ThesisDenoiser(nn.Module):
     """This is the thesis's transformer (section 3.1.1), after Lovelace et al. (2022)."""
 
@@ -232,9 +228,6 @@ class ThesisDenoiser(nn.Module):
             context = torch.cat([context, embed_labels(self.label, labels)[:, None]], dim=1)
             bias = None if bias is None else F.pad(bias, (0, 1))
         return context, bias
-
-
-
 
 
 class CompactDenoiser(nn.Module):
@@ -318,8 +311,6 @@ def _modulated(stream: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return torch.addcmul(shift, F.layer_norm(stream, stream.shape[-1:]), 1 + scale)
 
 
-
-
 _CONDITION_WIDTH = 64
 _SIZE_SCALE = 8  # brings the size's logarithm to a spread of about 1
 
@@ -387,8 +378,6 @@ def _gated(x: Tensor) -> Tensor:
     return F.silu(gate) * value
 
 
-
-
 def token_flops(denoiser: nn.Module, with_estimate: bool = True) -> int:
     """Count the FLOPs that a forward pass spends on matrix products for each token."""
     per_sentence = ["time", "modulation"]
@@ -404,8 +393,6 @@ def token_flops(denoiser: nn.Module, with_estimate: bool = True) -> int:
 def count_parameters(model: nn.Module) -> int:
     """Count a model's parameters, with tied weights counted once."""
     return sum(parameter.numel() for parameter in model.parameters())
-
-
 
 
 DENOISERS: dict[str, Callable[[Shape], nn.Module]] = {

@@ -22,7 +22,7 @@ class DamagedError(InputError):
 
 
 class RunError(_Explained, RuntimeError):
-    """Work that began well can't go on, for example because the loss diverged or the disk filled."""
+    """Work that began well can't go on, as when the loss diverges or the disk fills."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -29,111 +29,114 @@
 # Parameters
 #
 # The preset
-preset = "laptop"  # Where unset values come from: quick, laptop, tuned, thesis or smoke
+preset = (
+    "laptop"  # Source of the values that you leave unset: quick, laptop, tuned, thesis or smoke
+)
 #
 # Text and encoder
-dataset = None  # e2e, sst, demo, your file or folder, or auto (E2E if it can be had, else demo)
-text_column = None  # Your file's column of sentences; auto finds it
-label_column = None  # Your file's column of labels; auto finds it, none has none
-line_format = None  # The parts of your text file's lines, such as {text};{label}
+dataset = None  # Corpus: e2e, sst, demo, your file or folder, or auto (e2e if available, else demo)
+text_column = None  # Column of your file that holds the sentences
+label_column = None  # Column of your file that holds the labels, or none
+line_format = None  # Layout of each line of a text file, such as {text};{label}
 split_seed = None  # Seed that divides your file into splits
-encoder = None  # bart_base, bart_small, t5_small, t5_base, minilm, e5_small, Hub id or folder
-train_limit = None  # Train on a random subset of this size; 0 takes all
+encoder = None  # Pretrained encoder: bart_base, bart_small, t5_small, t5_base, minilm, e5_small, a Hub id or a folder
+train_limit = None  # Size of a random training subset; 0 trains on all
 hold_out = None  # Keep a tenth of E2E's training text unseen, to score against
-labeller = None  # Classifier that labels the corpus: sentiment, a Hub id or folder, or none
-max_length = None  # Tokens in a latent; longer text is cut
+labeller = None  # Classifier that labels the corpus: sentiment, a Hub id, a folder or none
+max_length = None  # Most tokens in a sentence; longer training text is truncated
 #
 # Sentence vectors
-latent = None  # A vector for each token (tokens), or one for the sentence (sentence)
-vector_size = None  # Dimensions of a sentence's vector
-writer = None  # Causal language model that writes a vector out, such as gpt2
-writer_steps = None  # Its steps, of 16 sentences
-writer_learning_rate = None  # Its peak rate
-writer_noise = None  # Share of noise in the vector that it writes from
-plain_writer = None  # Also train and score that writer with no vector
+latent = None  # Latent space: a vector for each token (tokens), or for the sentence (sentence)
+vector_size = None  # Number of dimensions in a sentence vector
+pooling = None  # Sentence embedding: the encoder's own prefix and pooling (auto), or its mean state (mean)
+writer = None  # Causal language model that decodes a sentence vector into text, such as gpt2
+writer_steps = None  # Steps of fine-tuning the writer, of 16 sentences each
+writer_learning_rate = None  # Peak learning rate for fine-tuning the writer
+writer_noise = None  # Fraction of noise in the vector that the writer decodes
+plain_writer = None  # As a control, also fine-tune and score the writer with no vector
 #
 # The denoiser
-denoiser = None  # The denoiser's design: thesis, compact, vector, or your module:name
+denoiser = None  # Architecture of the denoiser: thesis, compact, vector, or your module:name
 dim = None  # Width of the denoiser, a multiple of 64
-layers = None  # Blocks in the denoiser
-dropout = None  # On attention weights and in the feed-forward
-self_conditioning = None  # Show the denoiser its previous estimate
-class_conditioning = None  # Show the denoiser the label, if there is one
-label_dropout = None  # Share of labels hidden in training
-loss = None  # Distance from the estimate to the latent: l1 or l2
+layers = None  # Number of blocks in the denoiser
+dropout = None  # Dropout in the denoiser's attention and MLPs
+self_conditioning = None  # Condition the denoiser on its previous estimate
+class_conditioning = None  # Condition the denoiser on the corpus's labels
+label_dropout = None  # Fraction of labels hidden in training, for classifier-free guidance
+loss = None  # Loss between estimate and latent: l1 or l2
 schedule = None  # Noise schedule: linear, cosine, tan, or your module:name
-tan_d = None  # The tan schedule's d; more is noisier
+tan_d = None  # Parameter d of the tan schedule; higher is noisier
 #
 # Training
-init_from = None  # A run folder whose weights to start from, or none
-steps = None  # Optimiser steps
-batch_size = None  # Sentences in an optimiser step
-optimiser = None  # adamw, or muon for the blocks' matrices
-learning_rate = None  # The optimiser's peak rate
-warmup_steps = None  # Steps of linear warm-up before the cosine decay
-weight_decay = None  # Weight decay; not on biases and norms
-gradient_clip = None  # Largest gradient norm
-ema_decay = None  # Cap on the decay of the weights' average
-seed = None  # Seed of the initial weights, batches and training noise
+init_from = None  # Run folder whose weights the denoiser starts from, or none
+steps = None  # Number of training steps for the denoiser
+batch_size = None  # Number of sentences in a training step
+optimiser = None  # Optimiser: adamw, or muon for the blocks' matrices and AdamW for the rest
+learning_rate = None  # Peak learning rate for the denoiser
+warmup_steps = None  # Steps of linear learning-rate warm-up, before the cosine decay
+weight_decay = None  # Weight decay, which spares biases and norms
+gradient_clip = None  # Norm at which gradients are clipped
+ema_decay = None  # Largest decay of the weights' exponential moving average
+seed = None  # Seed of the initial weights, the batches and the training noise
 #
 # Adapting the encoder and decoder
-lora = None  # Train LoRA adapters on the encoder too
-lora_rank = None  # Rank of those adapters
-unfreeze_layers = None  # Train the encoder's last layers instead of adapters
-encoder_objective = None  # stable, or naive, which collapses the latents
-encoder_learning_rate = None  # The encoder's peak rate; 0 shares the denoiser's
-adapt_share = None  # Share of the steps in which the encoder trains
-tune_decoder = None  # Teach the decoder to read damaged latents
-decoder_steps = None  # Steps of decoder tuning
-decoder_corruption = None  # What damages those latents: noise or denoiser
+lora = None  # Also train LoRA adapters on the encoder
+lora_rank = None  # Rank of the encoder's adapters
+unfreeze_layers = None  # Number of final encoder layers to train, in place of LoRA
+encoder_objective = None  # Encoder's objective: stable, or naive, which collapses latents
+encoder_learning_rate = None  # Peak learning rate for the encoder; 0 takes the denoiser's
+adapt_share = None  # Fraction of the steps in which the encoder trains
+tune_decoder = None  # Fine-tune the decoder on corrupted latents
+decoder_steps = None  # Steps of fine-tuning the decoder
+decoder_corruption = None  # Corruption for fine-tuning the decoder: noise or denoiser
 #
 # Sampling and scoring
-sampler = None  # From noise to latent: ddim, or your module:name
-sampling_steps = None  # The sampler's steps, 1 to 1000
-decoding = None  # From latent to text: beam, nucleus, greedy or sample
-temperature = None  # Of sampled words; lower is safer
-top_p = None  # Probability that words are sampled from; 0 takes the decoding's
-length_bound = None  # End a greedy or sampled sentence 20 tokens past its latent
+sampler = None  # Diffusion sampler: ddim (with η of 1), or your module:name
+sampling_steps = None  # Number of sampling steps, 1 to 1000
+decoding = None  # Decoding method: beam, nucleus, greedy or sample
+temperature = None  # Softmax temperature for sampling words
+top_p = None  # Nucleus size for sampling words; 0 takes the method's own
+length_bound = None  # End a greedy or sampled sentence 20 tokens past its latent's length
 guidance = None  # Weight of classifier-free guidance; 1 is none
-samples = None  # Sentences for each sampling seed and label
-sampling_seed = None  # The first sampling seed
+samples = None  # Number of samples for each seed and label
+sampling_seed = None  # First sampling seed
 sampling_repeats = None  # Number of sampling seeds
-pool_samples = None  # Take the full n from all seeds together
-class_samples = None  # Sentences for each label; 0 takes samples
-class_repeats = None  # Seeds for each label; 0 takes sampling_repeats
-level_samples = None  # Sentences at each of 11 levels between two labels; 0 skips it
-infill_samples = None  # Templates to score infilling on
-mauve_repeats = None  # Clustering seeds that each MAUVE is averaged over
+pool_samples = None  # Score all sampling seeds' sentences as one larger set
+class_samples = None  # Number of samples for each label; 0 takes samples
+class_repeats = None  # Number of sampling seeds for each label; 0 takes sampling_repeats
+level_samples = None  # Number of samples at each of 11 blends of two labels; 0 skips them
+infill_samples = None  # Number of templates on which infilling is scored
+mauve_repeats = None  # Number of clustering seeds that each MAUVE is averaged over
 extra_metrics = None  # Your own metrics, each as module:name, between commas
-oracle = None  # Causal language model behind MAUVE and perplexity
-judge = None  # Masked language model behind judge_mauve and judge_detector, or none
-gaussian_floor = None  # Also score a Gaussian fitted to the latents, and pure noise
-classifier = None  # Judge of labels: sentiment, auto (that, if it fits), a Hub id, or none
-baseline = None  # Language model to fine-tune as a rival, such as gpt2, or none
-baseline_steps = None  # Its steps; 0 trains it by the clock, for as long as the model
-baseline_learning_rate = None  # Its peak rate
+oracle = None  # Causal language model for MAUVE and perplexity
+judge = None  # Masked language model for judge_mauve and judge_detector, or none
+gaussian_floor = None  # As controls, also score a Gaussian fitted to the latents, and pure noise
+classifier = None  # Classifier that checks samples' labels: sentiment, auto, a Hub id or none
+baseline = None  # Causal language model to fine-tune as a baseline, such as gpt2, or none
+baseline_steps = None  # Steps of fine-tuning the baseline; 0 gives it the model's own training time
+baseline_learning_rate = None  # Peak learning rate for fine-tuning the baseline
 #
 # This machine
-device = None  # auto (CUDA if present, else CPU), cpu, cuda, cuda:N or mps
-precision = None  # fp32, bf16, or auto (bf16 where the hardware computes in it)
-batch_tokens = None  # Tokens on the device at once; lower it to save memory; 0 suits the device
-checkpoint_seconds = None  # Time between checkpoints
+device = None  # Device: auto (CUDA if present), cpu, cuda, cuda:N or mps
+precision = None  # Precision: fp32, bf16, or auto (bf16 where the hardware supports it)
+batch_tokens = None  # Most tokens in a micro-batch; lower it to save memory; 0 suits the device
+checkpoint_seconds = None  # Seconds of training between checkpoints
 tensorboard = None  # Write TensorBoard events into the run folder
 #
 # Requests for text
-sentences = None  # Sentences to show for each request below
-label = None  # Write, fill in or rewrite with this label
-level = None  # Or between two labels: 0 the first, 1 the second
-length = None  # Exact latent length, in tokens
-prompt = None  # Text for the sentences to go on from
-keywords = None  # Words that they must have, between commas
-toward = None  # Labels, or words of the corpus, to guide toward; commas
-like = None  # A sentence whose meaning to guide toward
-template = None  # A sentence to fill in, with ___ for each gap
-rewrite = None  # A sentence to rewrite
-interpolate_from = None  # A sentence to interpolate from
-interpolate_to = None  # The sentence to interpolate to
-strength = None  # Of rewriting and interpolation, 0 to 1
+sentences = None  # Number of sentences to show for each request
+label = None  # Label to generate, infill or rewrite with
+level = None  # Blend of two labels, from 0 (the first) to 1 (the second)
+length = None  # Exact length of the latent, in tokens
+prompt = None  # Text that the sentences continue
+keywords = None  # Words that the sentences must contain, between commas
+toward = None  # Labels or corpus words to guide toward, between commas
+like = None  # Sentence whose meaning to guide toward
+template = None  # Sentence to fill in, with ___ for each gap
+rewrite = None  # Sentence to rewrite
+interpolate_from = None  # Sentence to interpolate from
+interpolate_to = None  # Sentence to interpolate to
+strength = None  # How much rewriting and interpolation change, from 0 to 1
 
 # %% jupyter={"source_hidden": true}
 # Set-up

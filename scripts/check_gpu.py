@@ -8,7 +8,7 @@ safetensors, and downloads nothing: the weights and sentences are random, at the
 import argparse
 import copy
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,19 +19,20 @@ from torch import Tensor
 from transformers import BartConfig, BartModel
 
 from ldlm_core.denoisers import Shape, ThesisDenoiser
-from ldlm_core.diffusion import Batch, Diffusion, alphas, linear
+from ldlm_core.diffusion import Diffusion, alphas, linear
 from ldlm_core.errors import InputError, RunError
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.batching import Rows, batches_by_length, length_mask
-from ldlm_core.runtime.device import Compute, seeded, send
+from ldlm_core.runtime.batching import Rows, length_mask
+from ldlm_core.runtime.device import Compute, seeded
 from ldlm_core.runtime.provenance import peak_memory, provenance
-from ldlm_core.training.denoiser import Recipe
+from ldlm_core.training.denoiser import DataLoader, Normaliser
 from notebooks.helpers.benchmark.published_procedure import SAMPLING_STEPS, PublishedProcedure
 from notebooks.helpers.benchmark.steps import Steps, randomise, time_sampling, time_training
 
 TOLERANCE = 1e-3  # in fp32, on latents of unit variance
 THESIS = Shape(width=768, max_length=64, classes=2, dim=512, layers=10, dropout=0.1)
-RECIPE = Recipe(
+# These are the settings that training reads. A Config would need pydantic.
+SETTINGS: Any = SimpleNamespace(
     loss="l1",
     label_dropout=0.1,
     self_conditioning=True,
@@ -50,8 +51,8 @@ RECIPE = Recipe(
 SENTENCES = 15_000  # that a cell on SST samples: 5 seeds of 1,000, for each label and for none
 
 
-def check(compute: Compute, shape: Shape, recipe: Recipe, rounds: int) -> dict[str, Any]:
-    steps = _random_steps(compute, shape, recipe)
+def check(compute: Compute, shape: Shape, config: Any, rounds: int) -> dict[str, Any]:
+    steps = _random_steps(compute, shape, config)
     difference = _difference_from_the_cpu(steps)
     training, sampling = time_training(steps, rounds), time_sampling(steps, 1000, rounds)
     sampled = SENTENCES * SAMPLING_STEPS
@@ -59,7 +60,7 @@ def check(compute: Compute, shape: Shape, recipe: Recipe, rounds: int) -> dict[s
         "agrees_with_the_cpu": difference < TOLERANCE,
         "largest_difference": difference,
         "cell_hours": {
-            side: (recipe.steps * own["median"] + sampled * sampling["seconds"][side]["median"])
+            side: (config.steps * own["median"] + sampled * sampling["seconds"][side]["median"])
             / 3600
             for side, own in training["seconds"].items()
         },
@@ -84,7 +85,7 @@ def summary(record: Mapping[str, Any]) -> str:
     return "\n".join([*lines, f"Peak memory, GB: {record['peak_memory']}"])
 
 
-def _random_steps(compute: Compute, shape: Shape, recipe: Recipe) -> Steps:
+def _random_steps(compute: Compute, shape: Shape, config: Any) -> Steps:
     device, random = compute.device, np.random.default_rng(0)
     lengths = random.gamma(4.5, 5.3, 8544).astype(int).clip(3, shape.max_length)  # about SST's
     labels = random.integers(shape.classes, size=len(lengths))
@@ -97,26 +98,22 @@ def _random_steps(compute: Compute, shape: Shape, recipe: Recipe) -> Steps:
         encoder = (
             BartModel(bart).get_encoder().to(device).eval().requires_grad_(False)
         )  # BART-base's
-        cached = torch.randn(recipe.batch_size, shape.max_length, shape.width).half()
+        cached = torch.randn(config.batch_size, shape.max_length, shape.width).half()
     randomise(diffusion.denoiser)
 
     def encode_padded(rows: Rows) -> tuple[Tensor, Tensor]:
         mask = (torch.arange(shape.max_length) < torch.from_numpy(lengths[rows, None])).to(device)
         return encoder(mask.long(), mask.long()).last_hidden_state, mask
 
-    def parts(rows: Rows, step: int, seed: int) -> Iterator[Batch]:
-        for own in (rows[part] for part in batches_by_length(lengths[rows], compute.batch_tokens)):
-            mask = length_mask(lengths[own])
-            x = send(cached[: len(own), : mask.shape[1]].contiguous(), device).float()
-            yield Batch(
-                x,
-                send(mask, device),
-                *(a.tolist() for a in (lengths[own], labels[own], own + step)),
-            )
+    def read(rows: Rows) -> tuple[Tensor, Tensor]:
+        mask = length_mask(lengths[rows])
+        return cached[: len(rows), : mask.shape[1]].contiguous(), mask
 
-    feed = SimpleNamespace(weights={}, lengths=lengths, training_parts=parts)
-    baseline, sides = PublishedProcedure(diffusion, recipe, device), (encode_padded, lambda _: feed)
-    return Steps(baseline, recipe, compute, lengths, labels, shape.width, shape.max_length, *sides)
+    normaliser = Normaliser(torch.zeros(shape.width), torch.ones(())).to(device)
+    latents: Any = SimpleNamespace(lengths=lengths, read=read)
+    baseline = PublishedProcedure(diffusion, config, device)
+    loader = DataLoader(latents, labels, normaliser, compute)
+    return Steps(baseline, config, loader, shape.width, shape.max_length, encode_padded)
 
 
 @torch.no_grad()
@@ -139,7 +136,7 @@ def main() -> None:
         compute = Compute.choose(arguments.device, "auto")
         storage.ensure_writable(arguments.record.parent, "--record")
         with compute.explaining_memory():
-            record = check(compute, THESIS, RECIPE, rounds=3)
+            record = check(compute, THESIS, SETTINGS, rounds=3)
     except (InputError, RunError) as error:
         sys.exit(str(error))
     storage.write_record(arguments.record, record)

@@ -78,7 +78,9 @@ def test_a_stored_config_is_the_same_and_can_change_its_preset():
     config = Config(preset="quick", seed=3, extra_metrics="a:b")
     stored = Config.from_stored(config.model_dump())
     assert stored == config
-    assert stored.replace(preset="tuned") == Config(preset="tuned", latent="sentence", seed=3, extra_metrics="a:b")
+    assert stored.replace(preset="tuned") == Config(
+        preset="tuned", latent="sentence", seed=3, extra_metrics="a:b"
+    )
 
 
 def test_a_setting_that_a_stored_run_lacks_has_its_old_value():

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,6 @@ from ldlm_core.denoisers import Shape
 from ldlm_core.evaluation.control import keeps_words
 from ldlm_core.evaluation.models import Oracle
 from ldlm_core.latents.space import choose_compute
-from ldlm_core.latents.cache import cached_latents
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from notebooks.helpers.benchmark.steps import randomise

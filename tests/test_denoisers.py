@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 from hypothesis import given
@@ -7,8 +5,8 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 from transformers.models.t5.modeling_t5 import T5Attention
 
-from ldlm_core import Config
 from ldlm_core.denoisers import (
+    DENOISERS,
     CheapDropout,
     Shape,
     ThesisDenoiser,
@@ -16,7 +14,6 @@ from ldlm_core.denoisers import (
     relative_buckets,
     token_flops,
 )
-from ldlm_core.denoisers import DENOISERS
 from ldlm_core.runtime.batching import length_mask
 from ldlm_core.runtime.device import seeded
 from notebooks.helpers.benchmark.steps import randomise

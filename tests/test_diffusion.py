@@ -1,11 +1,10 @@
-from ldlm_core import InputError
-from ldlm_core.diffusion import with_classifier_guidance
 import pytest
 import torch
 from diffusers import DDIMScheduler, DDPMScheduler
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ldlm_core import InputError
 from ldlm_core.diffusion import (
     Diffusion,
     SentenceNoise,
@@ -17,6 +16,7 @@ from ldlm_core.diffusion import (
     linear,
     sample,
     sampling_times,
+    with_classifier_guidance,
 )
 
 
@@ -110,9 +110,13 @@ def test_a_sentences_noise_is_its_own():
         assert torch.equal(alone()[0], together()[1, :3])
 
 
-@pytest.mark.parametrize("broken", [lambda x, _: (x - 9).sqrt().sum(1), lambda x, _: (x - 9).log().sum(1)])
+@pytest.mark.parametrize(
+    "broken", [lambda x, _: (x - 9).sqrt().sum(1), lambda x, _: (x - 9).log().sum(1)]
+)
 def test_a_guide_that_gives_nan_is_refused_by_its_number(broken):
     guides = [lambda x, _: x[:, 0], broken]
     guided = with_classifier_guidance(lambda z, *_: z, guides, torch.ones(4), alphas(linear))
-    with pytest.raises(InputError, match=r"guides\[1\] gave a score or a gradient that is not finite"):
+    with pytest.raises(
+        InputError, match=r"guides\[1\] gave a score or a gradient that is not finite"
+    ):
         guided(torch.zeros(3, 1, 4), 500, None)

@@ -193,7 +193,7 @@ def _require_one_protocol(results: pd.DataFrame) -> None:
     mauve = results[results["metric"] == "mauve"]
     sizes = mauve.groupby(["grid", "run"])["n"].max()
     by_metric = results.groupby(["grid", "metric"])
-    kinds = {
+    kinds: dict[str, list[Any]] = {
         "oracle or sample size": [
             sizes.groupby("grid"),
             by_metric["oracle"],

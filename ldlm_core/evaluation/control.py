@@ -1,4 +1,4 @@
-"""Scores for controlled generation: whether infilling keeps a template's words, and how fluently."""
+"""Score infilling: whether it keeps a template's words, and how fluent the result is."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ FEWEST_WORDS = 4  # in a sentence that becomes a template
 
 
 def infill_scores(model: "TokenModel", scorer: Scorer) -> Iterator[Row]:
-    """Score infilling on templates cut from test sentences. They are corpus text, so none is kept."""
+    """Fill in templates cut from test sentences. They are corpus text, so only scores are kept."""
     corpus, space, seed = scorer.corpus, model.space, model.config.sampling_seed
     usable = [
         text

@@ -78,6 +78,8 @@ HEADINGS = {
 }
 
 _SUMMARY_METRICS = ("judge_mauve", "mauve", "perplexity_median", *THESIS_METRICS[1:])
+_COLLAPSE_FRACTION = 0.5  # of the frozen encoder's latent spread, or of its exact reconstructions
+_MIN_RECONSTRUCTIONS = 0.25  # a model that reconstructs fewer sentences, like T5, has none to lose
 
 # These find a cell that a spreadsheet would run as a formula, also one that splits at semicolons.
 # A plain number is no formula.
@@ -160,6 +162,13 @@ def missing_scores(scores: pd.DataFrame) -> dict[str, str]:
 
 def _is_small_mauve(scores: pd.DataFrame) -> "pd.Series[bool]":
     return scores["metric"].isin(MAUVE_METRICS) & (scores["n"] < MIN_MAUVE_N)
+
+
+def has_collapsed(entry: Mapping[str, Any]) -> bool:
+    """Return whether a log entry shows that an adapting encoder's latent space has collapsed."""
+    before, after = entry["frozen_round_trip"], entry["round_trip"]
+    stopped_reconstructing = before >= _MIN_RECONSTRUCTIONS and after < _COLLAPSE_FRACTION * before
+    return stopped_reconstructing or entry["latent_spread"] < _COLLAPSE_FRACTION
 
 
 def summarise(scores: pd.DataFrame) -> pd.DataFrame:

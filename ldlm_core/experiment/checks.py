@@ -61,7 +61,8 @@ def check_training(inputs: "Inputs") -> None:
         say(
             f"On this CPU, in {inputs.compute.precision}, the whole run takes roughly "
             f"{duration(sum(seconds.values()))} ({stages}), and then scoring."
-            + " Use a GPU, or preset='laptop'." * (config.preset == "thesis")
+            + " Use a GPU, or preset='laptop'."
+            * (config.preset == "thesis")
         )
 
 
@@ -135,9 +136,9 @@ def _check_latent_space(inputs: "Inputs") -> None:
     except (TypeError, ValueError, LookupError, AttributeError, RuntimeError) as error:
         names = " and ".join(f"{k}={own.name!r}" for k, own in space.models.items())
         raise InputError(
-            f"With {names}, a sentence can't be taken to its latent and back ({first_line(error)}). "
-            "Check that each tokenizer is the model's own, and that an encoder-decoder's config has "
-            "a decoder_start_token_id."
+            f"With {names}, a sentence can't be taken to its latent and back "
+            f"({first_line(error)}). Check that each tokenizer is the model's own, and that an "
+            "encoder-decoder's config has a decoder_start_token_id."
         ) from error
     if inputs.source.name not in BUILT_IN:
         lengths = space.token_counts(inputs.source.train["text"].tolist())

@@ -1,4 +1,4 @@
-"""What an experiment runs on: its corpus and pretrained models, and the keys that name its folder."""
+"""Find an experiment's corpus and pretrained models, and the keys that name its folder."""
 
 import re
 from functools import cached_property
@@ -91,7 +91,9 @@ class Inputs:
         """Load the baseline language model, before any fine-tuning."""
         if "baseline" not in self.models:
             raise InputError("There is no baseline to train: set baseline='gpt2'.")
-        return Baseline(self.models["baseline"], self.config, self.corpus, self.labels, self.compute)
+        return Baseline(
+            self.models["baseline"], self.config, self.corpus, self.labels, self.compute
+        )
 
     def estimate(self) -> dict[str, float]:
         """Estimate the seconds that each stage before scoring would take on this CPU."""
@@ -144,7 +146,9 @@ class Inputs:
         config = with_classifier(self.config, self.labels)
         found = find_models(config, "oracle", "judge", "classifier", "baseline")
         self.models |= found
-        self.config = config.replace(**{setting: own.source for setting, own in self.models.items()})
+        self.config = config.replace(
+            **{setting: own.source for setting, own in self.models.items()}
+        )
         self.classifier = self._classifier("classifier")
         if self.classifier:
             self.classifier.require_labels(self.labels)
@@ -204,7 +208,7 @@ def _find_parent(config: Config, models: dict[str, Pretrained]) -> Run:
     if run.space_updates():
         raise InputError(
             f"init_from doesn't fit: {run.path.name} has a latent space that was fitted to its own "
-            "corpus, so its denoiser doesn't carry over. Start from a run with latent='tokens', and "
-            "without lora or unfreeze_layers."
+            "corpus, so its denoiser doesn't carry over. Start from a run with latent='tokens', "
+            "and without lora or unfreeze_layers."
         )
     return run

@@ -84,7 +84,11 @@ def run_stages(
                 return
 
             # 4. Scoring: compare the samples with real text.
-            samples, scorer, started = sample_table(sample_sets), experiment.scorer, time.monotonic()
+            samples, scorer, started = (
+                sample_table(sample_sets),
+                experiment.scorer,
+                time.monotonic(),
+            )
             rows = evaluate(samples, scorer, config, experiment.classifier)
             nll = scorer.surprise(samples["text"].map(normalise).tolist())
             rows += sampling_scores(sample_sets)
@@ -159,7 +163,9 @@ class Experiment(Inputs):
         return attempts
 
     @contextmanager
-    def monitoring(self, space: LatentSpace, trainer: DenoiserTrainer, watcher: Watcher | None) -> Any:
+    def monitoring(
+        self, space: LatentSpace, trainer: DenoiserTrainer, watcher: Watcher | None
+    ) -> Any:
         """Yield the function that passes each log entry to TensorBoard and to the watcher."""
 
         def sample_now(n: int) -> list[str]:
@@ -187,6 +193,9 @@ class Experiment(Inputs):
     ) -> None:
         """Write a scoring's records. result.json comes last, as the proof of completion."""
         scoring, training = self.scoring_path, read_weights(self.path)[1]
+        if "failure" not in training:  # an earlier release trained it
+            history = records.stored_history(self.path, self.config.steps)
+            training["failure"] = records.failure_in(history)
         timings = training["timings"] | self.variants.decoder_timing()
         timings |= {"sampling": sum(s.seconds for s in sets), "scoring": time.monotonic() - started}
         names = {setting: model.name for setting, model in self.models.items()}  # never paths
@@ -196,7 +205,7 @@ class Experiment(Inputs):
             "run": self.path.name,
             "config": self.config.model_dump() | names,
             "scoring_version": SCORING_VERSION,
-            "failure": training.get("failure") or records.failure_in(self.path, self.config.steps),
+            "failure": training["failure"],
             "synthetic_data": self.corpus.synthetic,
             "model_labelled": "labeller" in self.models,
             "own_code": self.plugin_digests,
@@ -204,7 +213,10 @@ class Experiment(Inputs):
             "metrics": headline(scores),
             "missing_scores": missing_scores(scores),
             "timings": {stage: round(seconds, 2) for stage, seconds in timings.items()},
-            "peak_memory": {"training": training["peak_memory"], "scoring": peak_memory(self.compute)},
+            "peak_memory": {
+                "training": training["peak_memory"],
+                "scoring": peak_memory(self.compute),
+            },
             "parameters": {
                 "denoiser": count_parameters(model.diffusion.denoiser),
                 **model.space.parameter_counts(),

@@ -6,7 +6,7 @@ of one evaluation of that model. A collected record is a copy of one scoring, wi
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,8 @@ from ldlm_core.config import stored_settings
 from ldlm_core.data import Corpus, load_corpus
 from ldlm_core.data.builtin import is_on_disk
 from ldlm_core.data.corpus import limit_training
-from ldlm_core.errors import InputError
-from ldlm_core.evaluation.scores import read_scores
+from ldlm_core.errors import DamagedError, InputError
+from ldlm_core.evaluation.scores import has_collapsed, read_scores
 from ldlm_core.runtime import storage
 
 CONFIG = "config.json"
@@ -35,6 +35,7 @@ FILES = (CONFIG, WEIGHTS, HISTORY, LATEST, DECODER, SOURCES, SAMPLES, SCORES, RE
 _LOADING_SETTINGS = ("text_column", "label_column", "line_format", "split_seed")
 CORPUS_SETTINGS = ("dataset", *_LOADING_SETTINGS, "train_limit", "hold_out")
 
+_DIVERGENCE_MARGIN = 1.1  # over an estimate of the untrained loss, to allow for its error
 _REMEDY = "Restore it, or delete its folder and run again"
 
 
@@ -119,6 +120,34 @@ def stored_history(folder: Path, steps: int) -> list[dict[str, Any]]:
     if not history or history[-1].get("step") != steps:
         raise storage.damaged(path, f"it ends before step {steps:,}", remedy)
     return history
+
+
+def training_log(scoring: Path) -> list[dict[str, Any]]:
+    """Read the log that a run folder keeps beside its scorings, and a collected record inside."""
+    home = scoring.parent if (scoring.parent / CONFIG).exists() else scoring
+    return stored_history(home, stored_result(scoring)["config"]["steps"])
+
+
+def failure_of(scoring: Path) -> str | None:
+    """Return "collapsed" or "diverged" for a scored run whose training failed, and else None."""
+    if "failure" in (result := stored_result(scoring)):
+        return result["failure"]
+    try:
+        return failure_in(training_log(scoring))
+    except DamagedError:  # the scores don't depend on the log
+        return None
+
+
+def failure_in(history: Sequence[Mapping[str, Any]]) -> str | None:
+    """Tell from its log whether a training failed, for a release that didn't record it."""
+    probes = [entry for entry in history if "latent_spread" in entry]
+    if probes and has_collapsed(probes[-1]):
+        return "collapsed"
+    # The untrained loss wasn't logged. The first losses are close to it, unless training blew up
+    # at once; but a new denoiser predicts zero for latents of unit variance, so it is at most 1.
+    losses = [entry["validation_loss"] for entry in history if "validation_loss" in entry]
+    untrained = min(max([history[0]["loss"], *losses[:1]]), 1.0)
+    return "diverged" if losses and losses[-1] > _DIVERGENCE_MARGIN * untrained else None
 
 
 def _count_timed_samples(scores: pd.DataFrame) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from ldlm_core.config import BUILT_IN_PARTS, MODELS, Config, listed, stored_settings
-from ldlm_core.errors import DamagedError, InputError
-from ldlm_core.evaluation.scores import SCORING_VERSION, read_scores
+from ldlm_core.errors import InputError
+from ldlm_core.evaluation.scores import SCORING_VERSION, blank_small_mauves, read_scores
 from ldlm_core.experiment import records
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.progress import log
@@ -22,9 +22,6 @@ SETTING_COLUMNS = {name: name for name in Config.model_fields} | {
 _OWN_SCORES = Path(records.SCORES).stem
 _PROVENANCE = ("commit", "date", "hardware", "data_fingerprint")
 _CLASSIFIER_METRICS = ("label_agreement", "level_score", "level_spearman")
-_COLLAPSE_FRACTION = 0.5  # of the frozen encoder's latent spread, or of its exact reconstructions
-_MIN_RECONSTRUCTIONS = 0.25  # a model that reconstructs fewer sentences, like T5, has none to lose
-_DIVERGENCE_MARGIN = 1.1  # over an estimate of the untrained loss, to allow for its error
 
 
 def load_results(folder: str | PathLike[str], scores: str = _OWN_SCORES) -> pd.DataFrame:
@@ -57,14 +54,7 @@ def read_samples(folder: str) -> pd.DataFrame:
 
 def read_history(folder: str) -> pd.DataFrame:
     """Read the training log of a run, given its `folder` in the results table."""
-    return pd.DataFrame(_training_log(Path(folder)))
-
-
-def has_collapsed(entry: Mapping[str, Any]) -> bool:
-    """Return whether a log entry shows that an adapting encoder's latent space has collapsed."""
-    before, after = entry["frozen_round_trip"], entry["round_trip"]
-    stopped_reconstructing = before >= _MIN_RECONSTRUCTIONS and after < _COLLAPSE_FRACTION * before
-    return stopped_reconstructing or entry["latent_spread"] < _COLLAPSE_FRACTION
+    return pd.DataFrame(records.training_log(Path(folder)))
 
 
 def _find_scorings(root: Path) -> Iterator[tuple[str, Path]]:
@@ -94,12 +84,13 @@ def _read_scoring(scoring: Path, name: str) -> tuple[pd.DataFrame, dict[str, Any
         raise InputError(f"It has no {name}.csv.")
     with storage.reading(scoring / records.RESULT, "Restore it"):
         version, provenance = records.scoring_version(scored_by), scored_by["provenance"]
+        table = blank_small_mauves(table)
         table["oracle_revision"] = _evaluator_revisions(table, provenance)
         return table, {
             # Names repeat across grids, and folders differ between copies of one record.
             "run_id": storage.key_of([result["run"], result["config"], provenance, version, name]),
             **_run_columns(result),
-            "failure": result["failure"] if "failure" in result else _infer_failure(scoring),
+            "failure": records.failure_of(scoring),
             "scoring_version": version,
             "outdated": version < SCORING_VERSION,
             "folder": str(scoring),
@@ -139,25 +130,3 @@ def _run_columns(result: Mapping[str, Any]) -> dict[str, Any]:
         "own_code": ",".join(sorted(plugins.values())),
         "synthetic_data": result["synthetic_data"],
     }
-
-
-def _training_log(scoring: Path) -> list[dict[str, Any]]:
-    """Read the log that a run folder keeps beside its scorings, and a collected record inside."""
-    home = scoring.parent if (scoring.parent / records.CONFIG).exists() else scoring
-    return records.stored_history(home, records.stored_result(scoring)["config"]["steps"])
-
-
-def _infer_failure(scoring: Path) -> str | None:
-    """Tell from the training log whether a run that stores no `failure` collapsed or diverged."""
-    try:
-        history = _training_log(scoring)
-    except DamagedError:  # the scores don't depend on the log
-        return None
-    probes = [entry for entry in history if "latent_spread" in entry]
-    if probes and has_collapsed(probes[-1]):
-        return "collapsed"
-    # The untrained loss wasn't logged. The first losses are close to it, unless training blew up
-    # at once; but a new denoiser predicts zero for latents of unit variance, so it is at most 1.
-    losses = [entry["validation_loss"] for entry in history if "validation_loss" in entry]
-    untrained = min(max([history[0]["loss"], *losses[:1]]), 1.0)
-    return "diverged" if losses and losses[-1] > _DIVERGENCE_MARGIN * untrained else None

@@ -71,7 +71,10 @@ class Run:
                 f"compared with those of version {SCORING_VERSION}. Run the experiment again to "
                 "score it afresh; the trained model is reused."
             )
-        return result | {"scoring_version": version}
+        return result | {
+            "scoring_version": version,
+            "failure": records.failure_of(self.scoring_path),
+        }
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -259,7 +262,9 @@ def load_run(
     record = storage.read_record(home / records.CONFIG)
     if not (home / records.WEIGHTS).is_file():
         raise InputError(f"{home} has not finished training. Run its experiment again to resume.")
-    scoring = folder if is_scoring else home / (records.latest_scoring(home) or record["scoring_key"])
+    scoring = (
+        folder if is_scoring else home / (records.latest_scoring(home) or record["scoring_key"])
+    )
     trained_with = record["config"]  # unlike a result, it keeps the paths of a user's files
     settings = _scored_with(scoring, trained_with) if records.is_scored(scoring) else trained_with
     paths = {k: v for k, v in trained_with.items() if k in (*SPACE_MODELS, "dataset", "init_from")}
@@ -279,7 +284,7 @@ def read_decoder(scoring: Path) -> Stored:
 
 
 def _scored_with(scoring: Path, trained_with: Mapping[str, Any]) -> dict[str, Any]:
-    """Restore the paths of local models, which a result knows only by names the Hub may have too."""
+    """Restore the paths of local models. A result has only their names, which may be Hub ids."""
     result, sources = records.stored_result(scoring), scoring / records.SOURCES
     paths = storage.read_record(sources)["models"] if sources.exists() else trained_with
     settings = dict(result["config"])

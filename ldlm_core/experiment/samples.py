@@ -4,7 +4,7 @@ A variant is the run's own model, or one of the controls and baselines that are 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +66,9 @@ def sample_requests(config: Config, labels: Sequence[str]) -> list[SampleRequest
     def labelled(variant: str, guidance: float = 1.0) -> list[SampleRequest]:
         n, seeds = samples_per_seed(config, labelled=True), sampling_seeds(config, labelled=True)
         # Seeds beyond the usual sharpen the model's class alignment. Its controls go without.
-        seeds = seeds[: None if variant == MODEL or config.pool_samples else config.sampling_repeats]
+        seeds = seeds[
+            : None if variant == MODEL or config.pool_samples else config.sampling_repeats
+        ]
         return [SampleRequest(variant, n, s, k, None, guidance) for k in labels for s in seeds]
 
     requests = unlabelled(MODEL) + labelled(MODEL, config.guidance)

@@ -14,7 +14,7 @@ import torch
 from ldlm_core.config import Config
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.generation.decoding import Bounds, NextTokens, Strategy, detokenize, write_tokens
-from ldlm_core.generation.model import Generated, OnBatch, redrawing_empty
+from ldlm_core.generation.sampling import Generated, OnBatch, redrawing_empty
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import Rows
 from ldlm_core.runtime.causal import CausalModel, place_with_fp32_logits

@@ -50,7 +50,7 @@ class LatentEditor(TextModel):
     def _vary(
         self, latents: Sequence[Tensor], given: Sequence[str], seeds: Sequence[int], strength: float
     ) -> list[str]:
-        """Noise, denoise and decode latents [length, width] that come from the `given` sentences."""
+        """Noise, denoise and decode latents [length, width] of the `given` sentences."""
         top, steps = _timesteps(strength), math.ceil(strength * self.config.sampling_steps)
 
         def source(rows: Rows, noise: SentenceNoise, mask: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ class LatentEditor(TextModel):
 def rewrite(
     model: TextModel, text: str | Iterable[str], n: int, strength: float, seed: int
 ) -> list[str]:
-    """Check a user's sentences, and return the first one's n rewrites, then the second's, and so on."""
+    """Return the first sentence's n rewrites, then the second's, and so on."""
     require_fraction("strength", strength)
     require_count("n", n, most=MOST_SENTENCES)
     if isinstance(text, str | bytes) or not isinstance(text, Iterable):

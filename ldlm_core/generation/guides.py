@@ -15,10 +15,11 @@ from torch import Tensor
 from ldlm_core.data.text import label_name
 from ldlm_core.diffusion import LogLikelihood
 from ldlm_core.errors import InputError, did_you_mean, first_line
+from ldlm_core.runtime.linear import logistic_regression
 
 CLASS_WEIGHT, EXAMPLE_WEIGHT = 24.0, 1.0
 FEWEST_EXAMPLES = 5  # of each class: one for each fold of the cross-validation
-_INVERSE_PENALTY = 0.1
+_L2_PENALTY = 10.0
 _STANDARD_ERRORS = 2.5  # by which a classifier must beat chance
 
 
@@ -99,15 +100,16 @@ def fit_probe(
     made_for: str,
 ) -> Probe:
     """Fit a logistic regression to `features_of(texts)`, [texts, width], and cross-validate it."""
-    from sklearn.linear_model import LogisticRegression  # slow to import
-    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+    from sklearn.model_selection import StratifiedKFold, cross_val_predict  # slow to import
 
     examples = _examples(texts, labels)
     x, (y, names) = features_of(texts)[examples.index], pd.factorize(examples["label"], sort=True)
-    classifier, counts = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000), np.bincount(y)
+    classifier, counts = logistic_regression(_L2_PENALTY, max_iter=1000), np.bincount(y)
     folds = StratifiedKFold(FEWEST_EXAMPLES, shuffle=True, random_state=0)
     # Dividing by the class sizes takes out the prior, which does no steering.
-    guesses = (cross_val_predict(classifier, x, y, cv=folds, method="predict_proba") / counts).argmax(1)
+    guesses = (
+        cross_val_predict(classifier, x, y, cv=folds, method="predict_proba") / counts
+    ).argmax(1)
     accuracy = float(np.mean(np.bincount(y, guesses == y) / counts))
     rates = np.bincount(guesses, minlength=len(names)) / len(y)
     error = math.sqrt((rates * (1 - rates) / counts).sum()) / len(names)  # were the guesses blind

@@ -157,7 +157,9 @@ class TextModel:
     def decode(self, latents: Sequence[Tensor], seeds: Sequence[int]) -> list[str]:
         """Decode normalised latents, each [length, width]."""
         lengths = np.array([len(x) for x in latents], int)
-        return self.write(seeds, lengths, lambda rows, _, mask: padded(latents, rows).to(mask.device))
+        return self.write(
+            seeds, lengths, lambda rows, _, mask: padded(latents, rows).to(mask.device)
+        )
 
     def draw_lengths(self, seeds: Sequence[int], exact: int | None = None, least: int = 1) -> Rows:
         """Give each seed the `exact` length, or draw one of at least `least` as in training."""

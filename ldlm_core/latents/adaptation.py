@@ -16,7 +16,16 @@ from torch import Tensor, nn
 
 from ldlm_core.config import Config, plugins_in
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.diffusion import Batch, Diffusion, alphas, ddim, estimator, linear, sample, times_below
+from ldlm_core.diffusion import (
+    Batch,
+    Diffusion,
+    alphas,
+    ddim,
+    estimator,
+    linear,
+    sample,
+    times_below,
+)
 from ldlm_core.evaluation.scores import FROZEN_ENCODER, MODEL, Row, has_collapsed, score_row
 from ldlm_core.evaluation.subsets import largest_subset
 from ldlm_core.latents.cache import cache_folder, cached_latents
@@ -108,7 +117,10 @@ class AdaptingTrainer(DenoiserTrainer):
         """Also watch the latents for collapse, which the diffusion loss would reward."""
         entry = super().evaluate()
         if self.steps_done in self._probe_steps:
-            (spread, exact), (first_spread, first_exact) = self._probe(self.live), self._frozen_probe
+            (spread, exact), (first_spread, first_exact) = (
+                self._probe(self.live),
+                self._frozen_probe,
+            )
             entry |= {"latent_spread": spread / first_spread, "round_trip": exact}
             entry |= {"frozen_round_trip": first_exact}
             if has_collapsed(entry) and not any(map(has_collapsed, self._probes)):
@@ -183,7 +195,7 @@ def spread(states: Tensor) -> float:
 
 
 def adaptation_scores(space: "TokenSpace", corpus: Corpus) -> Iterator[Row]:
-    """Score round trips of test text with and without the encoder's updates, by the frozen decoder."""
+    """Score the frozen decoder's round trips, with and without the encoder's updates."""
     subset = largest_subset(space.config, corpus)
     texts, progress = subset.real(corpus, "test"), Progress("Scoring round trips", 2 * subset.n)
     for variant, part in ((MODEL, space.model.get_decoder()), (FROZEN_ENCODER, space.model)):
@@ -202,7 +214,9 @@ def tuned_decoder(model: "TokenModel", texts: Sequence[str], run_name: str) -> S
     corrupt: Corrupt = noise_and_swaps
     if config.decoder_corruption == "denoiser":
         corrupt = denoiser_errors(model.diffusion)
-        inputs += [tensors_digest({"": model.diffusion.alpha, **model.diffusion.denoiser.state_dict()})]
+        inputs += [
+            tensors_digest({"": model.diffusion.alpha, **model.diffusion.denoiser.state_dict()})
+        ]
         inputs += [run_name] if plugins_in(config, "training") else []  # it hashes their code
     path = storage.cache_dir() / "decoders" / storage.key_of(inputs) / "decoder.safetensors"
     return trained_once(path, lambda: _DecoderTrainer(model, texts, corrupt))
@@ -224,7 +238,9 @@ def denoiser_errors(diffusion: Diffusion) -> Corrupt:
 
     def corrupt(x: Tensor, mask: Tensor) -> Tensor:
         times = times_below(int(torch.randint(first, max(last, first + 1), ())), _CORRUPTION_STEPS)
-        return sample(ddim, estimator(diffusion, mask), lambda: torch.randn_like(x), alpha, times, x)
+        return sample(
+            ddim, estimator(diffusion, mask), lambda: torch.randn_like(x), alpha, times, x
+        )
 
     return corrupt
 
@@ -245,7 +261,9 @@ class _DecoderTrainer(Trainer):
         weights = nn.ParameterList(self._weights.values())
         optimisers = {"optimiser": torch.optim.AdamW(weights, _DECODER_LEARNING_RATE, fused=True)}
         order, steps = TrainingOrder(cache.lengths, DECODER_BATCH, seed=0), config.decoder_steps
-        super().__init__(weights, optimisers, order, steps, space.compute, config.checkpoint_seconds)
+        super().__init__(
+            weights, optimisers, order, steps, space.compute, config.checkpoint_seconds
+        )
 
     def backward(self, rows: Rows) -> Tensor:
         total, loader = torch.zeros((), device=self.compute.device), self._loader

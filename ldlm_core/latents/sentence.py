@@ -6,7 +6,7 @@ A sentence encoder makes the vector, and a causal language model, the writer, de
 
 import copy
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -155,7 +155,9 @@ class SentenceModel(LatentEditor):
         for variant, denoiser in ((MODEL, self.diffusion.denoiser), (FITTED_GAUSSIAN, gaussian)):
             diffusion = replace(self.diffusion, denoiser=denoiser)
             with seeded(0, x.device):  # both get the same noise
-                losses = [diffusion_loss(diffusion, batch, "l2", 0, False) for _ in range(_NOISINGS)]
+                losses = [
+                    diffusion_loss(diffusion, batch, "l2", 0, False) for _ in range(_NOISINGS)
+                ]
             loss = torch.cat(losses).mean().item()
             rows.append(score_row("denoiser_loss", loss, variant, subset, reference=split))
         return rows
@@ -268,14 +270,18 @@ class SentenceSpace(LatentSpace):
     def fit(self, corpus: Corpus) -> tuple[Self, dict[str, Any]]:
         """Fit the projection to the training sentences, and fine-tune the writer on its vectors."""
         start = time.monotonic()
-        projection = Projection.fit(self._cached_features(corpus.train["text"].tolist()), self.width)
+        projection = Projection.fit(
+            self._cached_features(corpus.train["text"].tolist()), self.width
+        )
         encoding = time.monotonic() - start
-        space, notes = self.with_updates(prefixed("projection.", vars(projection))).with_writer(corpus)
+        space, notes = self.with_updates(prefixed("projection.", vars(projection))).with_writer(
+            corpus
+        )
         timings = {"encoding": encoding, "writer_training": notes["seconds"]}
         return space, {"writer": notes, "timings": timings}
 
     def with_writer(self, corpus: Corpus, plain: bool = False) -> tuple[Self, Mapping[str, Any]]:
-        """Fine-tune a new writer, and return it in a copy of the space. A plain one sees no vector."""
+        """Return a copy of the space with a new, fine-tuned writer. A plain one sees no vector."""
         due = [] if plain else list(_PREVIEWS)
 
         def preview(fraction_done: float, updates: Updates) -> None:

@@ -89,7 +89,7 @@ class LatentSpace(ABC):
     @classmethod
     @abstractmethod
     def resolve(cls, config: Config, models: Mapping[str, Pretrained]) -> Config:
-        """Refuse models that don't suit the settings, and settle any `auto`. It loads no weights."""
+        """Refuse models that don't suit the settings, and settle any `auto`, without weights."""
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
@@ -172,7 +172,9 @@ class LatentSpace(ABC):
         with plugins.blaming("denoiser", config.denoiser), seeded(config.seed, torch.device("cpu")):
             denoiser = design(Shape(self.width, self.max_length, classes, *sizes))
             if not isinstance(denoiser, nn.Module) or not count_parameters(denoiser):
-                raise InputError("Called with a shape, it must give a torch.nn.Module with weights.")
+                raise InputError(
+                    "Called with a shape, it must give a torch.nn.Module with weights."
+                )
         schedule = plugins.find_part("schedule", config.schedule, built_in_schedules(config.tan_d))
         with plugins.blaming("schedule", config.schedule):
             return Diffusion(denoiser, torch.as_tensor(alphas(schedule)).double(), classes)
@@ -184,10 +186,13 @@ class LatentSpace(ABC):
         return DenoiserTrainer(config, diffusion, *self.data_loaders(corpus, labels))
 
     def data_loaders(self, corpus: Corpus, labels: Sequence[str]) -> tuple[DataLoader, DataLoader]:
-        """Encode the training and validation sentences. The training set's statistics scale both."""
+        """Encode the training and validation text. The training set's statistics scale both."""
         splits = {"training": corpus.train, "validation": validation_subset(corpus)}
         train, validation = (
-            (self.encode_split(split["text"].tolist(), f"Encoding {name} text"), _ids(split, labels))
+            (
+                self.encode_split(split["text"].tolist(), f"Encoding {name} text"),
+                label_ids(split, labels),
+            )
             for name, split in splits.items()
         )
         shared = train[0].normaliser.to(self.compute.device), self.compute
@@ -283,6 +288,6 @@ def _letters(texts: Sequence[str]) -> Counter[str]:
     return Counter(filter(str.isalnum, unicodedata.normalize("NFKD", "".join(texts)).casefold()))
 
 
-def _ids(split: pd.DataFrame, labels: Sequence[str]) -> Rows:
+def label_ids(split: pd.DataFrame, labels: Sequence[str]) -> Rows:
     """Number each row's class. A model without labels has only the null class, 0."""
     return np.array([labels.index(label) if labels else 0 for label in split["label"]], np.int64)

@@ -23,7 +23,7 @@ from ldlm_core.errors import InputError, require_count
 from ldlm_core.evaluation.control import infill_scores
 from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import FITTED_GAUSSIAN, FROZEN_DECODER, PURE_NOISE, Row
-from ldlm_core.generation.constraints import GAP, KeepTemplates, Template, word_endings
+from ldlm_core.generation.constraints import GAP, KeepTemplates, Template, full_stops, word_endings
 from ldlm_core.generation.decoding import Bounds, NextTokens, Strategy, detokenize, write_tokens
 from ldlm_core.generation.editing import LatentEditor
 from ldlm_core.generation.sampling import (
@@ -44,6 +44,7 @@ from ldlm_core.latents.space import (
     require_positions,
 )
 from ldlm_core.runtime.batching import Rows, length_mask, pad_tokens
+from ldlm_core.runtime.causal import place_with_fp32_logits
 from ldlm_core.runtime.device import send
 from ldlm_core.runtime.pretrained import Pretrained
 from ldlm_core.runtime.tensor_files import tensors_digest
@@ -166,7 +167,7 @@ class TokenSpace(LatentSpace):
         self.revision = pretrained.revision + changes  # stands for the weights in a cache's key
         self.model, self.tokenizer = pretrained.load(AutoModelForSeq2SeqLM)
         merge(self.model, self.updates)  # before the cast: bf16 would round a small update away
-        self.compute.place(self.model, self.compute.dtype)
+        place_with_fp32_logits(self.model, self.compute, self.compute.dtype)
         self._start = self.model.generation_config.decoder_start_token_id
         self._opening, self._closing = _special_tokens(self.tokenizer)
         # Decoding stops at the first closing token. BERT's tokenizer doesn't call its own EOS.
@@ -217,9 +218,9 @@ class TokenSpace(LatentSpace):
         for given, kept in zip(texts, self.detokenize(pieces), strict=True):
             if "".join(given.split()) != "".join(kept.split()):
                 raise InputError(
-                    f"template can't be kept exactly: this model's tokenizer turns {given.strip()!r}"
-                    f" into {kept!r}. Spell it another way, or train with an encoder such as "
-                    "bart_base."
+                    "template can't be kept exactly: this model's tokenizer turns "
+                    f"{given.strip()!r} into {kept!r}. Spell it another way, or train with an "
+                    "encoder such as bart_base."
                 )
         return pieces
 
@@ -250,21 +251,22 @@ class TokenSpace(LatentSpace):
             first=first if first in self.tokenizer.all_special_ids else None,  # BART's, not T5's
             must_end=True,
             limits=mask.sum(1).cpu().numpy() + (strategy.slack or 0) if has_limits else None,
-            keep=KeepTemplates(templates, end, self.word_endings) if templates else None,
+            keep=KeepTemplates(templates, end, *self._word_boundaries) if templates else None,
         )
         model = NextTokens(self.model, latents.to(self.model.dtype), mask)
         starts = torch.full((len(mask), 1), self._start, device=mask.device)
         return self.detokenize(write_tokens(model, starts, strategy, bounds, seeds))
 
     @cached_property
-    def word_endings(self) -> list[int]:
-        """List the tokens that would extend the word before them."""
-        return word_endings(self.tokenizer, range(len(self.tokenizer)))
+    def _word_boundaries(self) -> tuple[list[int], list[int]]:
+        """List the tokens that would extend the word before them, and those that end a sentence."""
+        tokens = range(len(self.tokenizer))
+        return word_endings(self.tokenizer, tokens), full_stops(self.tokenizer, tokens)
 
     def decoder_loss(
         self, latents: Tensor, mask: Tensor, sentences: Sequence[Sequence[int]]
     ) -> Tensor:
-        """Return each sentence's mean cross-entropy under the decoder, given its latent: [batch]."""
+        """Return the decoder's mean cross-entropy on each sentence, given its latent: [batch]."""
         ids, real = (send(tensor, self.compute.device) for tensor in pad_tokens(sentences))
         logits = self.model(
             encoder_outputs=BaseModelOutput(last_hidden_state=latents),

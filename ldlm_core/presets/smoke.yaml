@@ -18,3 +18,5 @@ sampling_repeats: 2
 pool_samples: true
 mauve_repeats: 1
 oracle: distilgpt2
+judge: none
+hold_out: false

@@ -151,14 +151,23 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+@contextmanager
+def making(*files: Path) -> Iterator[bool]:
+    """Yield whether any of these files is missing. If so, their folder is locked meanwhile."""
+    if all(file.exists() for file in files):
+        yield False
+        return
+    with locked(files[0].parent):
+        for draft in (file for name in _DRAFTS for file in files[0].parent.glob(name)):
+            draft.unlink()  # left by a process that was killed
+        yield not all(file.exists() for file in files)  # another process may have held the lock
+
+
 def ensure_made(make: Callable[[], object], *files: Path) -> None:
     """Call `make` under the folder's lock to write these files, unless they all exist."""
-    if not all(file.exists() for file in files):
-        with locked(files[0].parent):
-            if not all(file.exists() for file in files):  # another process may have held the lock
-                for draft in (file for name in _DRAFTS for file in files[0].parent.glob(name)):
-                    draft.unlink()  # left by a process that was killed
-                make()
+    with making(*files) as is_missing:
+        if is_missing:
+            make()
 
 
 def from_cache(path: Path, make: Callable[[], object], read: Callable[[], Value]) -> Value:

@@ -263,5 +263,5 @@ def _fit_effects(models: pd.DataFrame, first: str) -> pd.DataFrame:
     fit, count = OLS(models["value"].to_numpy(float), design.to_numpy(float)).fit(), levels.shape[1]
     table.loc[[first, *levels], "effect"] = [0, *fit.params[:count]]
     if fit.df_resid:
-        table.loc[list(levels), ["low", "high"]] = fit.conf_int()[:count]
+        table.loc[levels.columns, ["low", "high"]] = fit.conf_int()[:count]
     return table

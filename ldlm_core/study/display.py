@@ -13,7 +13,7 @@ import pandas as pd
 from IPython.display import HTML, display
 from matplotlib.figure import Figure
 
-from ldlm_core.config import BUILT_IN_PARTS, Config, grouped_settings, own_parts
+from ldlm_core.config import BUILT_IN_PARTS, Config, grouped_settings, plugins_in
 from ldlm_core.data.corpus import HELD_OUT, Corpus, random_subset
 from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.scores import LEVEL, MODEL, NO_LABEL, heading, score_summary, summarise
@@ -23,7 +23,7 @@ from ldlm_core.study import figures, notebook
 
 if TYPE_CHECKING:  # the book shows tables too, and needs no torch for it
     from ldlm_core import Experiment, Run
-    from ldlm_core.experiment.parts import Space
+    from ldlm_core.latents.space import LatentSpace
 
 _FAILURES = {
     "diverged": "training diverged. Lower learning_rate",
@@ -122,7 +122,7 @@ and `plain_writer` is the writer fine-tuned with no sentence vector.""",
 
 def show_reconstructions(experiment: "Experiment") -> None:
     """Show validation sentences beside what the trained model decodes from their own latents."""
-    show(reconstruction_table(experiment.corpus, experiment.text_model().space))
+    show(reconstruction_table(experiment.corpus, experiment.variants.model().space))
 
 
 def show_scores(run: "Run") -> None:
@@ -183,7 +183,7 @@ def summary(run: "Run") -> str:
 def python_to_open(run: "Run") -> str:
     """Return a line of Python that opens this run, from any working folder."""
     folder = run.scoring_path if is_scored(run.scoring_path) else run.path
-    trust = ", trust_code=True" if own_parts(run.config) else ""
+    trust = ", trust_code=True" if plugins_in(run.config) else ""
     return f"import ldlm_core; run = ldlm_core.load_run({str(folder)!r}{trust})"
 
 
@@ -195,12 +195,10 @@ def samples_table(samples: pd.DataFrame, per_label: int = 8) -> pd.DataFrame:
     return shown.rename(columns=str.capitalize)
 
 
-def reconstruction_table(corpus: Corpus, space: "Space", n: int = 6) -> pd.DataFrame:
+def reconstruction_table(corpus: Corpus, space: "LatentSpace", n: int = 6) -> pd.DataFrame:
     """Tabulate n validation sentences beside the text that is decoded from their latents."""
-    from ldlm_core.latents.round_trips import round_trips  # loads torch
-
     texts = random_subset(corpus.validation, n)["text"].tolist()
-    decoded = round_trips(space, texts).decoded
+    decoded = space.round_trips(texts).decoded
     is_same = [normalise(a) == normalise(b) for a, b in zip(decoded, texts, strict=True)]
     return pd.DataFrame({"Sentence": texts, "Decoded from its latent": decoded, "Same": is_same})
 

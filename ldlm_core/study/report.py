@@ -186,7 +186,7 @@ def comparable_groups(
     """
     try:
         if where:
-            results = results[pd.array(results.eval(where), dtype="boolean")]
+            results = results[pd.Series(results.eval(where), dtype="boolean")]
     except (SyntaxError, NameError, ValueError, TypeError, KeyError) as error:
         raise InputError(
             f"where={where!r} is not a query of the results table ({first_line(error)}). Give one "
@@ -220,7 +220,9 @@ def _groups_of_corpus(
         shared = comparison.largest_shared(rows, "n", "run_id")
         sizes = shared or rows.groupby("run_id")["n"].transform("max")
         for _, own in rows[rows["n"] == sizes].groupby("n"):
-            protocol = {k: None if pd.isna(v) else v for k, v in own.iloc[0][_PROTOCOL].items()}
+            protocol = {
+                str(k): None if pd.isna(v) else v for k, v in own.iloc[0][_PROTOCOL].items()
+            }
             groups.append(Group(own, {**protocol, "dataset": corpus}))
     return groups
 

@@ -49,7 +49,7 @@ class Request(Settings):
         return request
 
     def answers(self, run: Run) -> pd.DataFrame:
-        """Write what was asked. If nothing was, show examples of guides where the model takes them."""
+        """Write what was asked. If nothing was, show examples of guides, if the model takes any."""
         n, seed, written = self.sentences, run.config.sampling_seed, {}
         guides = [toward(run, topic) for topic in topics_in(self.toward)]
         guides += [run.guide_like(self.like)] if self.like else []

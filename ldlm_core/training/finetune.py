@@ -135,9 +135,11 @@ class LanguageModelTrainer(Trainer):
     ) -> None:
         trained = nn.ParameterList(weights.values())
         order = TrainingOrder(_lengths(train), BATCH_SIZE, config.seed)
-        super().__init__(trained, {"optimiser": optimiser}, order, steps, model.compute)
+        optimisers = {"optimiser": optimiser}
+        super().__init__(
+            trained, optimisers, order, steps, model.compute, config.checkpoint_seconds
+        )
         self.language_model, self.weights = model, weights
-        self.checkpoint_seconds = config.checkpoint_seconds
         self.unit = "steps" if steps else "seconds"
         self._train, self._validation, self._budget = train, validation, max(seconds, 1e-3)
 
@@ -173,7 +175,7 @@ class LanguageModelTrainer(Trainer):
         """Return how much of the training is done, by steps or by the clock."""
         return self.steps_done / self.steps if self.steps else min(1, self.seconds / self._budget)
 
-    def rate_factor(self) -> float:
+    def learning_rate_factor(self) -> float:
         """Warm the learning rate up, then decay it along a cosine."""
         done = self.fraction_done()
         return min(1, 0.1 + done / WARMUP_FRACTION) * (1 + math.cos(math.pi * done)) / 2
@@ -185,7 +187,7 @@ class LanguageModelTrainer(Trainer):
         seconds = math.ceil(self._budget)
         return int(self.fraction_done() * seconds), seconds
 
-    def is_reading_due(self) -> bool:
+    def is_log_due(self) -> bool:
         """Log at a fixed interval, since the number of steps may not be known."""
         return self.steps_done % 25 == 0 or self.is_finished()
 

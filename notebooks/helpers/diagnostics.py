@@ -10,10 +10,12 @@ from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import random_subset
 from ldlm_core.data.text import english_fraction
+from ldlm_core.diffusion import SentenceNoise
 from ldlm_core.errors import InputError
-from ldlm_core.experiment.parts import choose_compute
-from ldlm_core.latents.round_trips import Damage, round_trips, spread, token_states, with_noise
+from ldlm_core.latents.adaptation import spread, token_states
+from ldlm_core.latents.space import Corruption
 from ldlm_core.latents.tokens import TokenSpace
+from ldlm_core.runtime.batching import Rows
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.runtime.progress import Progress
 from ldlm_core.runtime.provenance import provenance
@@ -27,7 +29,7 @@ class Diagnostics:
             load_corpus(config.dataset),
             find_model("encoder", config.encoder),
         )
-        self.autoencoder = TokenSpace(self._encoder, config.max_length, choose_compute(config))
+        self.autoencoder = TokenSpace(config, {"encoder": self._encoder})
 
     def measure(
         self, n: int, noise_levels: Sequence[float], component_counts: Sequence[int]
@@ -65,7 +67,17 @@ def _check(n: object, noise_levels: object, component_counts: object) -> None:
             )
 
 
-def with_components(states: Tensor, count: int) -> Damage:
+def with_noise(sd: float) -> Corruption:
+    """Add Gaussian noise, which is the same for a sentence whatever its batch."""
+
+    def corrupt(latents: Tensor, mask: Tensor, rows: Rows) -> Tensor:
+        lengths, width = mask.sum(1).tolist(), latents.shape[-1]
+        return latents + sd * SentenceNoise(rows.tolist(), lengths, width, latents.device)()
+
+    return corrupt
+
+
+def with_components(states: Tensor, count: int) -> Corruption:
     """Keeps only the first principal components of `states`."""
     mean = states.mean(0)
     axes = torch.linalg.eigh(torch.cov(states.T.double())).eigenvectors[:, -count:].float()
@@ -84,12 +96,12 @@ def diagnose(
     Noise is in units of the latents' spread, which like the components comes from training text.
     """
     states = token_states(autoencoder, training_texts)
-    conditions: list[tuple[str, float | None, Damage | None]] = [("clean", None, None)]
+    conditions: list[tuple[str, float | None, Corruption | None]] = [("clean", None, None)]
     conditions += [("noise", level, with_noise(level * spread(states))) for level in noise_levels]
     conditions += [("components", k, with_components(states, k)) for k in component_counts]
     progress, rows = Progress("Round trips", len(conditions), unit="conditions"), []
     for condition, level, damage in conditions:
-        trips = round_trips(autoencoder, texts, damage)
+        trips = autoencoder.round_trips(texts, damage)
         scores = {"exact_match": trips.exact_match, "bleu": trips.bleu}
         scores["not_english"] = 1 - english_fraction(trips.decoded)
         rows.append({"condition": condition, "level": level, **scores})

@@ -19,8 +19,8 @@ from ldlm_core.config import Config
 from ldlm_core.diffusion import sampling_times
 from ldlm_core.errors import InputError, require_count
 from ldlm_core.experiment import records
-from ldlm_core.experiment.parts import choose_compute
 from ldlm_core.experiment.run import Run, load_run
+from ldlm_core.latents.space import choose_compute
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.progress import log
 from ldlm_core.runtime.provenance import provenance

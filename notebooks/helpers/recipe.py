@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ldlm_core.config import Config, stored_settings
+from ldlm_core.config import Config, plugin_digests, stored_settings
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scores import heading
 from ldlm_core.evaluation.subsets import Subset
-from ldlm_core.experiment.parts import source_digests
 from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.generation.model import Sampling
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.progress import Progress, log
 from ldlm_core.runtime.provenance import provenance
@@ -34,7 +32,7 @@ def search(base: Config, trials: Mapping[str, Mapping[str, Any]], n: int, folder
             "changes": _without_paths(trials[name]),
             "n": n,
             "config": _without_paths(config.model_dump(mode="json")),
-            "own_code": source_digests(config),
+            "own_code": plugin_digests(config),
         }
         if path.exists() and _as_today(storage.read_record(path)).items() >= asked.items():
             continue
@@ -104,18 +102,20 @@ def _score(experiment: Experiment, subject: str, n: int) -> dict[str, Any]:
 
 def _texts(experiment: Experiment, subject: str, n: int) -> tuple[list[str], list[str]]:
     """n sentences, and the label that each was asked for, if any."""
-    config, sampling = experiment.config, experiment.config.pick(Sampling)
+    config = experiment.config
     if subject == "real":
         return Subset((0,), n).real(experiment.corpus, "train"), []
     experiment.train()
-    model, progress = experiment.text_model(), Progress("Sampling", n)
+    model, progress = experiment.variants.model(), Progress("Sampling", n)
     if subject != "labelled" or not model.labels:
-        writer = model.noise_floor() if subject == "pure_noise" else model
-        return writer.generate(n, None, config.sampling_seed, sampling, progress.advance).texts, []
+        writer = model.without_denoiser() if subject == "pure_noise" else model
+        return writer.generate(n, config.sampling_seed, on_batch=progress.advance).texts, []
     texts, labels = [], []
     for number, label in enumerate(model.labels):
         count = len(range(number, n, len(model.labels)))
         seed = config.sampling_seed + number
-        texts += model.generate(count, label, seed, sampling, progress.advance).texts
+        texts += (
+            model.with_options(label=label).generate(count, seed, on_batch=progress.advance).texts
+        )
         labels += [label] * count
     return texts, labels

@@ -5,12 +5,11 @@ import shutil
 
 import pytest
 import tiny_models
-import torch
 import transformers
 
-from ldlm_core.generation.editing import rewrite
 from ldlm_core import InputError, load_run, run_experiment
 from ldlm_core.data.corpus import Corpus
+from ldlm_core.generation.editing import rewrite
 from ldlm_core.runtime import pretrained, storage
 from ldlm_core.study.display import reconstruction_table
 
@@ -58,7 +57,7 @@ def test_bart_never_rewrites_a_word_into_an_unrelated_one(real_models, autoencod
     model = autoencoder_of("bart_base", decoding="beam").text_model((), None)
     repeating = "It was so good, so good, so good, so good."
     assert rewrite(model, ["no", "Yes", repeating], 1, 0, 0) == ["no", "Yes", repeating]
-    with pytest.raises(InputError, match="'no' can't be edited.*as 'advertisement'"):
+    with pytest.raises(InputError, match=r"'no' can't be edited.*as 'advertisement'"):
         rewrite(model, "no", 1, 0.05, 0)
 
 
@@ -91,7 +90,7 @@ def test_a_model_that_cant_decode_is_refused_before_training(config, tiny, tmp_p
         stored.save_pretrained(folder)
     with pytest.raises(InputError, match="decoder_start_token_id"):
         run_experiment(config.replace(encoder=str(folder)))
-    assert not list(storage.runs_dir().glob('*'))
+    assert not list(storage.runs_dir().glob("*"))
 
 
 def test_a_sentencepiece_file_alone_asks_for_its_library(config, tiny, tmp_path, monkeypatch):

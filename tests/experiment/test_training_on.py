@@ -7,9 +7,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from ldlm_core import InputError
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.experiment.run import read_weights
-from ldlm_core.training.finetune import under
 from ldlm_core.runtime import storage
 from ldlm_core.study import display
+from ldlm_core.training.finetune import under
 
 
 def trained(config, watcher=None):
@@ -18,7 +18,7 @@ def trained(config, watcher=None):
 
 
 def weights(folder):
-    return under('denoiser.', read_weights(folder)[0])
+    return under("denoiser.", read_weights(folder)[0])
 
 
 def test_a_child_starts_from_its_parent_and_leaves_it_untouched(config, finished_run):
@@ -71,5 +71,5 @@ def test_watching_changes_no_weight(config, finished_run, monkeypatch, caplog):
 
 def test_a_run_that_diverged_says_so_in_its_result(config, caplog):
     run = Experiment(config.replace(learning_rate=30, steps=3, warmup_steps=0)).score()
-    assert run.result['failure'] == 'diverged'
+    assert run.result["failure"] == "diverged"
     assert "where it began. Lower learning_rate" in caplog.text

@@ -24,9 +24,7 @@ def test_padding_and_batch_size_dont_change_a_latent(finished_run, device):
 
     def latents(seeds, lengths):
         noise, mask = model.start(seeds, lengths)
-        return model.sample(
-            model.estimator(mask), noise, sampling_times(20)
-        )
+        return model.sample(model.estimator(mask), noise, sampling_times(20))
 
     together = latents([5, 6, 7], lengths)
     for row, seed in enumerate([5, 6, 7]):

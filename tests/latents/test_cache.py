@@ -8,7 +8,6 @@ import torch
 from ldlm_core import RunError
 from ldlm_core.latents.cache import cache_folder, cached_latents
 from ldlm_core.latents.tokens import TokenSpace
-from ldlm_core.runtime.tensor_files import read_tensors, write_tensors
 
 
 @pytest.fixture

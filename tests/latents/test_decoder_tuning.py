@@ -1,15 +1,15 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
 
 from ldlm_core import InputError, load_run, run_experiment
+from ldlm_core.latents.adaptation import noise_and_swaps
 from ldlm_core.latents.cache import cached_latents
-from notebooks.helpers.diagnostics import with_noise
 from ldlm_core.runtime.batching import length_mask
 from ldlm_core.runtime.device import seeded
-from ldlm_core.latents.adaptation import noise_and_swaps
-from dataclasses import replace
+from notebooks.helpers.diagnostics import with_noise
 
 
 @pytest.fixture

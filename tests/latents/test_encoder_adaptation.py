@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from ldlm_core import Config, InputError, load_run, run_experiment
+from ldlm_core import Config, Experiment, InputError, load_run, run_experiment
 from ldlm_core.latents.adaptation import adapting_steps
-from ldlm_core import Experiment
 
 ROWS = np.arange(16)
 
@@ -61,7 +60,9 @@ def test_the_stable_objective_stops_the_target_and_warms_up_the_input(adapting):
         batch = batch_at(trainer, step)
         assert not batch.target.requires_grad
         assert batch.penalty.requires_grad
-        gradients = torch.autograd.grad(batch.x[..., 0].sum(), list(trainer.encoder_weights.values()))
+        gradients = torch.autograd.grad(
+            batch.x[..., 0].sum(), list(trainer.encoder_weights.values())
+        )
         return torch.nn.utils.get_total_norm(gradients).item()
 
     shares = np.array([input_gradient(step) for step in (0, 2, 5, 19)]) / input_gradient(19)

@@ -48,7 +48,11 @@ def test_a_space_in_one_module_trains_scores_and_generates(config, monkeypatch):
     split = as_split(SENTENCES * 20, ["short", "long"] * 20)
     corpus = Corpus("demo", split, split, split)
     monkeypatch.setattr("ldlm_core.experiment.records.load_training_corpus", lambda _: corpus)
-    monkeypatch.setitem(sys.modules, "ldlm_core.latents.tokens", SimpleNamespace(SPACE=TwoSentences))
-    run = load_run(Experiment(config.replace(steps=60, denoiser="compact", guidance=3)).score().path)
+    monkeypatch.setitem(
+        sys.modules, "ldlm_core.latents.tokens", SimpleNamespace(SPACE=TwoSentences)
+    )
+    run = load_run(
+        Experiment(config.replace(steps=60, denoiser="compact", guidance=3)).score().path
+    )
     for label, sentence in zip(("short", "long"), SENTENCES, strict=True):
         assert run.generate(5, label=label) == [sentence] * 5

@@ -1,18 +1,15 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
 from transformers import get_cosine_schedule_with_warmup
 
 from ldlm_core import Config, InputError
-from ldlm_core.diffusion import Batch, Diffusion, alphas, diffusion_loss, linear, sentence_distance
-from ldlm_core.latents.space import choose_compute
 from ldlm_core.denoisers import DENOISERS, Shape
-from ldlm_core.runtime.device import seeded
+from ldlm_core.diffusion import Batch, Diffusion, alphas, diffusion_loss, linear, sentence_distance
 from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.runtime import storage
+from ldlm_core.latents.space import choose_compute
 from ldlm_core.runtime.batching import length_mask
+from ldlm_core.runtime.device import seeded
 from ldlm_core.training.denoiser import DataLoader, DenoiserTrainer, Normaliser, ema_decay
 from ldlm_core.training.loop import warm_cosine
 
@@ -54,7 +51,11 @@ def test_timesteps_are_uniform_and_a_tenth_of_labels_are_hidden():
 
 
 def self_conditioned_steps(trainer, steps):
-    return [step for step in range(steps) if setattr(trainer, "steps_done", step) or trainer.self_conditions()]
+    return [
+        step
+        for step in range(steps)
+        if setattr(trainer, "steps_done", step) or trainer.self_conditions()
+    ]
 
 
 def test_half_of_the_steps_self_condition():

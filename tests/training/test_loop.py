@@ -7,7 +7,6 @@ import torch
 from ldlm_core import InputError, RunError
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.experiment.run import read_weights
-from ldlm_core.latents.cache import cached_latents
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.tensor_files import read_tensors
 from ldlm_core.training.loop import CHECKPOINT, Trainer

@@ -55,8 +55,9 @@ class Explorer:
     def wait(self) -> None:
         """Wait until the background threads have brought the page up to date with the controls."""
         for _ in range(2):  # a pane is drawn again once it has been compared with the training text
-            for tab in filter(None, (self.browse, self.generate)):
-                tab.pane.wait()
+            for tab in (self.browse, self.generate):
+                if tab:
+                    tab.pane.wait()
             self._comparisons.wait()
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:

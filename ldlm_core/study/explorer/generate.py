@@ -29,7 +29,7 @@ from ldlm_core.study.explorer.panels import (
     tab_layout,
 )
 from ldlm_core.study.explorer.sources import Source
-from ldlm_core.study.steering import topics_in, toward
+from ldlm_core.study.request import topics_in, toward
 
 
 class _Mode(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from threading import Lock
 from typing import Any
 
@@ -78,7 +78,7 @@ class TrainingComparisons:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)
         self._indexes: dict[str, TrainingIndex] = {}  # by the corpus's fingerprint
-        self.start = lru_cache(maxsize=64)(partial(self._thread.submit, self._compare))
+        self.start = lru_cache(64)(lambda *asked: self._thread.submit(self._compare, *asked))
 
     def wait(self) -> None:
         """Wait for the comparisons that have been started."""

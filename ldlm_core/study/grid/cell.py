@@ -16,7 +16,7 @@ import psutil
 import yaml
 from filelock import FileLock, Timeout
 
-from ldlm_core.config import Config, own_parts
+from ldlm_core.config import Config, plugins_in
 from ldlm_core.errors import InputError, RunError
 from ldlm_core.experiment import records
 from ldlm_core.runtime import plugins, storage
@@ -134,7 +134,7 @@ def cell_variables(config: Config) -> dict[str, str]:
         "LDLM_RUNS_DIR": str(storage.runs_dir()),
         "LDLM_DATA_DIR": str(storage.data_dir()),
     }
-    if roots := [str(plugins.import_root(name)) for name in own_parts(config)]:
+    if roots := [str(plugins.import_root(name)) for name in plugins_in(config)]:
         paths = filter(None, [*roots, os.environ.get("PYTHONPATH")])
         variables["PYTHONPATH"] = os.pathsep.join(paths)
     return variables

@@ -14,15 +14,23 @@ from typing import Any
 
 import yaml
 
-from ldlm_core.config import MODELS, SPACE_MODELS, Config, keyed_settings, stored_settings
+from ldlm_core.config import (
+    MODELS,
+    SPACE_MODELS,
+    Config,
+    keyed_settings,
+    plugin_digests,
+    stored_settings,
+)
 from ldlm_core.data import load_corpus
 from ldlm_core.data.builtin import is_on_disk
 from ldlm_core.data.corpus import BUILT_IN
 from ldlm_core.errors import InputError, did_you_mean, first_line
 from ldlm_core.evaluation.scores import SCORING_VERSION
 from ldlm_core.experiment import records
-from ldlm_core.experiment.parts import check_architectures, find_models, source_digests
-from ldlm_core.experiment.pipeline import Experiment, with_classifier
+from ldlm_core.experiment.inputs import find_models, with_classifier
+from ldlm_core.experiment.pipeline import Experiment
+from ldlm_core.latents.space import space_class
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.pretrained import SHORT_NAMES, find_model, is_downloaded, shortest_name
 from ldlm_core.study.sweeps import Changes, expand, flatten, refuse
@@ -260,7 +268,7 @@ def check_cells(cells: Mapping[str, Config], failures: Mapping[Download, str]) -
         if not missing:
             try:
                 folders[name] = scoring_folder(config)
-                check_architectures(config, find_models(config, *SPACE_MODELS))
+                space_class(config).resolve(config, find_models(config, *SPACE_MODELS))
                 find_model("oracle", config.oracle).causal_architecture()
             except InputError as error:
                 faults[name].append(str(error))
@@ -317,7 +325,7 @@ def is_record_of(config: Config, record: Path) -> bool:
         return (
             _identity(expected) == _identity(Config(**stored_settings(result["config"])))
             and contents.items() <= result["provenance"].items()
-            and source_digests(config) == result.get("own_code", {})
+            and plugin_digests(config) == result.get("own_code", {})
             and all(records.is_own_folder(result, k) == (k in names) for k in MODELS)
             and records.scoring_version(result) == SCORING_VERSION
         )

@@ -1,25 +1,24 @@
 """What every measurement shares: the corpus, its latents, and one denoiser's weights."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import limit_training
-from ldlm_core.experiment.parts import choose_compute, new_diffusion
-from ldlm_core.experiment.weights import model_tensors, text_model
-from ldlm_core.generation.model import TextModel
+from ldlm_core.generation.sampling import TextModel
 from ldlm_core.latents.cache import LatentCache, cached_latents
+from ldlm_core.latents.space import choose_compute, label_ids
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.batching import Rows
-from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
-from ldlm_core.training.denoiser import Recipe
-from ldlm_core.training.feed import Examples, Feed, label_ids
+from ldlm_core.training.denoiser import DataLoader
 from notebooks.helpers.benchmark.published_procedure import PublishedProcedure
 from notebooks.helpers.benchmark.steps import Steps, randomise
 
@@ -47,32 +46,24 @@ class Bench:
 
     @cached_property
     def steps(self) -> Steps:
-        config, recipe, labels = self.config, self.config.pick(Recipe), self.corpus.labels
-        diffusion = new_diffusion(config, self.stock, len(labels))
+        config, labels = self.config, self.corpus.labels
+        diffusion = self.stock.new_diffusion(len(labels))
         randomise(diffusion.denoiser)
-        ids, normaliser = (
-            label_ids(self.corpus.train, labels),
-            self.cache.normaliser.to(self.compute.device),
-        )
-
-        def feed(compute: Compute) -> Feed:
-            examples = Examples(self.cache, ids, normaliser, compute)
-            return Feed(examples, examples)
+        ids = label_ids(self.corpus.train, labels)
+        normaliser = self.cache.normaliser.to(self.compute.device)
 
         def encode(rows: Rows) -> tuple[Tensor, Tensor]:
             states, mask = self.encode_padded(rows)
             return normaliser.normalise(states), mask
 
-        baseline = PublishedProcedure(diffusion, recipe, self.compute.device)
-        shape = self.stock.width, config.max_length
-        return Steps(baseline, recipe, self.compute, self.cache.lengths, ids, *shape, encode, feed)
+        baseline = PublishedProcedure(diffusion, config, self.compute.device)
+        loader = DataLoader(self.cache, ids, normaliser, self.compute)
+        return Steps(baseline, config, loader, self.stock.width, config.max_length, encode)
 
     def text_model(self) -> TextModel:
-        weights = self.steps.baseline.diffusion.denoiser.state_dict()
-        tensors = model_tensors(weights, self.cache.normaliser, self.cache.lengths)
-        return text_model(
-            self.config, self.corpus.labels, tensors, self.spaces[self.compute.precision]
-        )
+        model = untrained_model(self.spaces[self.compute.precision], self.corpus.labels, self.cache)
+        model.diffusion.denoiser.load_state_dict(self.steps.baseline.average.state_dict())
+        return model
 
     def sentences(self, rows: Rows) -> list[str]:
         return [self.texts[row] for row in rows]
@@ -91,4 +82,13 @@ class Bench:
         return self.stock.model.get_encoder()(ids, mask).last_hidden_state, mask.bool()
 
     def _space(self, **changes: Any) -> TokenSpace:
-        return TokenSpace(self.encoder, self.config.max_length, replace(self.compute, **changes))
+        return TokenSpace(
+            self.config, {"encoder": self.encoder}, compute=replace(self.compute, **changes)
+        )
+
+
+def untrained_model(space: TokenSpace, labels: Sequence[str], cache: LatentCache) -> TextModel:
+    """Build a model that samples at the corpus's real lengths, with no training."""
+    normaliser = cache.normaliser.to(space.compute.device)
+    model = space.text_model(labels, None)
+    return replace(model, normaliser=normaliser, length_counts=np.bincount(cache.lengths))

@@ -1,6 +1,7 @@
 """Quality against sampling steps and decoding. It reads validation text, so it may pick them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.metrics import Floats, sentence_perplexities
 from ldlm_core.evaluation.scorer import PERPLEXITIES
 from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.generation.model import Sampling
 from ldlm_core.runtime.progress import Progress
 from ldlm_core.runtime.provenance import provenance
 from notebooks.helpers.validation import Validation
@@ -51,12 +51,10 @@ def measure_curve(
 
 
 def _generate(experiment: Experiment, config: Config, n: int) -> dict[str, Any]:
-    model, steps = experiment.text_model(), config.sampling_steps
+    model, steps = replace(experiment.variants.model(), config=config), config.sampling_steps
     progress = Progress(f"Sampling in {steps} steps, {config.decoding} decoding", n)
     start = experiment.compute.clock()
-    texts = model.generate(
-        n, None, config.sampling_seed, config.pick(Sampling), progress.advance
-    ).texts
+    texts = model.generate(n, config.sampling_seed, on_batch=progress.advance).texts
     seconds = round(experiment.compute.clock() - start, 2)
     return {
         "sampling_steps": steps,

@@ -1,5 +1,6 @@
 """Generation from end to end, beside the published procedure's."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,6 @@ import numpy as np
 
 from ldlm_core.config import Config
 from ldlm_core.generation.decoding import STRATEGIES
-from ldlm_core.generation.model import Sampling
 from ldlm_core.runtime.progress import Progress
 from notebooks.helpers.benchmark import published_procedure
 from notebooks.helpers.benchmark.bench import Bench
@@ -22,7 +22,7 @@ def time_generation(bench: Bench, defaults: Config, n: int, rounds: int) -> dict
     The baseline decodes the latents of real sentences, which end on time. Ours decodes what the
     untrained denoiser made, which often runs to the limit: that too errs in the baseline's favour.
     """
-    compute, model = bench.compute, bench.text_model()
+    compute, model = bench.compute, replace(bench.text_model(), config=defaults)
     random = np.random.default_rng(0)
     denoising, decoding = [], []
 
@@ -42,9 +42,7 @@ def time_generation(bench: Bench, defaults: Config, n: int, rounds: int) -> dict
 
     time_baseline_batches()  # before and after ours, in case the machine's speed drifts
     progress = Progress("Generating", n)
-    ours = timed(
-        lambda: model.generate(n, None, 0, defaults.pick(Sampling), progress.advance), compute
-    )
+    ours = timed(lambda: model.generate(n, on_batch=progress.advance), compute)
     time_baseline_batches()
     return {
         "n": n,

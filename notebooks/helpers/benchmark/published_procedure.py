@@ -6,6 +6,7 @@ step, conditions each sentence on its own copy of the time, and samples in batch
 """
 
 import copy
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -13,21 +14,23 @@ from torch import Tensor, nn
 from ldlm_core.denoisers import FeedForward
 from ldlm_core.diffusion import DIFFUSION_STEPS, Diffusion, add_noise, sentence_distance
 from ldlm_core.runtime.batching import Rows
-from ldlm_core.training.denoiser import Recipe
+
+if TYPE_CHECKING:  # the GPU check runs on machines that lack pydantic
+    from ldlm_core.config import Config
 
 SAMPLING_BATCH = 32
 SAMPLING_STEPS = 250
 
 
 class PublishedProcedure:
-    def __init__(self, diffusion: Diffusion, recipe: Recipe, device: torch.device) -> None:
-        self.diffusion, self._recipe, self.device = diffusion, recipe, device
+    def __init__(self, diffusion: Diffusion, config: "Config", device: torch.device) -> None:
+        self.diffusion, self._config, self.device = diffusion, config, device
         self.average = copy.deepcopy(diffusion.denoiser).to(device).eval().requires_grad_(False)
         self.denoiser = copy.deepcopy(self.average).train().requires_grad_(True)
         for module in self.denoiser.modules():
             if isinstance(module, FeedForward):
                 module.add_module("dropout", nn.Dropout(module.dropout.p))
-        self.optimiser = torch.optim.AdamW(self.denoiser.parameters(), recipe.learning_rate)
+        self.optimiser = torch.optim.AdamW(self.denoiser.parameters(), config.learning_rate)
         self._alpha = diffusion.alpha.float().to(device)
 
     def train_step(self, x: Tensor, mask: Tensor, labels: Rows, self_condition: bool) -> float:
@@ -37,9 +40,9 @@ class PublishedProcedure:
         with torch.no_grad():
             estimate = self.denoiser(z, t, mask, classes) if self_condition else None
         estimate = self.denoiser(z, t, mask, classes, estimate)
-        loss = sentence_distance(estimate, x, mask, self._recipe.loss).mean()
+        loss = sentence_distance(estimate, x, mask, self._config.loss).mean()
         loss.backward()
-        nn.utils.clip_grad_norm_(self.denoiser.parameters(), self._recipe.gradient_clip)
+        nn.utils.clip_grad_norm_(self.denoiser.parameters(), self._config.gradient_clip)
         self.optimiser.step()
         self.optimiser.zero_grad()
         return loss.item()

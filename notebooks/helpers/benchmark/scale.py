@@ -18,17 +18,15 @@ from torch import Tensor
 from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import limit_training
-from ldlm_core.experiment.parts import choose_compute, new_diffusion
-from ldlm_core.experiment.weights import model_tensors, text_model
-from ldlm_core.generation.model import Sampling
 from ldlm_core.latents.cache import LatentCache, cache_folder, cached_latents
+from ldlm_core.latents.space import choose_compute
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.batching import pad_tokens
 from ldlm_core.runtime.device import send
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.runtime.provenance import provenance
-from ldlm_core.training.denoiser import DenoiserTrainer, Recipe
-from ldlm_core.training.feed import Examples, Feed
+from ldlm_core.training.denoiser import DataLoader, DenoiserTrainer
+from notebooks.helpers.benchmark.bench import untrained_model
 from notebooks.helpers.benchmark.timing import Work, alternate, working_memory
 
 FACTOR = 10
@@ -50,7 +48,7 @@ def measure_scale(config: Config, n: int, rounds: int) -> dict[str, Any]:
     compute = choose_compute(config)
     made_by = provenance(compute)
     corpus = limit_training(load_corpus(config.dataset), config.train_limit)
-    stand_in = _StandIn(find_model("encoder", config.encoder), config.max_length, compute)
+    stand_in = _StandIn(config, {"encoder": find_model("encoder", config.encoder)})
     stand_in.revision += "-stand-in"  # so that no run ever takes these for real latents
     corpora = {f"x{times}": corpus.train["text"].tolist() * times for times in (1, FACTOR)}
     try:
@@ -60,7 +58,7 @@ def measure_scale(config: Config, n: int, rounds: int) -> dict[str, Any]:
         return {
             "setting": config.model_dump(include={"dataset", "dim", "layers", "batch_size"}),
             "training": _training(config, caches, stand_in, rounds),
-            "sampling_working_memory_gb": _sampling(config, stand_in, caches["x1"], n),
+            "sampling_working_memory_gb": _sampling(stand_in, caches["x1"], n),
             "provenance": made_by,
         }
     finally:
@@ -89,9 +87,8 @@ def _training_work(config: Config, cache: LatentCache, stand_in: _StandIn) -> Wo
     """Steps on unread batches of the median length, so that every side does equal arithmetic."""
     compute = stand_in.compute
     lengths, normaliser = cache.lengths, cache.normaliser.to(compute.device)
-    examples = Examples(cache, np.zeros_like(lengths), normaliser, compute)
-    diffusion, feed = new_diffusion(config, stand_in, 0), Feed(examples, examples)
-    trainer = DenoiserTrainer(diffusion, feed, config.pick(Recipe), compute)
+    loader = DataLoader(cache, np.zeros_like(lengths), normaliser, compute)
+    trainer = DenoiserTrainer(config, stand_in.new_diffusion(0), loader, loader)
     order, median = trainer.order, np.median(lengths)
     every_batch = (order.rows(step) for step in count())
     batches = (rows for rows in every_batch if lengths[rows].min() <= median <= lengths[rows].max())
@@ -103,12 +100,10 @@ def _training_work(config: Config, cache: LatentCache, stand_in: _StandIn) -> Wo
     return Work(run, _STEPS_PER_ROUND)
 
 
-def _sampling(config: Config, stand_in: _StandIn, cache: LatentCache, n: int) -> dict[str, float]:
-    denoiser = new_diffusion(config, stand_in, 0).denoiser.state_dict()
-    tensors = model_tensors(denoiser, cache.normaliser, cache.lengths)
-    model, brief = text_model(config, (), tensors, stand_in), Sampling(2, config.decoding)
+def _sampling(stand_in: _StandIn, cache: LatentCache, n: int) -> dict[str, float]:
+    model = untrained_model(stand_in, (), cache).with_options(sampling_steps=2)
     return {
-        str(size): working_memory(partial(model.generate, size, None, 0, brief), stand_in.compute)
+        str(size): working_memory(partial(model.generate, size), stand_in.compute)
         for size in (n, FACTOR * n)
     }
 

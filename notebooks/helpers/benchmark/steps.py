@@ -4,8 +4,8 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count, product
-from typing import Any
+from itertools import product
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,9 +16,12 @@ from ldlm_core.denoisers import token_flops
 from ldlm_core.diffusion import SentenceNoise, ddim, estimator, sample, sampling_times
 from ldlm_core.runtime.batching import Rows, TrainingOrder, batches_by_length, length_mask
 from ldlm_core.runtime.device import Compute, seeded, send
-from ldlm_core.training.denoiser import DenoiserTrainer, Recipe
+from ldlm_core.training.denoiser import DataLoader, DenoiserTrainer
 from notebooks.helpers.benchmark.published_procedure import SAMPLING_BATCH, PublishedProcedure
 from notebooks.helpers.benchmark.timing import Work, alternate, working_memory
+
+if TYPE_CHECKING:  # the GPU check runs on machines that lack pydantic
+    from ldlm_core.config import Config
 
 STRATA = 3  # of length: each round times a short, a middling and a long batch
 CHAIN = 4  # sampling steps timed at once
@@ -31,14 +34,19 @@ class Steps:
     """What both sides are timed on."""
 
     baseline: PublishedProcedure  # with the untrained denoiser that both sides start from
-    recipe: Recipe
-    compute: Compute
-    lengths: Rows  # of the training sentences
-    labels: Rows
+    config: "Config"
+    loader: DataLoader  # ours, of the training sentences
     width: int
     max_length: int
     encode_padded: Callable[[Rows], tuple[Tensor, Tensor]]  # the baseline's latents, and their mask
-    feed: Callable[[Compute], Any]  # ours
+
+    @property
+    def compute(self) -> Compute:
+        return self.loader.compute
+
+    @property
+    def lengths(self) -> Rows:
+        return self.loader.latents.lengths
 
     @property
     def computes(self) -> dict[str, Compute]:
@@ -56,14 +64,16 @@ def randomise(denoiser: nn.Module) -> None:
 
 def time_training(bench: Steps, rounds: int) -> dict[str, Any]:
     """Seconds a step. Both sides take every batch once with self-conditioning and once without."""
-    recipe, lengths = bench.recipe, bench.lengths
-    order = TrainingOrder(lengths, recipe.batch_size, recipe.seed)
-    epoch = [order.rows(step) for step in range(len(lengths) // recipe.batch_size)]
+    config, lengths = bench.config, bench.lengths
+    order = TrainingOrder(lengths, config.batch_size, config.seed)
+    epoch = [order.rows(step) for step in range(len(lengths) // config.batch_size)]
     batches = typical_batches(epoch, lengths)
-    mixed = np.random.default_rng(0).permutation(len(lengths))[: recipe.batch_size]
+    mixed = np.random.default_rng(0).permutation(len(lengths))[: config.batch_size]
 
     def baseline_step(rows: Rows, self_condition: bool) -> None:
-        bench.baseline.train_step(*bench.encode_padded(rows), bench.labels[rows], self_condition)
+        bench.baseline.train_step(
+            *bench.encode_padded(rows), bench.loader.labels[rows], self_condition
+        )
 
     # Padded to max_length, every batch costs the baseline the same.
     plans: dict[str, tuple[Step, list[Rows]]] = {"baseline": (baseline_step, [mixed])}
@@ -80,16 +90,19 @@ def time_training(bench: Steps, rounds: int) -> dict[str, Any]:
     plain, conditioned = token_flops(denoiser, False), token_flops(denoiser, True)
     flops = tokens * (3 * plain + (plain + 3 * conditioned)) / 2
     seconds = alternate("Training steps", sides, rounds, bench.compute)
-    return _record(seconds, memory, tokens / recipe.batch_size, flops)
+    return _record(seconds, memory, tokens / config.batch_size, flops)
 
 
 def _our_step(bench: Steps, compute: Compute) -> Step:
-    diffusion, recipe = copy.deepcopy(bench.baseline.diffusion), bench.recipe
-    trainer = DenoiserTrainer(diffusion, bench.feed(compute), recipe, compute)
+    diffusion, loader = (
+        copy.deepcopy(bench.baseline.diffusion),
+        replace(bench.loader, compute=compute),
+    )
+    trainer = DenoiserTrainer(bench.config, diffusion, loader, loader)
 
     def step(rows: Rows, self_condition: bool) -> None:
-        later = count(trainer.steps_done)
-        trainer.steps_done = next(s for s in later if recipe.self_conditions(s) == self_condition)
+        while trainer.self_conditions() != self_condition:
+            trainer.steps_done += 1
         trainer.step(rows)
 
     return step

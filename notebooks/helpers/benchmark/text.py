@@ -15,8 +15,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from ldlm_core.evaluation.metrics import mauve_score
 from ldlm_core.evaluation.models import Oracle
 from ldlm_core.generation.decoding import STRATEGIES, Strategy, draw_from_nucleus
-from ldlm_core.latents.round_trips import token_states
-from ldlm_core.latents.space import latent_lengths
+from ldlm_core.latents.adaptation import token_states
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.batching import Rows, batches_by_length
 from notebooks.helpers.benchmark.bench import Bench
@@ -107,7 +106,7 @@ def _decoders(
 ) -> dict[str, Any]:
     """`generate` takes our own batches, and `generate_32` length-sorted ones of 32."""
     space = bench.spaces["fp32"]
-    lengths = latent_lengths(space, texts)
+    lengths = space.latent_lengths(texts)
     ours = list(batches_by_length(lengths, space.compute.batch_tokens))
     usual = np.split(np.concatenate(ours), range(USUAL_BATCH, len(texts), USUAL_BATCH))
     plans = {p: (own.decode, ours) for p, own in bench.spaces.items()}

@@ -20,7 +20,7 @@ from ldlm_core.recovery.decoders import Tokens, biased
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.batching import Rows, TrainingOrder, batches_by_length, pad_tokens
 from ldlm_core.runtime.device import Compute, seeded
-from ldlm_core.training.loop import VALIDATIONS, Reading, Trainer, trained_once
+from ldlm_core.training.loop import VALIDATIONS, LogEntry, Trainer, trained_once
 
 LAYERS = 2
 # With PyTorch's small initial weights, a short training leaves rare tokens with nearly the same
@@ -202,7 +202,7 @@ class _LSTMTrainer(Trainer):
         loss.backward()
         return loss
 
-    def rate_factor(self) -> float:
+    def learning_rate_factor(self) -> float:
         elapsed = self.steps_done / self.steps
         return min(1.0, 0.1 + 30 * elapsed, 3 * (1 - elapsed))  # warm up, hold, cool down
 
@@ -210,11 +210,11 @@ class _LSTMTrainer(Trainer):
         stalled = self.history and self._best_entry() not in self.history[-PATIENCE:]
         return bool(stalled) or super().is_finished()
 
-    def is_reading_due(self) -> bool:
+    def is_log_due(self) -> bool:
         return self.steps_done % math.ceil(self.steps / VALIDATIONS) == 0 or self.is_finished()
 
     @torch.no_grad()
-    def read(self) -> Reading:
+    def evaluate(self) -> LogEntry:
         lengths = [len(tokens) for tokens in self._validation]
         batches = batches_by_length(lengths, self.compute.batch_tokens)
         losses = [self._losses([self._validation[row] for row in rows]) for rows in batches]
@@ -237,7 +237,7 @@ class _LSTMTrainer(Trainer):
             "validation_perplexity": math.exp(best["validation_loss"]),
         }
 
-    def _best_entry(self) -> Reading:
+    def _best_entry(self) -> LogEntry:
         return min(self.history, key=lambda entry: entry["validation_loss"])
 
     def _losses(self, sentences: Sequence[Tokens]) -> Tensor:

@@ -11,20 +11,21 @@ from pydantic import Field, PositiveFloat, model_validator
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from ldlm_core.config import setting
+from ldlm_core.config import Config, setting
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import checked_texts
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation import diversity
 from ldlm_core.evaluation.metrics import perplexities
 from ldlm_core.evaluation.models import SENTIMENT_LABELS, Classifier, Oracle
-from ldlm_core.latents.round_trips import round_trips, spread, token_states, with_noise
+from ldlm_core.latents.adaptation import spread, token_states
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.recovery.codec import SentenceCodec, bleu
 from ldlm_core.recovery.decoders import TransformerDecoder
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.runtime.provenance import provenance
+from notebooks.helpers.diagnostics import with_noise
 from notebooks.helpers.recovery.sweep import Trial, held_out, sample_rows, shuffle_words
 
 NEGATIVE, POSITIVE = SENTIMENT_LABELS
@@ -68,7 +69,8 @@ class Probes:
                 f"dataset={self._corpus.name!r} and classifier={self._classifier.name!r} must both "
                 f"have the labels {NEGATIVE} and {POSITIVE}. Use a pair such as sst and sentiment."
             )
-        self._space = TokenSpace(self._encoder, settings.max_tokens + _SPARE_TOKENS, compute)
+        config = Config(max_length=settings.max_tokens + _SPARE_TOKENS)
+        self._space = TokenSpace(config, {"encoder": self._encoder}, compute=compute)
         self._decoder = TransformerDecoder(self._model, settings.layer, compute)
         self._codec = SentenceCodec(self._decoder, settings)
         self._sentences = held_out(self._corpus, settings, self._decoder)
@@ -145,7 +147,7 @@ class Probes:
                 points.append({"code": code, "level": level, **scores})
         unit = spread(token_states(self._space, self._texts))
         for level in levels:
-            trips = round_trips(self._space, self._texts, with_noise(level * unit))
+            trips = self._space.round_trips(self._texts, with_noise(level * unit))
             scores = _agreement(trips.originals, trips.decoded)
             points.append({"code": self._encoder.name, "level": level, **scores})
         revision = self._encoder.revision

@@ -1,19 +1,17 @@
 """A labelled corpus: is the label obeyed, by a classifier that didn't guide, and at what cost?"""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import sacrebleu
 
-from ldlm_core.diffusion import Condition
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scorer import METRICS, Task
 from ldlm_core.evaluation.scores import MODEL
 from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.generation import editing
-from ldlm_core.generation.guides import Guide, checked_guides
+from ldlm_core.generation.guides import Guide
 from notebooks.helpers.steering.rivals import Asked, Rivals
 
 _ENDS: dict[float | None, str] = {None: "copy", 1: "generate afresh"}  # by strength
@@ -79,10 +77,8 @@ class Labels:
     def _rewritten(self, texts: list[str], label: str, strength: float | None) -> list[str]:
         if strength is None:
             return texts
-        rivals = self._rivals
-        anything = Condition(len(rivals.model.labels))
-        condition = replace(anything, guides=checked_guides(rivals.space, self.guides(label)))
-        return editing.rewrite(rivals.model, texts, 1, strength, condition, 0, rivals.sampling)
+        model = self._rivals.model.with_options(guides=self.guides(label))
+        return editing.rewrite(model, texts, 1, strength, seed=0)
 
     def _real(self, label: str) -> list[str]:
         return self._draw.real(self._corpus, self._split, label)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ldlm_core.diffusion import Condition, estimator, sampling_times
+from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scores import MODEL, PLAIN_WRITER
-from ldlm_core.experiment.parts import new_diffusion
 from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.generation.guides import Guide, Probe, checked_guides, fit_guide, sentence_space
-from ldlm_core.generation.model import Sampling, TextModel, sentence_seeds
+from ldlm_core.generation.guides import Guide, Probe
+from ldlm_core.generation.sampling import TextModel, sentence_seeds
+from ldlm_core.latents.sentence import SentenceSpace
 from notebooks.helpers.benchmark.timing import Work, alternate
 
 DRAFTS = (1, 2, 4)  # of which the best is kept
@@ -26,13 +26,14 @@ class Rivals:
 
     def __init__(self, experiment: Experiment, n: int) -> None:
         experiment.train()
-        self.experiment, self.n, self.model = experiment, n, experiment.text_model(MODEL)
-        self.space = sentence_space(self.model.space, "steer_sentences.ipynb")
-        self.sampling = experiment.config.pick(Sampling)
+        self.experiment, self.n, self.model = experiment, n, experiment.variants.model(MODEL)
+        if not isinstance(self.model.space, SentenceSpace):
+            raise InputError("This notebook steers sentence vectors. Set latent='sentence'.")
+        self.space = self.model.space
 
     def probe(self, labels: Sequence[str]) -> Probe:
         """From a label for each training sentence."""
-        return fit_guide(self.space, self.experiment.corpus.train["text"].tolist(), labels)
+        return self.model.fit_guide(self.experiment.corpus.train["text"].tolist(), labels)
 
     def write(
         self,
@@ -42,13 +43,14 @@ class Rivals:
         label: str | None = None,
         model: TextModel | None = None,
     ) -> list[str]:
-        steering = checked_guides(self.space, guides)
-        return (model or self.model).generate(n, label, seed, self.sampling, guides=steering).texts
+        return (
+            (model or self.model).with_options(label=label, guides=guides).generate(n, seed).texts
+        )
 
     @cached_property
     def gaussian(self) -> TextModel:
         """The untrained denoiser, which is the fitted Gaussian and can be guided as it is."""
-        diffusion = new_diffusion(self.experiment.config, self.space, len(self.model.labels))
+        diffusion = self.space.new_diffusion(len(self.model.labels))
         self.space.compute.place(diffusion.denoiser).eval()
         return replace(self.model, diffusion=diffusion)
 
@@ -61,7 +63,7 @@ class Rivals:
         return {"guides": partial(self._guided, self.model, 1), **(others if with_rivals else {})}
 
     def written(self, latents: Sequence[Tensor]) -> list[str]:
-        return self.model.decode(latents, sentence_seeds(0, len(latents)), self.sampling.strategy)
+        return self.model.decode(latents, sentence_seeds(0, len(latents)))
 
     def seconds(self, guides: Sequence[Guide], n: int, rounds: int) -> dict[str, Any]:
         """For n sentences, the sides taking turns. A side that writes more words takes longer."""
@@ -86,9 +88,7 @@ class Rivals:
         latents: list[Tensor] = []
         for seed, (guides, count) in enumerate(asked):
             noise, mask = model.start(sentence_seeds(seed, count), np.ones(count, int))
-            condition = Condition(len(model.labels), guides=checked_guides(self.space, guides))
-            times = sampling_times(self.sampling.sampling_steps)
-            latents += model.sample(estimator(model.diffusion, mask, condition), noise, times).cpu()
+            latents += model.sample(model.with_options(guides=guides).estimator(mask), noise).cpu()
         texts = self.written([x for x in latents for _ in range(drafts)])
         return _best(asked, texts, self.space.vectors(texts), drafts) if drafts > 1 else texts
 
@@ -97,7 +97,7 @@ class Rivals:
 
     @cached_property
     def _plain(self) -> TextModel:
-        return self.experiment.text_model(PLAIN_WRITER)
+        return self.experiment.variants.model(PLAIN_WRITER)
 
     @cached_property
     def _drafts(self) -> tuple[list[str], Tensor]:
