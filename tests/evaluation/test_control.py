@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from ldlm_core import load_run
 from ldlm_core.evaluation.control import cut_gaps, keeps_words
-from ldlm_core.generation.gaussian import fitted_gaussian
 
 
 @pytest.mark.parametrize(
@@ -38,7 +37,7 @@ def test_the_fitted_gaussian_has_the_latents_moments(finished_run, demo):
     model, texts = load_run(finished_run.path, device="cpu")._model, demo.train["text"].tolist()
     real = model.encode(texts)
     noise, mask = model.start(range(len(real)), np.array([len(x) for x in real]))
-    drawn = fitted_gaussian(model, texts).sample(None, noise, [999])
+    drawn = model.variant("fitted_gaussian", demo).sample(None, noise, [999])
     first = torch.stack([x[0] for x in real])
     torch.testing.assert_close(drawn[:, 0].mean(0), first.mean(0), atol=0.12, rtol=0)
     torch.testing.assert_close(

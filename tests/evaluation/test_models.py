@@ -14,8 +14,8 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer, pipelin
 from ldlm_core import InputError, run_experiment
 from ldlm_core.evaluation.metrics import mauve_score, perplexities
 from ldlm_core.evaluation.models import Classifier, Judge, Oracle
-from ldlm_core.experiment.parts import choose_compute
 from ldlm_core.experiment.pipeline import Experiment
+from ldlm_core.latents.space import choose_compute
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 

@@ -13,7 +13,7 @@ from ldlm_core.evaluation.protocol import evaluate
 from ldlm_core.evaluation.scorer import COUNTING, Scorer, Task
 from ldlm_core.evaluation.scores import MIN_MAUVE_N, headline, score_summary, score_table
 from ldlm_core.evaluation.subsets import Subset, plan_subsets
-from ldlm_core.experiment.parts import choose_compute
+from ldlm_core.latents.space import choose_compute
 from ldlm_core.runtime import progress
 from ldlm_core.runtime.pretrained import find_model
 

@@ -7,9 +7,7 @@ from sklearn.preprocessing import normalize
 
 from ldlm_core.denoisers import Shape, VectorDenoiser
 from ldlm_core.diffusion import (
-    Condition,
     Diffusion,
-    Guides,
     SentenceNoise,
     alphas,
     ddim,
@@ -17,8 +15,9 @@ from ldlm_core.diffusion import (
     sample,
     sampling_times,
     tan,
+    with_classifier_guidance,
 )
-from ldlm_core.latents.projection import Projection
+from ldlm_core.latents.sentence import Projection
 
 VARIANCES = torch.tensor([2.5, 1.0, 0.4, 0.1])
 
@@ -40,8 +39,9 @@ def drawn(*scores):
     """From an untrained denoiser."""
     diffusion = Diffusion(VectorDenoiser(Shape(4, 1, 0, 64, 1)), alphas(tan), 0)
     diffusion.denoiser.start_from(VARIANCES, diffusion.alpha)
-    condition = Condition(0, guides=Guides(scores, VARIANCES) if scores else None)
-    estimate_x = estimator(diffusion, torch.ones(1500, 1, dtype=torch.bool), condition)
+    estimate_x = estimator(diffusion, torch.ones(1500, 1, dtype=torch.bool))
+    if scores:
+        estimate_x = with_classifier_guidance(estimate_x, scores, VARIANCES, diffusion.alpha)
     noise = SentenceNoise(range(1500), [1] * 1500, 4, torch.device("cpu"))
     return sample(ddim, estimate_x, noise, diffusion.alpha, sampling_times(100))[:, 0]
 
