@@ -21,8 +21,8 @@ from pydantic import (
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.runtime import plugins
 
-Preset = Literal["quick", "laptop", "tuned", "thesis", "smoke"]
-Latent = Literal["tokens", "sentence"]  # each has its module in latents/
+Preset = Literal["quick", "laptop", "words", "tuned", "thesis", "smoke"]
+Latent = Literal["tokens", "sentence", "words"]  # each has its module in latents/
 Decoding = Literal["beam", "nucleus", "greedy", "sample"]
 Stage = Literal["training", "scoring"]
 
@@ -31,7 +31,7 @@ SPACE_MODELS = ("encoder", "writer")
 MODELS = (*SPACE_MODELS, "labeller", "oracle", "judge", "classifier", "baseline")
 # Each of these settings also takes a plugin, as `my_module:name`.
 BUILT_IN_PARTS = {
-    "denoiser": ("thesis", "compact", "vector"),
+    "denoiser": ("thesis", "compact", "vector", "pretrained"),
     "schedule": ("linear", "cosine", "tan"),
     "sampler": ("ddim",),
     "extra_metrics": (
@@ -66,7 +66,12 @@ _BEFORE_IT_EXISTED = {
 # A setting that `needs` one of these features does nothing while it is off, and is in no key.
 _SENTENCE, _TAN = "latent='sentence'", "schedule='tan'"
 _ADAPTING, _SAMPLING = "lora or unfreeze_layers", "decoding='sample' or 'nucleus'"
+_WORDS, _NARROW = "latent='words'", "latent='sentence' or 'words'"
+_VECTORS = "latent='tokens' or 'sentence'"  # whose denoisers estimate vectors, and not words
 _FEATURES: dict[str, Callable[["Config"], object]] = {
+    _WORDS: lambda config: config.latent == "words",
+    _NARROW: lambda config: config.latent != "tokens",
+    _VECTORS: lambda config: config.latent != "words",
     _SENTENCE: lambda config: config.latent == "sentence",
     _TAN: lambda config: config.schedule == "tan",
     _ADAPTING: lambda config: config.adapts_encoder,
@@ -78,12 +83,12 @@ _FEATURES: dict[str, Callable[["Config"], object]] = {
 }
 
 # Each latent space's recipe in presets/. The presets `quick` and `smoke` shorten any recipe.
-_RECIPES = {"tokens": "laptop", "sentence": "sentence"}
+_RECIPES = {"tokens": "laptop", "sentence": "sentence", "words": "words"}
 # Where each group of settings begins, in the order that Config declares them.
 _GROUPS = {
     "preset": "The preset",
     "dataset": "Text and encoder",
-    "latent": "Sentence vectors",
+    "latent": "The latent space",
     "denoiser": "The denoiser",
     "init_from": "Training",
     "lora": "Adapting the encoder and decoder",
@@ -176,12 +181,12 @@ class Config(Settings):
     """
 
     preset: Preset = setting(
-        "laptop", "Source of the values that you leave unset: quick, laptop, tuned, thesis or smoke"
+        "laptop", "Source of unset values: quick, words, laptop, tuned, thesis or smoke"
     )
 
     # Data and models enter the keys by their fingerprints and revisions, not by their names.
     dataset: str = setting(
-        "auto", "Corpus: e2e, sst, demo, your file or folder, or auto (e2e if available, else demo)"
+        "auto", "Corpus: e2e, sst, yelp, demo, your file or folder, or auto (e2e, else demo)"
     )
     text_column: str = _name("auto", "Column of your file that holds the sentences")
     label_column: str = _name("auto", "Column of your file that holds the labels, or none")
@@ -189,8 +194,8 @@ class Config(Settings):
     split_seed: int = setting(0, "Seed that divides your file into splits", ge=0)
     encoder: str = setting(
         "bart_base",
-        "Pretrained encoder: bart_base, bart_small, t5_small, t5_base, minilm, e5_small, a Hub id "
-        "or a folder",
+        "Pretrained encoder: bart_base, bart_small, t5_small, t5_base, minilm, e5_small, "
+        "distilroberta, a Hub id or a folder",
     )
     train_limit: int = setting(0, "Size of a random training subset; 0 trains on all", ge=0)
     hold_out: bool = setting(False, "Keep a tenth of E2E's training text unseen, to score against")
@@ -202,10 +207,17 @@ class Config(Settings):
     )
 
     latent: Latent = _training(
-        "tokens", "Latent space: a vector for each token (tokens), or for the sentence (sentence)"
+        "tokens", "Latent space: encoder states (tokens), one vector (sentence), or words"
     )
     vector_size: int = _training(
-        128, "Number of dimensions in a sentence vector", needs=_SENTENCE, ge=2, le=16_384
+        128,
+        "Number of dimensions in a sentence's or a word's vector",
+        needs=_NARROW,
+        ge=2,
+        le=16_384,
+    )
+    vocabulary_size: int = _training(
+        3000, "Most words that can be generated; any word can be kept", needs=_WORDS, ge=2, le=10**5
     )
     pooling: Literal["auto", "mean"] = _training(
         "auto",
@@ -233,18 +245,25 @@ class Config(Settings):
     )
 
     denoiser: str = _training(
-        "thesis", "Architecture of the denoiser: thesis, compact, vector, or your module:name"
+        "thesis",
+        "Architecture of the denoiser: thesis, compact, vector, pretrained or your module:name",
     )
     dim: int = _training(512, "Width of the denoiser, a multiple of 64", ge=_HEAD_WIDTH, le=16_384)
     layers: int = _training(10, "Number of blocks in the denoiser", ge=1, le=1000)
     dropout: float = _training(0.1, "Dropout in the denoiser's attention and MLPs", ge=0, lt=1)
-    self_conditioning: bool = _training(True, "Condition the denoiser on its previous estimate")
+    self_conditioning: bool = _training(
+        True, "Condition the denoiser on its previous estimate", needs=_VECTORS
+    )
     class_conditioning: bool = _training(True, "Condition the denoiser on the corpus's labels")
     label_dropout: float = _training(
         0.1, "Fraction of labels hidden in training, for classifier-free guidance", gt=0, lt=1
     )
-    loss: Literal["l1", "l2"] = _training("l1", "Loss between estimate and latent: l1 or l2")
-    schedule: str = _training("linear", "Noise schedule: linear, cosine, tan, or your module:name")
+    loss: Literal["l1", "l2"] = _training(
+        "l1", "Loss between estimate and latent: l1 or l2", needs=_VECTORS
+    )
+    schedule: str = _training(
+        "linear", "Noise schedule: linear, cosine, tan, or your module:name", needs=_VECTORS
+    )
     tan_d: float = _training(
         9.0, "Parameter d of the tan schedule; higher is noisier", needs=_TAN, ge=1, le=99
     )
@@ -295,7 +314,9 @@ class Config(Settings):
         "noise", "Corruption for fine-tuning the decoder: noise or denoiser", needs="tune_decoder"
     )
 
-    sampler: str = _scoring("ddim", "Diffusion sampler: ddim (with η of 1), or your module:name")
+    sampler: str = _scoring(
+        "ddim", "Diffusion sampler: ddim (with η of 1), or your module:name", needs=_VECTORS
+    )
     sampling_steps: int = _scoring(250, "Number of sampling steps, 1 to 1000", ge=1, le=1000)
     decoding: Decoding = _scoring("beam", "Decoding method: beam, nucleus, greedy or sample")
     temperature: float = _scoring(
@@ -309,7 +330,21 @@ class Config(Settings):
         le=1,
     )
     length_bound: bool = _scoring(
-        True, "End a greedy or sampled sentence 20 tokens past its latent's length"
+        True, "End a greedy or sampled sentence 20 tokens past its latent's length", needs=_VECTORS
+    )
+    forgetting: float = _scoring(
+        0.35,
+        "Fraction of the evidence that each sampling step forgets",
+        needs=_WORDS,
+        ge=0,
+        le=0.95,
+    )
+    candidates: int = _scoring(
+        0,
+        "Number of drafts of which the best is kept; 0 suits the task",
+        needs=_WORDS,
+        ge=0,
+        le=1000,
     )
     guidance: float = _scoring(1.0, "Weight of classifier-free guidance; 1 is none", ge=0, le=100)
     samples: int = _scoring(1000, "Number of samples for each seed and label", ge=10, le=10**6)
@@ -391,7 +426,7 @@ class Config(Settings):
     def from_stored(cls, stored: Mapping[str, Any]) -> "Config":
         """Rebuild a stored run's settings. Those that differ from its preset's count as given."""
         settings = stored_settings(stored)
-        basis = {name: settings[name] for name in ("preset", "latent")}
+        basis = {name: settings[name] for name in ("preset", "latent", "denoiser")}
         usual = cls(**basis).model_dump()
         return cls(**{k: v for k, v in settings.items() if v != usual.get(k)} | basis)
 
@@ -409,7 +444,10 @@ class Config(Settings):
         recipe = _preset_file(_RECIPES[latent]) if latent in _RECIPES else {}
         if preset in ("quick", "smoke"):
             return recipe | own
-        return own if latent == own_latent else own | recipe
+        values = own if latent == own_latent else own | recipe
+        return (
+            values | _preset_file("pretrained") if given.get("denoiser") == "pretrained" else values
+        )
 
     @field_validator("extra_metrics", mode="before")
     @classmethod
@@ -478,10 +516,21 @@ class Config(Settings):
             raise ValueError("writer and denoiser='vector' need latent='sentence': set it")
         if self.latent == "sentence" and self.writer == "none":
             raise ValueError("latent='sentence' needs a writer: set writer='distilgpt2'")
+        if self.latent != "words" and self.denoiser == "pretrained":
+            raise ValueError("denoiser='pretrained' needs latent='words': set it")
+        if self.latent == "words":
+            if self.denoiser not in ("compact", "pretrained"):
+                raise ValueError("latent='words' needs denoiser='compact' or 'pretrained': set one")
+            if plugins.is_path(self.schedule) or plugins.is_path(self.sampler):
+                raise ValueError("latent='words' has its own schedule and sampler: leave both out")
+            if self.decoding == "beam":
+                raise ValueError("latent='words' has no beam search: raise candidates instead")
+            if self.gaussian_floor:
+                raise ValueError("latent='words' has no fitted Gaussian: leave gaussian_floor out")
         for name in ("lora", "unfreeze_layers", "tune_decoder", "infill_samples"):
             if self.latent != "tokens" and getattr(self, name):
                 raise ValueError(
-                    f"{name} needs a vector for each token: leave it out, or set latent='tokens'"
+                    f"{name} needs an encoder-decoder: leave it out, or set latent='tokens'"
                 )
         return self
 

@@ -260,7 +260,7 @@ class CompactDenoiser(nn.Module):
     def forward(
         self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, estimate: Tensor | None = None
     ) -> Tensor:
-        dtype, length = self.output.weight.dtype, z.shape[1]
+        dtype, length = self.norm.weight.dtype, z.shape[1]
         condition = self.time(sinusoid(distinct(t), self.dim).to(dtype)) + embed_labels(
             self.label, labels
         )

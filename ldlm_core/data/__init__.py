@@ -5,13 +5,21 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ldlm_core.data.builtin import UnavailableError, demo_corpus, demo_label, load_e2e, load_sst
+from ldlm_core.data.builtin import (
+    UnavailableError,
+    demo_corpus,
+    demo_label,
+    load_e2e,
+    load_sst,
+    load_yelp,
+    yelp_references,
+)
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.splits import load_user_corpus
 from ldlm_core.errors import InputError, did_you_mean, first_line, require_count
 from ldlm_core.runtime.progress import log
 
-__all__ = ["Corpus", "demo_label", "load_corpus"]
+__all__ = ["Corpus", "demo_label", "load_corpus", "yelp_references"]
 
 
 def load_corpus(
@@ -22,13 +30,14 @@ def load_corpus(
     line_format: str = "auto",
     split_seed: int = 0,
 ) -> Corpus:
-    """Load the corpus `e2e`, `sst` or `demo`, or read one from a file or folder.
+    """Load the corpus `e2e`, `sst`, `yelp` or `demo`, or read one from a file or folder.
 
     `auto` loads E2E, or the synthetic `demo` if E2E can't be downloaded. The other arguments are
     for a user's files: `label_column="none"` ignores their labels, `line_format="{text};{label}"`
     reads labels from inside lines, and `split_seed` chooses the sentences that are held out.
     """
-    loaders = {"auto": _e2e_or_demo, "e2e": load_e2e, "sst": load_sst, "demo": demo_corpus}
+    loaders = {"e2e": load_e2e, "sst": load_sst, "yelp": load_yelp, "demo": demo_corpus}
+    loaders = {"auto": _e2e_or_demo} | loaders
     if not isinstance(dataset, str | os.PathLike):
         raise InputError(f"Give the dataset as a name or a path, not as {type(dataset).__name__}.")
     require_count("split_seed", split_seed)

@@ -1,6 +1,6 @@
-"""Load the built-in corpora: E2E, SST and the synthetic `demo`.
+"""Load the built-in corpora: E2E, SST, Yelp and the synthetic `demo`.
 
-E2E and SST are downloaded to the data folder on first use, and verified whenever they are read.
+The real ones are downloaded to the data folder on first use, and verified whenever they are read.
 """
 
 import itertools
@@ -40,6 +40,22 @@ E2E_SHA256 = {
 }
 # Counts of all rows and of positive rows. A hash would refuse good copies from another writer.
 SST_COUNTS = {"train": (8544, 4507), "validation": (1101, 563), "test": (2210, 1111)}
+_GITHUB = "https://raw.githubusercontent.com"
+YELP_URLS = {
+    "shen": f"{_GITHUB}/shentianxiao/language-style-transfer/"
+    "f078a9d342705ea62b04dd3ac5926d3467c2ac63/data/yelp",
+    "li": f"{_GITHUB}/lijuncen/Sentiment-and-Style-Transfer/"
+    "14a48fa3f49a5d0020083830901037a4640deab4/data/yelp",
+    "dualrl": f"{_GITHUB}/luofuli/DualRL/f412d903de683cf00ca471a1e413f916911a811c/references/yelp",
+}
+# Each name stands for two files: .0 has negative sentences, and .1 positive ones.
+YELP_SHA256 = {
+    "shen/sentiment.dev": ("405ef6d4bfbc8bb9", "3509f6573411bbda"),
+    "shen/sentiment.test": ("b7466e8859e99488", "a66e0ec3f0e1230a"),
+    "li/sentiment.dev": ("085ac5d10594f7a4", "b9c49b3b9b761cdd"),
+    "li/sentiment.test": ("29f23d6fe163a85f", "e42be2064b93be77"),
+    "dualrl/reference0": ("102cd3dbbb082f96", "64bb25a4e18dbcec"),
+}
 
 _Reader = Callable[[Path, str], pd.DataFrame]  # raises ValueError or OSError for a damaged file
 
@@ -51,6 +67,7 @@ class UnavailableError(InputError):
 def is_on_disk(dataset: str) -> bool:
     """Return whether a dataset can be loaded without downloading anything."""
     files = {"e2e": E2E_FILES.values(), "sst": [f"{split}.parquet" for split in SST_COUNTS]}
+    files["yelp"] = [f"{name}.{k}" for name in YELP_SHA256 if "sentiment" in name for k in (0, 1)]
     return all((storage.data_dir() / dataset / file).exists() for file in files.get(dataset, ()))
 
 
@@ -75,6 +92,41 @@ def load_sst() -> Corpus:
         for name in SST_COUNTS
     )
     return Corpus("sst", train, validation, test)
+
+
+def load_yelp() -> Corpus:
+    """Load sentences from Yelp reviews, as positive or negative, for sentiment transfer.
+
+    Validation and test text are those of Li et al. (2018). The training text is the development
+    and test files of Shen et al. (2017), without the sentences that Li et al. drew from them.
+    """
+    validation, test = _load_yelp("li/sentiment.dev"), _load_yelp("li/sentiment.test")
+    train = pd.concat([_load_yelp("shen/sentiment.dev"), _load_yelp("shen/sentiment.test")])
+    train = train[~train["text"].isin([*validation["text"], *test["text"]])].drop_duplicates("text")
+    return Corpus("yelp", train.reset_index(drop=True), validation, test)
+
+
+def yelp_references() -> list[str]:
+    """Load a rewrite of each of Yelp's test sentences, in their order, with the other sentiment.
+
+    Mechanical Turk workers wrote them (Li et al., 2018), and Luo et al. (2019) tokenised them.
+    """
+    return _load_yelp("dualrl/reference0")["text"].tolist()
+
+
+def _load_yelp(name: str) -> pd.DataFrame:
+    def read(path: Path, digit: str) -> pd.DataFrame:
+        if not storage.file_digest(path).startswith(YELP_SHA256[name][int(digit)]):
+            raise ValueError("its SHA-256 is not the published file's")
+        lines = path.read_text(encoding="utf-8").splitlines()
+        return as_split(
+            map(collapse_spaces, lines), [("negative", "positive")[int(digit)]] * len(lines)
+        )
+
+    source, stem = name.split("/")
+    folder, url = storage.data_dir() / "yelp" / source, YELP_URLS[source]
+    halves = [_load_split(folder / f"{stem}.{k}", f"{url}/{stem}.{k}", k, read) for k in "01"]
+    return pd.concat(halves, ignore_index=True)
 
 
 def _read_e2e(path: Path, split: str) -> pd.DataFrame:

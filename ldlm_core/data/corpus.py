@@ -1,8 +1,9 @@
 """Define the corpus, which is three splits of sentences, and take subsets of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing", "testset"), "test"),
 }
 HELD_OUT = "held_out"
-BUILT_IN = ("e2e", "sst", "demo")
+BUILT_IN = ("e2e", "sst", "yelp", "demo")
 MIN_SENTENCES = 100  # in a user's corpus
 MIN_CLASS = 20  # sentences in each of its classes
 MIN_CLASS_IN_SPLIT = 5  # for MAUVE to have something to cluster
@@ -139,3 +140,17 @@ def checked_texts(texts: Iterable[str], may_be_blank: bool = False) -> list[str]
         if text != text.encode(errors="replace").decode():
             raise InputError(f"texts[{number}] is not valid Unicode. Read its file as UTF-8.")
     return texts
+
+
+def ordered_labels(name: str, labels: Any, texts: int) -> list[Any]:
+    """Return a caller's labels as a list, and refuse any that can't be matched with the texts."""
+    if not isinstance(labels, Iterable) or isinstance(labels, str | Set | Mapping):
+        raise InputError(
+            f"{name} is a {type(labels).__name__}. Give a list, in the order of the texts."
+        )
+    if len(labels := list(labels)) != texts:
+        raise InputError(
+            f"{name} can't be used: there are {texts} texts and {len(labels)} labels. Give a list "
+            "with one label for each text."
+        )
+    return labels

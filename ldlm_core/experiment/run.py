@@ -15,13 +15,14 @@ from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scores import SCORING_VERSION, blank_small_mauves, headline
 from ldlm_core.experiment import records
 from ldlm_core.generation import editing
-from ldlm_core.generation.guides import EXAMPLE_WEIGHT, Guide, Probe
+from ldlm_core.generation.guides import EXAMPLE_WEIGHT, Probe
 from ldlm_core.generation.sampling import (
     CONTROLS,
     Options,
     Step,
     TextModel,
     lexical_constraints,
+    one_sentence,
     sentence_seeds,
 )
 from ldlm_core.latents.space import UPDATES, space_class
@@ -53,7 +54,7 @@ class Run:
 
     @property
     def controls(self) -> frozenset[str]:
-        """Return which of "guides", "infill" and "length" this model's latent space supports."""
+        """Return which of "guides", "infill", "length", "keep" and "tags" this model supports."""
         return CONTROLS - space_class(self.config).model_class.unsupported.keys()
 
     @property
@@ -113,8 +114,8 @@ class Run:
     ) -> list[str]:
         """Generate n sentences, which continue `prompt` and contain all of the `keywords`.
 
-        `length` is the latent's, in tokens, with BOS and EOS. `callback` sees each of the sampler's
-        steps, one batch of sentences after another.
+        `length` is the latent's: in words, or in tokens with BOS and EOS. `callback` sees each of
+        the sampler's steps, one batch of sentences after another.
         """
         if not (callback is None or callable(callback)):
             raise InputError(f"callback={callback!r} can't be used. Give a function of one step.")
@@ -131,6 +132,7 @@ class Run:
         **options: Unpack[Options],
     ) -> list[str]:
         """Fill the gaps of a template, such as "The film is ___ but ___.", in n ways."""
+        template = one_sentence("template", template)
         return self._model.with_options(**options).infill(template, n, seed, length)
 
     def rewrite(
@@ -139,11 +141,15 @@ class Run:
         n: int = 1,
         *,
         strength: float = editing.STRENGTH,
+        keep: Iterable[str] | None = None,
         seed: int = 0,
-        **options: Unpack[Options],
+        **options: Any,
     ) -> list[str]:
-        """Write n variations of a sentence, or of each in a list. More `strength` changes more."""
-        return editing.rewrite(self._model.with_options(**options), text, n, strength, seed)
+        """Write n variations of a sentence, or of each in a list. More `strength` changes more.
+
+        The phrases in `keep` stay as they are. A list of sentences may have a list as its `label`.
+        """
+        return editing.rewrite(self._model, text, n, strength, seed, keep, **options)
 
     def interpolate(
         self,
@@ -171,7 +177,11 @@ class Run:
         log.info("Fitted a guide: %s", probe)
         return probe
 
-    def guide_like(self, text: str, weight: float = EXAMPLE_WEIGHT) -> Guide:
+    def fit_tag_guide(self, words: Iterable[Any], tags: Iterable[Any]) -> Any:
+        """Learn a tag for each word, such as its part of speech. Its `toward(tags)` is a guide."""
+        return self._model.fit_tag_guide(words, tags)
+
+    def guide_like(self, text: str, weight: float = EXAMPLE_WEIGHT) -> Any:
         """Make a guide toward the meaning of one sentence."""
         return self._model.guide_like(text, weight)
 

@@ -14,6 +14,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from ldlm_core.errors import InputError
 from ldlm_core.runtime.batching import Rows
 
 GAP = re.compile(r"_{3,}")
@@ -153,6 +154,17 @@ class RequireWords:
             if written[-1] not in self._stops:  # after a prompt's full stop, open a sentence first
                 for first in {word[0] for word in missing}:
                     scores[first] += KEYWORD_BONUS * len(written)
+
+
+def around_gaps(template: str) -> list[str]:
+    """Split a template into the texts before, between and after its gaps."""
+    first, *later = GAP.split(template)
+    if not later:
+        raise InputError(
+            f"template={template!r} has no gap. Mark each with three underscores, as in "
+            "'The film is ___ but ___.'"
+        )
+    return [first, *(text for text in later[:-1] if text.strip()), later[-1]]  # joins "___ ___"
 
 
 def word_endings(tokenizer: Any, tokens: Sequence[int]) -> list[int]:

@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ldlm_core.data.corpus import ordered_labels
 from ldlm_core.data.text import normalise
+from ldlm_core.data.vocabulary import find_phrase, split_words
 from ldlm_core.diffusion import DIFFUSION_STEPS, SentenceNoise, times_below
 from ldlm_core.errors import InputError, first_line, require_count, require_fraction
 from ldlm_core.generation.decoding import UNCONSTRAINED, Strategy, strategy_for
-from ldlm_core.generation.sampling import MOST_SENTENCES, TextModel, sentence_seeds
+from ldlm_core.generation.sampling import MOST_SENTENCES, TextModel, phrases, sentence_seeds
 from ldlm_core.runtime.batching import Rows, padded
 
 STRENGTH = 0.5
@@ -78,17 +80,45 @@ class LatentEditor(TextModel):
 
 
 def rewrite(
-    model: TextModel, text: str | Iterable[str], n: int, strength: float, seed: int
+    model: TextModel,
+    text: str | Iterable[str],
+    n: int,
+    strength: float,
+    seed: int,
+    keep: Iterable[str] | None = None,
+    **options: Any,
 ) -> list[str]:
-    """Return the first sentence's n rewrites, then the second's, and so on."""
+    """Return the first sentence's n rewrites, then the second's, and so on.
+
+    The option `label` may be a list, with a label for each sentence.
+    """
     require_fraction("strength", strength)
     require_count("n", n, most=MOST_SENTENCES)
     if isinstance(text, str | bytes) or not isinstance(text, Iterable):
         given = [model.space.checked_text("text", text)]
     else:
         given = model.space.checked_texts(text)
-    seeds = sentence_seeds(seed, n * len(given))
-    return model.rewrite([sentence for sentence in given for _ in range(n)], seeds, strength)
+    if kept := phrases("keep", keep):
+        model.require("keep")
+        require_phrases(given, kept)
+    labels = options.pop("label", None)
+    if isinstance(labels, str) or not isinstance(labels, Iterable):
+        labels = [labels] * len(given)
+    labels = ordered_labels("label", labels, len(given))
+    models = {label: model.with_options(label=label, **options) for label in labels}
+    seeds, written = sentence_seeds(seed, n * len(given)), dict[int, str]()
+    for label, own in models.items():
+        rows = [row for row in range(len(seeds)) if labels[row // n] == label]
+        inputs = [given[row // n] for row in rows], [seeds[row] for row in rows]
+        written.update(zip(rows, own.rewrite(*inputs, strength, kept), strict=True))
+    return [written[row] for row in range(len(seeds))]
+
+
+def require_phrases(texts: Sequence[str], keep: Sequence[str]) -> None:
+    """Refuse a phrase to keep that none of the texts has, since it is probably misspelt."""
+    for phrase in keep:
+        if not any(find_phrase(split_words(text), phrase) for text in texts):
+            raise InputError(f"keep has {phrase!r}, which is in none of the texts. Copy it whole.")
 
 
 def interpolate(

@@ -1,17 +1,18 @@
 """Guides, which steer a vector as it is denoised (classifier guidance), with no retraining."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from ldlm_core.data.corpus import ordered_labels
 from ldlm_core.data.text import label_name
 from ldlm_core.diffusion import LogLikelihood
 from ldlm_core.errors import InputError, did_you_mean, first_line
@@ -42,6 +43,7 @@ class Probe:
     unequal the classes are.
     """
 
+    default_weight: ClassVar[float] = CLASS_WEIGHT
     labels: tuple[str, ...]
     accuracy: float
     beats_chance: bool
@@ -58,13 +60,17 @@ class Probe:
         scores = f"balanced accuracy {self.accuracy:.0%}, chance {self.chance:.0%}"
         return f"Probe({', '.join(self.labels)}; {scores})"
 
-    def toward(self, label: str, weight: float = CLASS_WEIGHT) -> Guide:
-        """Make a guide toward one class."""
+    def toward(self, label: str, weight: float | None = None) -> Any:
+        """Make a guide toward one class. A higher `weight` is obeyed more, and costs fluency."""
         return self._guide([self._index(label)], weight)
 
-    def away_from(self, label: str, weight: float = CLASS_WEIGHT) -> Guide:
+    def away_from(self, label: str, weight: float | None = None) -> Any:
         """Make a guide toward every class but one."""
         return self._guide(sorted({*range(len(self.labels))} - {self._index(label)}), weight)
+
+    def make_guide(self, wanted: list[int], weight: float) -> Any:
+        """Make a guide toward any of the `wanted` classes."""
+        return Guide(partial(self._log_likelihood, wanted, weight), self.made_for)
 
     def _index(self, label: str) -> int:
         if label_name(label) not in self.labels:
@@ -74,14 +80,15 @@ class Probe:
             )
         return self.labels.index(label_name(label))
 
-    def _guide(self, wanted: list[int], weight: float) -> Guide:
+    def _guide(self, wanted: list[int], weight: float | None) -> Any:
         if not self.beats_chance:
             raise InputError(
                 f"This guide can't steer: its balanced accuracy of {self.accuracy:.0%} is no "
                 f"better than chance ({self.chance:.0%}), given its number of examples. Check that "
                 "each label belongs to its text, or give more examples of each class."
             )
-        return Guide(partial(self._log_likelihood, wanted, checked_weight(weight)), self.made_for)
+        weight = self.default_weight if weight is None else checked_weight(weight)
+        return self.make_guide(wanted, weight)
 
     def _log_likelihood(
         self, wanted: list[int], weight: float, x: Tensor, variance: Tensor
@@ -96,15 +103,16 @@ class Probe:
 def fit_probe(
     texts: Sequence[str],
     labels: Iterable[Any],
-    features_of: Callable[[Sequence[str]], Any],
+    features: Any,
     made_for: str,
+    l2_penalty: float = _L2_PENALTY,
 ) -> Probe:
-    """Fit a logistic regression to `features_of(texts)`, [texts, width], and cross-validate it."""
+    """Fit a logistic regression to the texts' `features` [texts, width], and cross-validate it."""
     from sklearn.model_selection import StratifiedKFold, cross_val_predict  # slow to import
 
     examples = _examples(texts, labels)
-    x, (y, names) = features_of(texts)[examples.index], pd.factorize(examples["label"], sort=True)
-    classifier, counts = logistic_regression(_L2_PENALTY, max_iter=1000), np.bincount(y)
+    x, (y, names) = features[examples.index.to_numpy()], pd.factorize(examples["label"], sort=True)
+    classifier, counts = logistic_regression(l2_penalty, max_iter=1000), np.bincount(y)
     folds = StratifiedKFold(FEWEST_EXAMPLES, shuffle=True, random_state=0)
     # Dividing by the class sizes takes out the prior, which does no steering.
     guesses = (
@@ -114,11 +122,16 @@ def fit_probe(
     rates = np.bincount(guesses, minlength=len(names)) / len(y)
     error = math.sqrt((rates * (1 - rates) / counts).sum()) / len(names)  # were the guesses blind
     beats_chance = accuracy - 1 / len(names) > _STANDARD_ERRORS * error + 1e-9
-    parts = [classifier.fit(x, y).coef_, classifier.intercept_]
-    if len(names) == 2:  # scikit-learn then keeps only the difference
+    return Probe(tuple(names), accuracy, beats_chance, *fit_classifier(x, y, l2_penalty), made_for)
+
+
+def fit_classifier(features: Any, classes: Any, l2_penalty: float) -> tuple[Tensor, Tensor]:
+    """Fit a logistic regression, and return its weights [classes, width] and biases [classes]."""
+    classifier = logistic_regression(l2_penalty, max_iter=1000).fit(features, classes)
+    parts = [classifier.coef_, classifier.intercept_]
+    if len(classifier.classes_) == 2:  # scikit-learn then keeps only the difference
         parts = [np.concatenate([-part, part]) / 2 for part in parts]
-    weights, biases = (torch.tensor(part, dtype=torch.float32) for part in parts)
-    return Probe(tuple(names), accuracy, beats_chance, weights, biases, made_for)
+    return torch.tensor(parts[0]).float(), torch.tensor(parts[1]).float()
 
 
 def guide_to_vector(target: Tensor, variances: Tensor, weight: float, made_for: str) -> Guide:
@@ -163,16 +176,7 @@ def checked_weight(weight: Any) -> float:
 
 def _examples(texts: Sequence[str], labels: Iterable[Any]) -> pd.DataFrame:
     """Pair texts with labels. A repeated sentence counts once, or it would leak between folds."""
-    if not isinstance(labels, Iterable) or isinstance(labels, str | Set | Mapping):
-        raise InputError(
-            f"labels is a {type(labels).__name__}. Give a list, in the order of the texts."
-        )
-    names = [label_name(label) for label in labels]
-    if len(names) != len(texts):
-        raise InputError(
-            f"labels can't be used: there are {len(texts)} texts and {len(names)} labels. Give a "
-            "list with one label for each text."
-        )
+    names = list(map(label_name, ordered_labels("labels", labels, len(texts))))
     if "" in names:
         raise InputError(f"labels[{names.index('')}] is empty. Fill it in, or remove its text.")
     examples = pd.DataFrame({"text": texts, "label": names}).drop_duplicates()

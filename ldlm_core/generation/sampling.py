@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypedDict, Unpa
 import numpy as np
 from torch import Tensor
 
-from ldlm_core.config import Config
+from ldlm_core.config import Config, is_active
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.text import collapse_spaces, label_name
 from ldlm_core.diffusion import (
@@ -30,7 +30,12 @@ if TYPE_CHECKING:  # the latent spaces build on this module
     from ldlm_core.evaluation.scorer import Scorer
     from ldlm_core.latents.space import LatentSpace
 
-CONTROLS = frozenset({"guides", "infill", "length"})  # that a latent space may lack
+CONTROLS = frozenset({"guides", "infill", "length", "keep", "tags"})  # that a latent space may lack
+WORD_CONTROLS = {
+    control: f"{name} can't be used: this model's latent doesn't hold single words. Train with "
+    "preset='words'."
+    for control, name in {"keep": "keep", "tags": "A tag guide"}.items()
+}
 MOST_SENTENCES = 10**6  # in one call
 REDRAWS = 3  # of an empty output, before it is left empty
 
@@ -50,6 +55,7 @@ class Options(TypedDict, total=False):
     decoding: str | None
     temperature: float | None  # this and top_p make a greedy or beam run sample its words
     top_p: float | None
+    candidates: int | None  # how many drafts to choose from
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,11 @@ class TextModel:
             )
         given = {k: v for k, v in options.items() if k in Config.model_fields and v is not None}
         config = self.config.replace(**given)
+        if given.get("candidates", 0) > 1 and not is_active(config, "candidates"):
+            raise InputError(
+                "candidates can't be used: this model has no way to choose among its drafts. Train "
+                "with preset='words'."
+            )
         if given.keys() & {"temperature", "top_p"} and not config.samples_words:
             if "decoding" in given:
                 raise InputError(
@@ -249,6 +260,10 @@ class TextModel:
         """Fit a classifier whose `toward(label)` is a guide."""
         self._refuse("guides")
 
+    def fit_tag_guide(self, words: Iterable[Any], tags: Iterable[Any]) -> Any:
+        """Learn the tags of words, for guides toward a sequence of tags."""
+        self._refuse("tags")
+
     def guide_like(self, text: str, weight: float) -> Any:
         """Make a guide toward the meaning of one sentence."""
         self._refuse("guides")
@@ -318,19 +333,24 @@ def one_sentence(name: str, text: object) -> str:
     return collapse_spaces(text)
 
 
-def lexical_constraints(prompt: str | None, keywords: Iterable[str] | None) -> dict[str, Any]:
-    """Check a user's prompt and keywords. Keywords in one string are separated by commas."""
-    words: list[Any] = [] if keywords is None else [keywords]
-    if isinstance(keywords, str):
-        words = [word for word in keywords.split(",") if word.strip()]
-    elif isinstance(keywords, Iterable):  # a set's order would differ from process to process
-        words = sorted(keywords, key=str) if isinstance(keywords, set) else list(keywords)
+def phrases(name: str, given: Iterable[str] | None) -> tuple[str, ...]:
+    """Check a user's list of words or phrases. Those in one string are separated by commas."""
+    words: list[Any] = [] if given is None else [given]
+    if isinstance(given, str):
+        words = [word for word in given.split(",") if word.strip()]
+    elif isinstance(given, Iterable):  # a set's order would differ from process to process
+        words = sorted(given, key=str) if isinstance(given, set) else list(given)
     for word in words:
         if not isinstance(word, str) or not word.strip():
-            raise InputError(f"keywords has {word!r}. Give words, such as ['film', 'actor'].")
+            raise InputError(f"{name} has {word!r}. Give words, such as ['film', 'actor'].")
+    return tuple(dict.fromkeys(one_sentence(name, word) for word in words))
+
+
+def lexical_constraints(prompt: str | None, keywords: Iterable[str] | None) -> dict[str, Any]:
+    """Check a user's prompt and keywords, and return those that were given."""
     given = {
         "prompt": prompt not in (None, "") and one_sentence("prompt", prompt),
-        "keywords": tuple(dict.fromkeys(one_sentence("keywords", word) for word in words)),
+        "keywords": phrases("keywords", keywords),
     }
     return {name: value for name, value in given.items() if value}
 

@@ -34,7 +34,7 @@ from ldlm_core.evaluation.subsets import Subset, largest_subset
 from ldlm_core.generation import guides
 from ldlm_core.generation.decoding import STRATEGIES, Strategy, detokenize
 from ldlm_core.generation.editing import LatentEditor
-from ldlm_core.generation.sampling import Generated, TextModel
+from ldlm_core.generation.sampling import WORD_CONTROLS, Generated, TextModel
 from ldlm_core.latents.space import LatentSpace, body_flops, require_fit, require_positions
 from ldlm_core.latents.writer import Writer, train_writer
 from ldlm_core.runtime.batching import Rows, length_mask
@@ -96,9 +96,9 @@ class Vectors:
 class SentenceModel(LatentEditor):
     """This model samples one vector, under any guides, and the writer decodes it."""
 
-    unsupported: ClassVar = {
+    unsupported: ClassVar = WORD_CONTROLS | {
         "infill": "Infilling needs a latent with a vector for each token, and this model has one "
-        "for the sentence. Use generate with prompt or keywords.",
+        "for the sentence. Use generate with prompt or keywords, or train with preset='words'.",
         "length": "length can't be used: this model's latent is one vector, and its writer chooses "
         "where to stop. Leave it out.",
     }
@@ -119,10 +119,8 @@ class SentenceModel(LatentEditor):
         return with_classifier_guidance(estimate_x, self.guides, variances, self.diffusion.alpha)
 
     def fit_guide(self, texts: Sequence[str], labels: Iterable[Any]) -> guides.Probe:
-        space = self.space
-        return guides.fit_probe(
-            texts, labels, lambda own: space.cached_vectors(own).numpy(), space.digest
-        )
+        features = self.space.cached_vectors(texts).numpy()
+        return guides.fit_probe(texts, labels, features, self.space.digest)
 
     def guide_like(self, text: str, weight: float) -> guides.Guide:
         target = self.space.vectors([self.space.checked_text("text", text)])

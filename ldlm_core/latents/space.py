@@ -269,10 +269,12 @@ def require_fit(name: str, tokens: int, most: int) -> None:
         )
 
 
-def require_positions(model: Pretrained, architecture: Any, max_length: int) -> None:
+def require_positions(
+    model: Pretrained, architecture: Any, max_length: int, spare: int = 0
+) -> None:
     """Refuse a `max_length` that is more than a pretrained model's position embeddings."""
     positions = getattr(architecture, "max_position_embeddings", None)
-    if positions and max_length > positions:
+    if positions and max_length > (positions := positions - spare):
         raise InputError(
             f"max_length={max_length} is more than the {positions} positions of {model.name!r}. "
             f"Lower it to {positions} or less."

@@ -23,14 +23,21 @@ from ldlm_core.errors import InputError, require_count
 from ldlm_core.evaluation.control import infill_scores
 from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import FITTED_GAUSSIAN, FROZEN_DECODER, PURE_NOISE, Row
-from ldlm_core.generation.constraints import GAP, KeepTemplates, Template, full_stops, word_endings
+from ldlm_core.generation.constraints import (
+    GAP,
+    KeepTemplates,
+    Template,
+    around_gaps,
+    full_stops,
+    word_endings,
+)
 from ldlm_core.generation.decoding import Bounds, NextTokens, Strategy, detokenize, write_tokens
 from ldlm_core.generation.editing import LatentEditor
 from ldlm_core.generation.sampling import (
     MOST_SENTENCES,
+    WORD_CONTROLS,
     Generated,
     TextModel,
-    one_sentence,
     sentence_seeds,
 )
 from ldlm_core.latents import adaptation
@@ -61,9 +68,9 @@ _EDGE = 4  # positions at each end of a latent that have their own mean in the f
 class TokenModel(LatentEditor):
     """This model samples a vector for each token, so it can hold some tokens and fill in others."""
 
-    unsupported: ClassVar = {
+    unsupported: ClassVar = WORD_CONTROLS | {
         "guides": "Guides can't be used: this model has a vector for each token, and a guide reads "
-        "one for the sentence. Use label, or train with preset='quick' or latent='sentence'."
+        "one for the sentence. Use label, or train with preset='words' or 'quick'.",
     }
     space: "TokenSpace"
 
@@ -109,7 +116,7 @@ class TokenModel(LatentEditor):
 
     def _lay_out(self, template: str, seed: int, length: int | None) -> Template:
         """Draw a length as for any sentence, and divide what the given tokens leave among gaps."""
-        texts = _around_gaps(template)
+        texts = around_gaps(template)
         pieces, gaps = self.space.template_pieces(texts), len(texts) - 1
         least = sum(map(len, pieces)) + gaps
         require_fit("template", least, self.space.max_length)
@@ -344,17 +351,6 @@ class TokenSpace(LatentSpace):
 
 
 SPACE = TokenSpace
-
-
-def _around_gaps(template: object) -> list[str]:
-    """Split a template into the texts before, between and after its gaps."""
-    first, *later = GAP.split(one_sentence("template", template))
-    if not later:
-        raise InputError(
-            f"template={template!r} has no gap. Mark each with three underscores, as in "
-            "'The film is ___ but ___.'"
-        )
-    return [first, *(text for text in later[:-1] if text.strip()), later[-1]]  # joins "___ ___"
 
 
 def _special_tokens(tokenizer: Any) -> tuple[list[int], list[int]]:

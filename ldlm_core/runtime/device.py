@@ -195,6 +195,7 @@ def _notice_unseen_gpu() -> None:
 # operator and no second copy of the weights. So on AMD we run linear layers as convolutions.
 _MANY_TOKENS = 256  # with fewer, rearranging the weights for oneDNN costs more than it saves
 _FEW_TOKENS = range(2, 17)  # where MKL is twice as fast with the weight on the left
+_NARROWEST = 32  # a layer as narrow as a LoRA adapter gains nothing
 _ALIGNMENT = 64  # bytes
 # Without it, MKL is as fast on a repeated shape, and twice as fast on GPT-2's changing ones.
 _HAS_AVX512 = bool(torch.cpu.get_capabilities().get("avx512_f"))
@@ -220,21 +221,42 @@ def use_onednn(model: nn.Module) -> None:
 
 def _linear(layer: Any, x: Tensor) -> Tensor:
     in_fp32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    # oneDNN can take three times as long over a weight's gradient.
-    is_trained = torch.is_grad_enabled() and layer.weight.requires_grad
     tokens = x.shape[:-1].numel()
     few = tokens in _FEW_TOKENS and isinstance(layer, nn.Linear)
-    many = tokens >= _MANY_TOKENS and _HAS_AVX512
-    if is_trained or not in_fp32 or not (few or many):
+    many = tokens >= _MANY_TOKENS and _HAS_AVX512 and min(layer.weight.shape) >= _NARROWEST
+    if not in_fp32 or not (few or many):
         return type(layer).forward(layer, x)
     if few:  # as when a few sentences are decoded
         product = (layer.weight @ x.reshape(tokens, -1).T).T.contiguous().view(*x.shape[:-1], -1)
         return product if layer.bias is None else product + layer.bias
     weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
+    return _Linear.apply(x.reshape(tokens, -1), weight, layer.bias).view(*x.shape[:-1], -1)
+
+
+class _Linear(torch.autograd.Function):
+    """This linear layer leaves its weight's gradient to MKL, where oneDNN can be far slower."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x if context.needs_input_grad[1] else None, weight)
+        return onednn_linear(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), needs = context.saved_tensors, context.needs_input_grad
+        return (
+            onednn_linear(gradient.contiguous(), weight.T) if needs[0] else None,
+            gradient.T @ x if needs[1] else None,
+            gradient.sum(0) if needs[2] else None,
+        )
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Compute `F.linear` of x [tokens, inputs], as a convolution."""
     image = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)  # [1, in, tokens, 1]: a view
     # Dilation does nothing to one pixel, but without it a single thread would go back to MKL.
-    product = F.conv2d(image, weight[:, :, None, None], layer.bias, dilation=(1, 2))
-    return product.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+    product = F.conv2d(image, weight[:, :, None, None], bias, dilation=(1, 2))
+    return product.permute(0, 2, 3, 1).reshape(len(x), -1)
 
 
 def derive_seed(*parts: int) -> int:

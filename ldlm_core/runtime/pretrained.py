@@ -33,6 +33,7 @@ SHORT_NAMES = {
         "t5_small": "google-t5/t5-small",
         "t5_base": "google-t5/t5-base",
         "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+        "distilroberta": "distilbert/distilroberta-base",
         "e5_small": "intfloat/e5-small-v2",
     },
     "judge": {

@@ -166,9 +166,9 @@ class DenoiserTrainer(Trainer):
         return {"validation_loss": self.validation_loss()} if is_due else {}
 
     @torch.no_grad()
-    def validation_loss(self) -> float:
-        """Measure the averaged weights' loss, always on the same noise."""
-        averaged = replace(self.diffusion, denoiser=self.average)
+    def validation_loss(self, denoiser: Any = None) -> float:
+        """Measure the loss of a denoiser, or else of the averaged weights, on fixed noise."""
+        averaged = replace(self.diffusion, denoiser=denoiser or self.average)
         with seeded(0, self.compute.device):
             losses = [self.losses(averaged, batch, False) for batch in self.validation_batches()]
         return torch.cat(losses).mean().item()
@@ -198,7 +198,9 @@ def muon_weights(denoiser: nn.Module) -> dict[str, nn.Parameter]:
     return {
         name: weight
         for name, weight in denoiser.named_parameters()
-        if name.startswith("blocks.") and weight.ndim == 2 and "modulation" not in name
+        if name.removeprefix("backbone.transformer.").startswith("blocks.")
+        and weight.ndim == 2
+        and "modulation" not in name
     }
 
 

@@ -77,8 +77,7 @@ class Labels:
     def _rewritten(self, texts: list[str], label: str, strength: float | None) -> list[str]:
         if strength is None:
             return texts
-        model = self._rivals.model.with_options(guides=self.guides(label))
-        return editing.rewrite(model, texts, 1, strength, seed=0)
+        return editing.rewrite(self._rivals.model, texts, 1, strength, 0, guides=self.guides(label))
 
     def _real(self, label: str) -> list[str]:
         return self._draw.real(self._corpus, self._split, label)

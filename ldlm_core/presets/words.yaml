@@ -1,0 +1,27 @@
+# Diffusion over word embeddings, for editing and control. Chosen on validation text.
+latent: words
+encoder: distilroberta
+vector_size: 32
+denoiser: compact
+dim: 192
+layers: 4
+dropout: 0.0
+steps: 2800
+batch_size: 64
+optimiser: muon
+learning_rate: 1.0e-2
+warmup_steps: 50
+ema_decay: 0.99
+tune_decoder: false
+infill_samples: 0
+sampling_steps: 32
+decoding: sample
+temperature: 0.65
+top_p: 1.0
+samples: 100
+sampling_repeats: 3
+class_samples: 50
+pool_samples: true
+oracle: distilgpt2
+judge: bert
+hold_out: true

@@ -1,0 +1,1 @@
+"""The editing and control tasks on which the latent space of words is measured."""
