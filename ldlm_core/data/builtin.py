@@ -73,15 +73,18 @@ def is_on_disk(dataset: str) -> bool:
 
 def load_e2e() -> Corpus:
     """Load the restaurant descriptions of E2E (Novikova et al., 2017), which have no labels."""
-    folder = storage.data_dir() / "e2e"
-    train, validation, test = (
-        _load_split(folder / file, f"{E2E_URL}/{file}", split, _read_e2e)
-        for split, file in E2E_FILES.items()
-    )
+    tables = [e2e_table(split) for split in E2E_FILES]
+    train, validation, test = (as_split(table["text"]) for table in tables)
     # Hold out a tenth of the meaning representations whole, since one's sentences are much alike.
-    meanings = pd.read_csv(folder / E2E_FILES["train"], usecols=["mr"])["mr"]
-    held_out = train[meanings.map(lambda meaning: zlib.crc32(meaning.encode()) % 10 == 0)]
+    held_out = train[tables[0]["mr"].map(lambda meaning: zlib.crc32(meaning.encode()) % 10 == 0)]
     return Corpus("e2e", train, validation, test, held_out=held_out.reset_index(drop=True))
+
+
+def e2e_table(split: str) -> pd.DataFrame:
+    """Read a split of E2E with each sentence's input: its meaning representation, `mr`."""
+    file = storage.data_dir() / "e2e" / E2E_FILES[split]
+    sentences = _load_split(file, f"{E2E_URL}/{file.name}", split, _read_e2e)["text"]
+    return pd.read_csv(file, usecols=["mr"]).assign(text=sentences)
 
 
 def load_sst() -> Corpus:

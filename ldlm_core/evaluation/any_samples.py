@@ -3,8 +3,9 @@
 `score()`, the `score` command and the `score_samples` notebook all end in `score_variants`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from os import PathLike
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,13 @@ from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import HELD_OUT, Corpus, checked_texts
 from ldlm_core.errors import InputError, require_count
-from ldlm_core.evaluation.models import ModelName, load_oracle_and_judge
+from ldlm_core.evaluation.edits import edit_scores
+from ldlm_core.evaluation.models import Classifier, ModelName, load_oracle_and_judge
 from ldlm_core.evaluation.protocol import evaluate
 from ldlm_core.evaluation.scorer import Scorer
-from ldlm_core.evaluation.scores import MIN_MAUVE_N, MODEL, score_table
+from ldlm_core.evaluation.scores import MIN_MAUVE_N, MODEL, Row, score_table
 from ldlm_core.runtime.device import Compute
+from ldlm_core.runtime.pretrained import find_model
 
 DEFAULT_JUDGE = "bert"
 FEWEST_TEXTS = 10
@@ -29,9 +32,13 @@ def score(
     texts: Iterable[str],
     dataset: Dataset = None,
     *,
+    sources: Iterable[str] | None = None,
+    references: Iterable[Any] | None = None,
+    labels: Iterable[Any] | None = None,
     split: str = "auto",
     oracle: ModelName = "gpt2",
     judge: ModelName = DEFAULT_JUDGE,
+    classifier: ModelName = "sentiment",
     seed: int = 0,
     device: str = "auto",
 ) -> pd.DataFrame:
@@ -41,13 +48,39 @@ def score(
     a column `dataset`. `split` is `test`, `validation`, `held_out` (on E2E), or `auto`, which takes
     the one that is distributed like the training text. An `oracle` or `judge` of `none` leaves its
     metrics out. `seed` draws the real sentences.
+
+    For edits, give each text's source, its reference or references, and the label that was asked
+    for, which `classifier` checks. Any of the three may be left out.
     """
     sentences = checked_samples(texts)
     require_count("seed", seed)
     corpus = reference_corpus(dataset, split)
     split = resolve_split(corpus, split)
-    scorer = Scorer(corpus, *load_oracle_and_judge(oracle, judge, Compute.choose(device)))
-    return score_variants({MODEL: sentences}, scorer, split, seed)
+    compute = Compute.choose(device)
+    edits = score_edits(
+        texts if isinstance(texts, Set) else sentences,
+        sources,
+        references,
+        labels,
+        classifier,
+        compute,
+    )
+    scorer = Scorer(corpus, *load_oracle_and_judge(oracle, judge, compute))
+    return score_variants({MODEL: sentences}, scorer, split, seed, more=edits)
+
+
+def score_edits(
+    texts: Any, sources: Any, references: Any, labels: Any, classifier: ModelName, compute: Compute
+) -> list[Row]:
+    """Score texts as edits, if they come with sources, references or labels."""
+    if sources is references is labels is None:
+        return []
+    if isinstance(texts, Set):
+        raise InputError("texts is a set, which has no order to match its sources by. Give a list.")
+    checker = None
+    if labels is not None:
+        checker = Classifier(find_model("classifier", str(classifier)), compute)
+    return list(edit_scores(texts, sources, references, labels, checker))
 
 
 def checked_samples(texts: Iterable[str]) -> list[str]:
@@ -70,8 +103,8 @@ def reference_corpus(dataset: Dataset, split: str) -> Corpus:
     """
     if dataset is None or dataset == "auto":
         raise InputError(
-            "Name the corpus that the model was trained on: set dataset to sst, e2e, demo, or your "
-            "file or folder. Scores against any other corpus would be wrong."
+            "Name the corpus that the model was trained on: set dataset to sst, e2e, yelp, demo, or "
+            "your file or folder. Scores against any other corpus would be wrong."
         )
     corpus = dataset if isinstance(dataset, Corpus) else load_corpus(dataset)
     return corpus.without_held_out() if split == HELD_OUT else corpus
@@ -96,11 +129,12 @@ def score_variants(
     seed: int = 0,
     draws: int = 1,
     n: int | None = None,
+    more: Sequence[Row] = (),
 ) -> pd.DataFrame:
     """Score `draws` disjoint subsets of n sentences from each variant. Without n, all are used.
 
     Unless one subset takes every sentence, they are drawn at random: the first rows of a sorted
-    file would be no fair sample.
+    file would be no fair sample. `more` holds rows to put first.
     """
     corpus, fewest = scorer.corpus, min(map(len, variants.values()))
     n = n or max(fewest // draws, FEWEST_TEXTS)
@@ -117,4 +151,6 @@ def score_variants(
     samples = pd.DataFrame(rows, columns=["text", "seed", "variant"]).assign(label=None)
     # These sentences exist already, so no preset applies, nor any limit on what a run may sample.
     config = Config.model_construct(samples=n, sampling_seed=seed, sampling_repeats=draws)
-    return score_table(evaluate(samples, scorer, config, split=split)).assign(dataset=corpus.name)
+    return score_table([*more, *evaluate(samples, scorer, config, split=split)]).assign(
+        dataset=corpus.name
+    )

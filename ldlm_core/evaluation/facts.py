@@ -15,7 +15,8 @@ _NAMES = """Alimentum, Aromi, Bibimbap House, Blue Spice, Browns Cambridge, Clow
 Fitzbillies, Giraffe, Green Man, Loch Fyne, Midsummer House, Strada, Taste of Cambridge,
 The Cambridge Blue, The Cricketers, The Dumpling Tree, The Eagle, The Golden Curry,
 The Golden Palace, The Mill, The Olive Grove, The Phoenix, The Plough, The Punter, The Rice Boat,
-The Twenty Two, The Vaults, The Waterman, The Wrestlers, Travellers Rest Beefeater, Wildwood, Zizzi"""
+The Twenty Two, The Vaults, The Waterman, The Wrestlers, Travellers Rest Beefeater, Wildwood,
+Zizzi"""
 _NEIGHBOURS = """All Bar One, Avalon, Burger King, Café Adriatic, Café Brazil, Café Rouge,
 Café Sicilia, Clare Hall, Crowne Plaza Hotel, Express by Holiday Inn, Rainbow Vegetarian Café,
 Raja Indian Cuisine, Ranch, The Bakers, The Portland Arms, The Rice Boat, The Six Bells,

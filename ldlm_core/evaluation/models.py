@@ -114,8 +114,8 @@ class Classifier:
         """Refuse a diffusion model's labels unless this classifier knows them all."""
         if not labels or not set(labels) <= set(self.labels):
             raise InputError(
-                f"classifier={self.name!r} knows the labels {', '.join(self.labels)}, and this "
-                f"model has {', '.join(labels) or 'none'}. Name another, or set classifier='none'."
+                f"classifier={self.name!r} knows the labels {', '.join(self.labels)}, and the "
+                f"text has {', '.join(labels) or 'none'}. Name another, or set classifier='none'."
             )
 
     def probabilities(self, texts: Sequence[str]) -> Floats:

@@ -35,6 +35,7 @@ PLAIN_WRITER = "plain_writer"  # the same writer, trained with no vector
 UNGUIDED = "unguided"  # labelled sentences at a guidance of 1
 LEVEL = "level"  # sentences from a blend of two labels; a score's `label` is the level
 BASELINE = "baseline"  # the fine-tuned language model
+COPY = "copy"  # the sources of edits, unchanged
 UNCONSTRAINED = "unconstrained"  # infilling without lexical constraints
 FROZEN_ENCODER = "frozen_encoder"  # round trips without the encoder's updates
 
@@ -68,6 +69,9 @@ HEADINGS = {
     "level_spearman": "Spearman's ρ ↑",
     "infill_kept": "Words kept ↑",
     "infill_perplexity_median": "Perplexity, median",
+    "reference_bleu": "BLEU against references ↑",
+    "source_bleu": "BLEU against sources",
+    "label_accuracy": "Label accuracy ↑",
     "round_trip_exact": "Exact round trips ↑",
     "round_trip_bleu": "Round-trip BLEU ↑",
     "latent_spread": "Latent spread",

@@ -139,7 +139,13 @@ class Inputs:
             inputs["parent"] = _weights_key(self._parent)
         key = storage.key_of(keyed_settings(config, "training") | inputs)
         encoder = re.sub(r"[^\w.-]+", "_", self.models["encoder"].name)
-        return f"{self.source.name}-{encoder}-{config.dim}x{config.layers}-{key}"
+        name = f"{self.source.name}-{encoder}-{config.dim}x{config.layers}-{key}"
+        # A user's file got the prefix only when a built-in corpus took its name.
+        return (
+            earlier
+            if (storage.runs_dir() / (earlier := name.removeprefix("own-"))).exists()
+            else name
+        )
 
     def _find_evaluation_models(self) -> str:
         """Find the models that scoring needs, and return the scoring key that they complete."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ldlm_core.config import BUILT_IN_PARTS, MODELS, Config, listed, stored_settings
 from ldlm_core.errors import InputError
-from ldlm_core.evaluation.scores import SCORING_VERSION, blank_small_mauves, read_scores
+from ldlm_core.evaluation.scores import SCORING_VERSION, read_scores
 from ldlm_core.experiment import records
 from ldlm_core.runtime import storage
 from ldlm_core.runtime.progress import log
@@ -48,8 +48,9 @@ def load_results(folder: str | PathLike[str], scores: str = _OWN_SCORES) -> pd.D
 
 
 def read_samples(folder: str) -> pd.DataFrame:
-    """Read the generated sentences of a run, given its `folder` in the results table."""
-    return pd.DataFrame(records.stored_samples(Path(folder)))
+    """Read a run's sentences, but for withheld ones, given its `folder` in the results table."""
+    samples = pd.DataFrame(records.stored_samples(Path(folder)))
+    return samples.dropna(subset="text").reset_index(drop=True)
 
 
 def read_history(folder: str) -> pd.DataFrame:
@@ -84,7 +85,6 @@ def _read_scoring(scoring: Path, name: str) -> tuple[pd.DataFrame, dict[str, Any
         raise InputError(f"It has no {name}.csv.")
     with storage.reading(scoring / records.RESULT, "Restore it"):
         version, provenance = records.scoring_version(scored_by), scored_by["provenance"]
-        table = blank_small_mauves(table)
         table["oracle_revision"] = _evaluator_revisions(table, provenance)
         return table, {
             # Names repeat across grids, and folders differ between copies of one record.

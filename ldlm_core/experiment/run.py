@@ -12,7 +12,7 @@ from torch import Tensor
 from ldlm_core.config import MODELS, SPACE_MODELS, Config, plugin_digests, plugins_in
 from ldlm_core.data.corpus import Corpus, checked_texts
 from ldlm_core.errors import InputError
-from ldlm_core.evaluation.scores import SCORING_VERSION, blank_small_mauves, headline
+from ldlm_core.evaluation.scores import SCORING_VERSION
 from ldlm_core.experiment import records
 from ldlm_core.generation import editing
 from ldlm_core.generation.guides import EXAMPLE_WEIGHT, Probe
@@ -80,13 +80,13 @@ class Run:
     @property
     def metrics(self) -> dict[str, Any]:
         """Return the headline scores of the unconditional samples."""
-        return headline(self.scores)
+        return self.result["metrics"]
 
     @property
     def scores(self) -> pd.DataFrame:
         """Return every score, as scores.csv has them."""
         _ = self.result  # which says if they are of another version
-        return blank_small_mauves(records.stored_scores(self._scored()))
+        return records.stored_scores(self._scored())
 
     @property
     def samples(self) -> pd.DataFrame:

@@ -189,8 +189,9 @@ class SentenceSpace(LatentSpace):
         """Return the fitted projection. Until there is one, the first features stand in."""
         if own := under("projection.", self.updates):
             return Projection(**own)
-        size = self.encoder.width
-        return Projection(torch.zeros(size), torch.eye(size, self.width), torch.ones(self.width))
+        with torch.device("cpu"):
+            axes = torch.eye(self.encoder.width, self.width)
+            return Projection(torch.zeros(len(axes)), axes, torch.ones(self.width))
 
     @cached_property
     def writer(self) -> Writer:

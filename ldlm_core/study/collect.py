@@ -133,7 +133,9 @@ def _private_sentences(scoring: Path, dataset: str | None) -> list[str] | None:
     """
     result, sentences = records.stored_result(scoring), []
     settings, run = stored_settings(result["config"]), scoring.parent
-    if settings["dataset"] in BUILT_IN and settings["init_from"] == "none":
+    # In a record without a scoring version, "yelp" is a user's own file of that name.
+    is_own_yelp = settings["dataset"] == "yelp" and "scoring_version" not in result
+    if settings["dataset"] in BUILT_IN and not is_own_yelp and settings["init_from"] == "none":
         return []
     while (run / records.CONFIG).is_file():  # unlike result.json, it holds the paths
         training = storage.read_record(run / records.CONFIG)

@@ -13,7 +13,7 @@ import pandas as pd
 from ldlm_core.config import Config, is_active, listed, stage_of
 from ldlm_core.data.corpus import HELD_OUT
 from ldlm_core.errors import InputError, did_you_mean
-from ldlm_core.evaluation.scores import MODEL
+from ldlm_core.evaluation.scores import MODEL, blank_small_mauves
 from ldlm_core.experiment.records import CORPUS_SETTINGS
 from ldlm_core.experiment.results import SETTING_COLUMNS
 from ldlm_core.runtime.progress import log
@@ -70,7 +70,7 @@ def select_scores(
     """Select the rows of one metric, for one variant's unlabelled samples against one split."""
     if "run_id" not in results:
         raise InputError("results has no column run_id. Give a table from load_results, whole.")
-    rows = results[results["label"].isna()]
+    rows = blank_small_mauves(results[results["label"].isna()])
     for column, value in {"metric": metric, "variant": variant, "reference": split}.items():
         known, rows = rows[column].dropna().unique(), rows[rows[column].fillna(value) == value]
         if rows.empty:

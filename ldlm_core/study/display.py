@@ -16,7 +16,15 @@ from matplotlib.figure import Figure
 from ldlm_core.config import BUILT_IN_PARTS, Config, grouped_settings, plugins_in
 from ldlm_core.data.corpus import HELD_OUT, Corpus, random_subset
 from ldlm_core.data.text import normalise
-from ldlm_core.evaluation.scores import LEVEL, MODEL, NO_LABEL, heading, score_summary, summarise
+from ldlm_core.evaluation.scores import (
+    LEVEL,
+    MODEL,
+    NO_LABEL,
+    blank_small_mauves,
+    heading,
+    score_summary,
+    summarise,
+)
 from ldlm_core.experiment.records import is_scored
 from ldlm_core.runtime import plugins
 from ldlm_core.study import figures, notebook
@@ -210,6 +218,7 @@ def metrics_table(scores: pd.DataFrame) -> pd.DataFrame:
     """
     plugin_metrics = [name for name in scores["metric"].unique() if plugins.is_path(name)]
     built_in = ["judge_mauve", *BUILT_IN_PARTS["extra_metrics"], "in_grammar", "denoiser_loss"]
+    built_in += ["label_accuracy", "reference_bleu", "source_bleu"]
     metrics = list(dict.fromkeys([*built_in, *plugin_metrics]))
     cells = _cells(scores[scores["label"].isna()], metrics)
     cells["heading"] = list(map(heading, cells["metric"], cells["reference"].fillna("")))
@@ -254,7 +263,7 @@ def _by_metric(scores: pd.DataFrame, metrics: Sequence[str], *rows: str) -> pd.D
 
 def _cells(scores: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
     """Average some metrics over seeds, and add a column `cell` with each as text."""
-    means = summarise(scores[scores["metric"].isin(metrics)])
+    means = summarise(blank_small_mauves(scores[scores["metric"].isin(metrics)]))
     return means.assign(cell=list(map(mean_and_sd, means["mean"], means["sd"])))
 
 

@@ -155,6 +155,11 @@ def _read_variants(source: Path, asked: Rescoring) -> dict[str, list[str]]:
     lines = records.stored_samples(source) if source.is_dir() else _copied_samples(source)
     if not lines:
         return {MODEL: checked_samples(read_texts(source, asked.text_column))}
+    if any(line["text"] is None for line in lines):
+        raise InputError(
+            f"{source} withholds samples that copy training sentences, so the rest are no fair "
+            "draw. Score the run folder that it was collected from."
+        )
     variants: dict[str, list[str]] = {}
     for line in lines:
         if line["label"] is None and line["variant"] != LEVEL:

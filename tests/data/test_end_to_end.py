@@ -1,7 +1,5 @@
 """From a user's file to conditional samples, at the smallest size that is accepted."""
 
-import math
-
 import pandas as pd
 
 from ldlm_core import load_run, run_experiment
@@ -27,7 +25,7 @@ def test_a_three_class_csv_gives_conditional_samples_and_an_edit_a_new_run(
     assert len(load_run(run.path).generate(2, label="Fair")) == 2
     alignment = run.scores[run.scores["metric"] == "class_alignment"]
     assert set(alignment["n"]) == {5}
-    assert all(map(math.isfinite, alignment["value"]))
+    assert "n = 5" in run.result["missing_scores"]["class_alignment"]
     assert str(tmp_path) not in str(run.result)
 
     assert Experiment(own).path == run.path

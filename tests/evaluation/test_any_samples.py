@@ -65,11 +65,11 @@ def test_a_pretokenised_corpus_keeps_its_spacing_and_outdates_old_scores(
     # As the release left it: under the key of the settings alone, and without the new field.
     revisions = {"oracle": run.result["provenance"]["oracle_revision"]}
     old = run.path / storage.key_of(keyed_settings(config, "scoring") | revisions)
-    result = {key: value for key, value in run.result.items() if key != "spaced_marks"}
+    result = {k: v for k, v in run.result.items() if k not in ("spaced_marks", "scoring_version")}
     storage.write_record(run.scoring_path.rename(old) / "result.json", result)
-    assert "OUTDATED" not in caplog.text
+    assert "scoring version 1" not in caplog.text
     assert load_run(old).metrics == result["metrics"]
-    assert caplog.text.count("OUTDATED") == 1
+    assert caplog.text.count("scoring version 1") == 1
     assert " ." not in "".join(load_run(old).generate(10))
     (record,) = collect([old], tmp_path / "results")
     assert not is_record_of(run.config, record)

@@ -105,7 +105,7 @@ def test_a_long_text_is_classified_by_all_the_tokens_that_fit(tmp_path, demo, fa
 
 def test_a_labeller_replaces_the_labels_and_is_recorded(config, tiny, demo, monkeypatch):
     unlabelled = replace(demo, **{k: v.assign(label=None) for k, v in demo.splits.items()})
-    monkeypatch.setattr("ldlm_core.experiment.pipeline.load_training_corpus", lambda _: unlabelled)
+    monkeypatch.setattr("ldlm_core.experiment.records.load_training_corpus", lambda _: unlabelled)
     plain, labelled = Experiment(config), Experiment(config.replace(labeller=tiny["classifier"]))
     assert (plain.labels, labelled.labels) == ((), demo.labels)
     assert plain.path != labelled.path

@@ -1,6 +1,7 @@
 """Text that a model can't hold, and other people's encoder-decoders: they work, or are refused
 before training."""
 
+import re
 import shutil
 
 import pytest
@@ -78,7 +79,7 @@ def bart_with(tmp_path, tiny, template, **marks):
 def test_other_marks_around_a_sentence_work(config, tiny, tmp_path, template, marks):
     run = run_experiment(config.replace(encoder=bart_with(tmp_path, tiny, template, **marks)))
     for text in run.infill("The ___ is ___.", 3, length=10):
-        assert text.startswith("The ") and " is " in text and text.endswith(".")
+        assert re.fullmatch(r"The\b.+ is\b.+\.", text)
         assert len(text.split()) > 3
 
 

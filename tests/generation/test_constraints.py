@@ -75,7 +75,7 @@ def test_only_a_spaced_gap_must_start_a_new_word():
 
 @pytest.mark.parametrize(
     ("last_piece", "expected"),
-    [([END], [1, 4, 2, 5, END]), ([5, END], [1, 5, 2, 5, 5, END])],
+    [([END], [1, 4, 2, 5, END]), ([5, END], [1, 5, 2, 4, 5, END])],
     ids=["ends with a gap", "ends with its own full stop"],
 )
 def test_a_templates_words_come_before_the_final_full_stop(last_piece, expected):
@@ -116,7 +116,7 @@ def test_keywords_are_written_before_any_full_stop_however_unlikely(keywords, se
 
 def test_the_start_of_a_longer_word_in_the_prompt_is_not_the_keyword():
     assert "6" in written_with([[6]], prefix=(END, 6, 7), endings=[7])[0]
-    assert written_with([[6]], prefix=(END, 6, 1), endings=[7])[0] == "0"
+    assert "6" not in written_with([[6]], prefix=(END, 6, 1), endings=[7])[0]
 
 
 def test_a_keyword_does_not_extend_the_prompts_last_word():

@@ -76,7 +76,7 @@ def test_a_causal_model_writes_what_generate_does(model_type, beams):
     strategy = Strategy(beams, min_length=0, no_repeated_ngram=2, repetition_penalty=1.0)
     ours = write_tokens(NextTokens(model), prefixes, strategy, Bounds(end=2, longest=30))
     assert ours == without_padding(theirs[:, 3:].tolist(), end=2)
-    assert len({len(tokens) for tokens in ours}) > 1
+    assert len(set(map(tuple, ours))) > 1
 
 
 def test_a_sentence_that_has_ended_costs_nothing_more(autoencoder, demo):

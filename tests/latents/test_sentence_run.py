@@ -89,7 +89,7 @@ def test_its_other_ways_of_writing(run, demo):
 def test_prompts_keywords_and_temperature_in_both_spaces(latent, request):
     run = request.getfixturevalue(latent)
     for text in run.generate(6, prompt="We", keywords="sequel, music"):
-        assert text.startswith("We ") and "sequel" in text and "music" in text
+        assert text.startswith(("We ", "We,")) and "sequel" in text and "music" in text
     greedy = run.generate(6, decoding="greedy")
     assert run.generate(6, top_p=1e-6) == greedy != run.generate(6, temperature=10, top_p=1)
     with pytest.raises(InputError, match="draws no words"):

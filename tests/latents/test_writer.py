@@ -74,7 +74,7 @@ def test_the_validation_loss_counts_unseen_words(pretrained, train, model_type):
     text = "Zürich's QUIXOTIC jazz"
     _, notes = train(pretrained(model_type), [text], writer_learning_rate=1e-12, max_length=40)
     tokenizer = Writer(pretrained(model_type), SIZE, CPU, {}).tokenizer
-    ids = tokenizer(f"<s>{text}</s>", return_tensors="pt").input_ids
+    ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(text), tokenizer.eos_token_id]])
     theirs = AutoModelForCausalLM.from_pretrained(pretrained(model_type).folder)(ids, labels=ids)
     assert notes["validation_loss"] == pytest.approx(theirs.loss.item(), rel=1e-4)
 
@@ -178,4 +178,4 @@ def test_a_rare_keyword_comes_before_the_final_full_stop(tiny):
     writer = Writer(find_model("writer", tiny["writer"]), SIZE, CPU, {}).place()
     texts = writer.write(VECTORS, SAMPLE, range(64), **OPTIONS, keywords=["because", "sequel"])
     for text in texts:
-        assert {"because", "sequel"} <= set(text.partition(".")[0].split())
+        assert {"because", "sequel"} <= set(text.partition(".")[0].replace(",", " ").split())

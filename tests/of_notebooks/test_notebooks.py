@@ -54,7 +54,7 @@ def test_the_smoke_preset_runs_on_the_real_models(real_models, run_notebook, tmp
     (folder,) = (tmp_path / "runs").iterdir()
     run = load_run(folder)
     assert (run.config.self_conditioning, run.config.learning_rate) == (False, 1e-4)
-    assert "Training: 40 of 40" in terminal
+    assert "Training the denoiser: step 40/40" in terminal
     assert f"Results: {run.scoring_path}" in terminal
     assert "MAUVE (test)" in json.dumps(outputs(tmp_path))
     assert figures(tmp_path) == 1

@@ -28,7 +28,7 @@ def test_each_request_gets_its_sentences(finished_run):
     assert Request().answers(finished_run).empty
     written = Request(label="positive", length=6).answers(finished_run)["Text"].tolist()
     assert written == finished_run.generate(5, label="positive", length=6)
-    between = Request(interpolate_from="The film.", interpolate_to="The plot.", sentences=3)
+    between = Request(interpolate_from="The film.", interpolate_to="The story.", sentences=3)
     assert between.answers(finished_run)["Request"].tolist() == ["Interpolated"] * 3
 
 

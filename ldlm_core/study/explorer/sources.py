@@ -16,6 +16,7 @@ from ldlm_core import Corpus, Run, load_run
 from ldlm_core.errors import DamagedError, InputError, first_line
 from ldlm_core.evaluation.metrics import ngrams, words
 from ldlm_core.experiment import records
+from ldlm_core.experiment.results import read_samples
 from ldlm_core.runtime import storage
 
 Folder = str | PathLike[str]
@@ -42,7 +43,7 @@ class Source:
     def samples(self) -> pd.DataFrame:
         """Return every column of samples.jsonl, and each sample's length in `words`."""
         try:
-            samples = pd.DataFrame(records.stored_samples(self.folder))
+            samples = read_samples(str(self.folder))
             return samples.assign(
                 variant=samples["variant"].astype(str),
                 words=[len(text.split()) for text in samples["text"]],

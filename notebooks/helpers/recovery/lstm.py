@@ -171,8 +171,6 @@ def trained_model(
 
 
 class _LSTMTrainer(Trainer):
-    checkpoint_seconds = 0.0  # so that it saves at each validation
-
     def __init__(
         self,
         model: LanguageModel,
@@ -193,6 +191,7 @@ class _LSTMTrainer(Trainer):
             TrainingOrder(lengths, settings.train_batch, settings.train_seed),
             settings.train_steps,
             compute,
+            checkpoint_seconds=0,  # so that it saves at each validation
         )
         self.stage = f"Training an LSTM of width {settings.width}"
         self.remedy = f"Lower train_rate (now {settings.train_rate:g})"

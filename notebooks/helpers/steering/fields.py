@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ldlm_core.data.builtin import E2E_FILES
-from ldlm_core.data.text import collapse_spaces
+from ldlm_core.data.builtin import e2e_table
 from ldlm_core.evaluation.metrics import fraction, repeats_itself
 from ldlm_core.generation.guides import FEWEST_EXAMPLES, Guide
-from ldlm_core.runtime import storage
 from notebooks.helpers.steering.rivals import Rivals
 
 # Not familyFriendly: its values are yes and no, which no sentence spells out.
@@ -24,9 +22,9 @@ Request = tuple[tuple[str, str], ...]  # fields and their values
 
 def read_fields(split: str) -> pd.DataFrame:
     """A row for each sentence: its `text`, and a column for each field of its meaning."""
-    table = pd.read_csv(storage.data_dir() / "e2e" / E2E_FILES[split], keep_default_na=False)
+    table = e2e_table(split)
     fields = {name: table["mr"].str.extract(rf"\b{name}\[(.*?)\]")[0] for name in FIELDS}
-    return pd.DataFrame({"text": table["ref"].map(collapse_spaces), **fields})
+    return pd.DataFrame({"text": table["text"], **fields})
 
 
 def holds(text: str, request: Request) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ldlm_core import InputError, load_corpus
-from ldlm_core.data.builtin import E2E_FILES
+from ldlm_core.data.builtin import e2e_table
 from ldlm_core.runtime import storage
 
 TARGETS_SOURCE = "the folder datasets/control_target of Diffusion-LM's repository"
@@ -33,7 +33,7 @@ def control_corpus() -> Path:
     assert e2e.held_out is not None
     targets = published_targets("target_pos") + published_targets("target_compose_pos_attr")
     spelt = {"".join(own["words_"]) for own in targets}
-    meanings = pd.read_csv(storage.data_dir() / "e2e" / E2E_FILES["train"])["mr"]
+    meanings = e2e_table("train")["mr"]
     halves = meanings.map(lambda mr: ("validation", "test")[zlib.crc32(mr.encode()) // 10 % 2])
     texts = e2e.train["text"]
     table = pd.DataFrame(

@@ -55,7 +55,10 @@ def test_a_real_cell_runs_offline_from_any_folder(
     result = storage.read_record(results / "runs" / "own" / "result.json")
     assert (result["config"]["dataset"], result["config"]["learning_rate"]) == ("text", 1e-3)
     assert "MAUVE" in (runs / "grids" / "study" / "own" / "notebook.ipynb").read_text()
-    assert "Training: 20 of 20" in (runs / "grids" / "study" / "own" / "log.txt").read_text()
+    assert (
+        "Training the denoiser: step 20/20"
+        in (runs / "grids" / "study" / "own" / "log.txt").read_text()
+    )
     files = [file for file in results.rglob("*") if file.is_file()]
     assert len(files) == 5
     assert not any(str(tmp_path.parent) in file.read_text() for file in files)
