@@ -50,6 +50,7 @@ _BEFORE_IT_EXISTED = {
     "schedule": "linear",
     "optimiser": "adamw",
     "sampler": "ddim",
+    "eta": 1.0,
     "temperature": 1.0,
     "top_p": 0.0,
     "length_bound": True,
@@ -67,9 +68,11 @@ _BEFORE_IT_EXISTED = {
 _SENTENCE, _TAN = "latent='sentence'", "schedule='tan'"
 _ADAPTING, _SAMPLING = "lora or unfreeze_layers", "decoding='sample' or 'nucleus'"
 _WORDS, _NARROW = "latent='words'", "latent='sentence' or 'words'"
+_DRAFTS = "latent='words' or a source_column"
 _VECTORS = "latent='tokens' or 'sentence'"  # whose denoisers estimate vectors, and not words
 _FEATURES: dict[str, Callable[["Config"], object]] = {
     _WORDS: lambda config: config.latent == "words",
+    _DRAFTS: lambda config: config.latent == "words" or config.is_paired,
     _NARROW: lambda config: config.latent != "tokens",
     _VECTORS: lambda config: config.latent != "words",
     _SENTENCE: lambda config: config.latent == "sentence",
@@ -190,6 +193,9 @@ class Config(Settings):
     )
     text_column: str = _name("auto", "Column of your file that holds the sentences")
     label_column: str = _name("auto", "Column of your file that holds the labels, or none")
+    source_column: str = _name(
+        "auto", "Column of sources, which pairs the corpus (E2E's is mr), or none"
+    )
     line_format: str = _name("auto", "Layout of each line of a text file, such as {text};{label}")
     split_seed: int = setting(0, "Seed that divides your file into splits", ge=0)
     encoder: str = setting(
@@ -314,8 +320,13 @@ class Config(Settings):
         "noise", "Corruption for fine-tuning the decoder: noise or denoiser", needs="tune_decoder"
     )
 
-    sampler: str = _scoring(
-        "ddim", "Diffusion sampler: ddim (with η of 1), or your module:name", needs=_VECTORS
+    sampler: str = _scoring("ddim", "Diffusion sampler: ddim, or your module:name", needs=_VECTORS)
+    eta: float = _scoring(
+        1.0,
+        "Noise that ddim adds at each step, from 0 (deterministic) to 1",
+        needs=_VECTORS,
+        ge=0,
+        le=1,
     )
     sampling_steps: int = _scoring(250, "Number of sampling steps, 1 to 1000", ge=1, le=1000)
     decoding: Decoding = _scoring("beam", "Decoding method: beam, nucleus, greedy or sample")
@@ -342,7 +353,7 @@ class Config(Settings):
     candidates: int = _scoring(
         0,
         "Number of drafts of which the best is kept; 0 suits the task",
-        needs=_WORDS,
+        needs=_DRAFTS,
         ge=0,
         le=1000,
     )
@@ -409,6 +420,11 @@ class Config(Settings):
         return self.lora or self.unfreeze_layers > 0
 
     @property
+    def is_paired(self) -> bool:
+        """Say whether each text has a source. An experiment settles `auto` by its corpus."""
+        return self.source_column not in ("auto", "none")
+
+    @property
     def has_baseline(self) -> bool:
         """Say whether a language model is fine-tuned for comparison."""
         return self.baseline != "none"
@@ -426,7 +442,7 @@ class Config(Settings):
     def from_stored(cls, stored: Mapping[str, Any]) -> "Config":
         """Rebuild a stored run's settings. Those that differ from its preset's count as given."""
         settings = stored_settings(stored)
-        basis = {name: settings[name] for name in ("preset", "latent", "denoiser")}
+        basis = {name: settings[name] for name in ("preset", "latent", "denoiser", "source_column")}
         usual = cls(**basis).model_dump()
         return cls(**{k: v for k, v in settings.items() if v != usual.get(k)} | basis)
 
@@ -442,9 +458,11 @@ class Config(Settings):
         own_latent = own.get("latent", "tokens")
         latent = str(given.get("latent", own_latent))
         recipe = _preset_file(_RECIPES[latent]) if latent in _RECIPES else {}
-        if preset in ("quick", "smoke"):
-            return recipe | own
         values = own if latent == own_latent else own | recipe
+        if preset in ("quick", "smoke"):
+            values = recipe | own
+        if latent == "sentence" and given.get("source_column", "auto") not in ("auto", "none"):
+            values = values | _preset_file("pairs")
         return (
             values | _preset_file("pretrained") if given.get("denoiser") == "pretrained" else values
         )
@@ -511,6 +529,22 @@ class Config(Settings):
         return self
 
     @model_validator(mode="after")
+    def _check_pairs(self) -> Self:
+        misfits = {
+            "latent='words'": self.latent == "words",
+            "lora or unfreeze_layers": self.adapts_encoder,
+            "a baseline": self.has_baseline,
+            "init_from": self.init_from != "none",
+            "a denoiser of your own": self.latent == "tokens" and plugins.is_path(self.denoiser),
+        }
+        if self.is_paired and (misfit := next(filter(misfits.get, misfits), None)):
+            raise ValueError(
+                f"A paired corpus can't be trained on with {misfit}. Use preset='quick' or "
+                "'laptop' without it, or set source_column='none' to model the targets alone"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_latent(self) -> Self:
         if self.latent != "sentence" and (self.writer != "none" or self.denoiser == "vector"):
             raise ValueError("writer and denoiser='vector' need latent='sentence': set it")
@@ -561,9 +595,9 @@ def idle_settings(config: Config) -> dict[str, str]:
     """Find the settings that were changed but do nothing, each with the feature that it needs."""
     preset = config.as_preset()
     return {
-        name: _declared(name)["needs"]
+        name: str(feature_of(name))
         for name, value in config
-        if not is_active(config, name) and name != _declared(name)["needs"]
+        if not is_active(config, name) and name != feature_of(name)
         if value not in (getattr(preset, name), _BEFORE_IT_EXISTED.get(name))
     }
 
@@ -573,9 +607,14 @@ def stage_of(name: str) -> Stage | None:
     return _declared(name)["stage"]
 
 
+def feature_of(name: str) -> str | None:
+    """Return the feature without which a setting has no effect, if there is one."""
+    return _declared(name)["needs"]
+
+
 def is_active(config: Config, name: str) -> bool:
     """Say whether a setting has an effect, which it hasn't while its feature is off."""
-    feature = _declared(name)["needs"]
+    feature = feature_of(name)
     return feature is None or bool(_FEATURES[feature](config))
 
 

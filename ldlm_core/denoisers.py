@@ -7,6 +7,7 @@ A denoiser is built from a `Shape`, is called with these arguments, and returns 
     mask      [b, n]           false on padding
     labels    [b]              classes, or each class's weight in a blend: [b, classes + 1]
     estimate  [b, n, width]    its own previous estimate (self-conditioning), or None
+    source    [b, m, width]    for a paired corpus only: the encoded source, with its mask
 
 In shapes, b counts sentences, n tokens and m context tokens, and d is the denoiser's width.
 """
@@ -14,13 +15,14 @@ In shapes, b counts sentences, n tokens and m context tokens, and d is the denoi
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ldlm_core.diffusion import DIFFUSION_STEPS, Diffusion, posterior_variance
+from ldlm_core.diffusion import DIFFUSION_STEPS, Diffusion, Source, posterior_variance
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Shape:
     layers: int
     dropout: float = 0.0
     self_conditioning: bool = True
+    paired: bool = False  # whether it also takes the keyword `source`
 
 
 HEAD_WIDTH = 64
@@ -135,6 +138,17 @@ class Attention(nn.Module):
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 
+def with_source(
+    context: Tensor, bias: Tensor | None, project: nn.Linear, source: Source
+) -> tuple[Tensor, Tensor]:
+    """Append a source's states to what cross-attention reads, [b, m, d], and to its bias."""
+    states, mask = project(source[0].to(project.weight.dtype)), source[1]
+    padding = torch.where(mask, 0.0, -torch.inf).to(project.weight.dtype)[:, None, None]
+    if bias is None:
+        bias = padding.new_zeros(len(context), 1, 1, context.shape[1])
+    return torch.cat([context, states], dim=1), torch.cat([bias, padding], dim=-1)
+
+
 class FeedForward(nn.Module):
     """This is a GeGLU layer (Shazeer, 2020), whose normalised output the timestep modulates."""
 
@@ -200,9 +214,16 @@ class ThesisDenoiser(nn.Module):
         self.blocks = nn.ModuleList(ThesisBlock(dim, shape.dropout) for _ in range(shape.layers))
         self.norm = nn.LayerNorm(dim)
         self.output = zero_linear(dim, shape.width)
+        self.source_input = nn.Linear(shape.width, dim) if shape.paired else None
 
     def forward(
-        self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, estimate: Tensor | None = None
+        self,
+        z: Tensor,
+        t: Tensor,
+        mask: Tensor,
+        labels: Tensor,
+        estimate: Tensor | None = None,
+        source: Source | None = None,
     ) -> Tensor:
         dtype, length = self.output.weight.dtype, z.shape[1]
         time = self.time(sinusoid(distinct(t), self.dim).to(dtype))[:, None]  # [b or 1, 1, 4d]
@@ -212,6 +233,8 @@ class ThesisDenoiser(nn.Module):
         padding = torch.where(mask, 0.0, -torch.inf).to(dtype)[:, None, None]  # [batch, 1, 1, keys]
         bias = self.position_bias(length) + padding
         context, context_bias = self._context(estimate, padding, labels)
+        if source and self.source_input is not None:
+            context, context_bias = with_source(context, context_bias, self.source_input, source)
         for block in self.blocks:
             stream = block(stream, bias, context, context_bias, time)
         return self.output(self.norm(stream))
@@ -231,7 +254,7 @@ class ThesisDenoiser(nn.Module):
 
 
 class CompactDenoiser(nn.Module):
-    """This transformer suits small budgets, because it needs no cross-attention.
+    """This transformer suits small budgets, because only a source needs cross-attention.
 
     The timestep and the class modulate each block (Peebles and Xie, 2023), and the previous
     estimate is concatenated to the input (Chen et al., 2023).
@@ -253,12 +276,21 @@ class CompactDenoiser(nn.Module):
             nn.init.normal_(table.weight, std=0.2)
         self.position_bias = RelativePositionBias(dim // COMPACT_HEAD_WIDTH, shape.max_length)
         self.position_bias.favour_neighbours()
-        self.blocks = nn.ModuleList(CompactBlock(dim, shape.dropout) for _ in range(shape.layers))
+        self.blocks = nn.ModuleList(
+            CompactBlock(dim, shape.dropout, shape.paired) for _ in range(shape.layers)
+        )
         self.norm = nn.LayerNorm(dim)
         self.output = zero_linear(dim, shape.width)
+        self.source_input = nn.Linear(shape.width, dim) if shape.paired else None
 
     def forward(
-        self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, estimate: Tensor | None = None
+        self,
+        z: Tensor,
+        t: Tensor,
+        mask: Tensor,
+        labels: Tensor,
+        estimate: Tensor | None = None,
+        source: Source | None = None,
     ) -> Tensor:
         dtype, length = self.norm.weight.dtype, z.shape[1]
         condition = self.time(sinusoid(distinct(t), self.dim).to(dtype)) + embed_labels(
@@ -273,16 +305,21 @@ class CompactDenoiser(nn.Module):
 
         padding = torch.where(mask, 0.0, -torch.inf).to(dtype)[:, None, None]  # [b, 1, 1, n]
         bias = self.position_bias(length) + padding
+        context: Any = None
+        if self.source_input is not None:  # the condition is there to attend to without a source
+            context = condition.expand(len(z), -1, -1), None
+            context = with_source(*context, self.source_input, source) if source else context
         for block in self.blocks:
-            stream = block(stream, bias, condition)
+            stream = block(stream, bias, condition, context)
         return self.output(self.norm(stream))
 
 
 class CompactBlock(nn.Module):
     """A block applies self-attention and a feed-forward layer, each after adaptive layer norm."""
 
-    def __init__(self, dim: int, dropout: float) -> None:
+    def __init__(self, dim: int, dropout: float, paired: bool) -> None:
         super().__init__()
+        self.cross_attention = Attention(dim, dropout) if paired else None
         self.modulation = zero_linear(dim, 4 * dim)
         self.query, self.key, self.value, self.out = (
             nn.Linear(dim, dim, bias=False) for _ in range(4)
@@ -291,9 +328,11 @@ class CompactBlock(nn.Module):
             nn.Linear(dim, 4 * dim), nn.GELU(), CheapDropout(dropout), nn.Linear(4 * dim, dim)
         )
 
-    def forward(self, stream: Tensor, bias: Tensor, condition: Tensor) -> Tensor:
+    def forward(self, stream: Tensor, bias: Tensor, condition: Tensor, context: Any) -> Tensor:
         scales_and_shifts = self.modulation(condition).chunk(4, dim=-1)
         stream = stream + self._attend(_modulated(stream, *scales_and_shifts[:2]), bias)
+        if self.cross_attention is not None:
+            stream = stream + self.cross_attention(stream, context[1], context[0])
         return stream + self.feed_forward(_modulated(stream, *scales_and_shifts[2:]))
 
     def _attend(self, normed: Tensor, bias: Tensor) -> Tensor:

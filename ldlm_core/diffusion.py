@@ -6,7 +6,7 @@ and a mask [batch, length] is false on padding.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -29,6 +29,8 @@ Noise = Callable[[], Tensor]
 Sampler = Callable[[Estimator, Tensor, Noise, Sequence[float], Sequence[int]], Tensor]
 # A guide maps (estimates [batch, width], their posterior variance [width]) to log-likelihoods.
 LogLikelihood = Callable[[Tensor, Tensor], Tensor]
+# An encoded source text is its states [batch, source length, width], with their mask.
+Source = tuple[Tensor, Tensor]
 
 
 # The forward process
@@ -73,12 +75,14 @@ class Diffusion:
     denoiser: nn.Module  # `denoisers.py` describes its arguments
     alpha: Tensor  # [1000], on the host
     null_class: int  # stands for "no label"; the labels are 0 … null_class − 1
+    source: Source | None = None  # that the denoiser also reads, for each sentence of the batch
 
     def estimate(
         self, z: Tensor, t: Tensor, mask: Tensor, labels: Tensor, previous: Tensor | None = None
     ) -> Tensor:
         """Estimate x from z. The result is in fp32, whatever the denoiser computes in."""
-        return self.denoiser(z, t, mask, labels, previous).float()
+        given = {} if self.source is None else {"source": self.source}
+        return self.denoiser(z, t, mask, labels, previous, **given).float()
 
 
 # The loss
@@ -93,6 +97,7 @@ class Batch:
     labels: Tensor  # [batch]
     target: Tensor | None = None  # what the denoiser should estimate, if not x itself
     penalty: Tensor | None = None  # [batch], minimised together with the diffusion loss
+    source: Source | None = None  # of each sentence, in a paired corpus
 
 
 def diffusion_loss(
@@ -106,6 +111,9 @@ def diffusion_loss(
     t = torch.randint(DIFFUSION_STEPS, (len(x),))
     z = add_noise(x, torch.randn_like(x), send(diffusion.alpha[t].float(), x.device))
     t, labels = send(t, x.device), drop_labels(batch.labels, diffusion.null_class, label_dropout)
+    if batch.source:  # which is sometimes hidden too, for classifier-free guidance
+        is_shown = torch.rand(len(x), 1, device=x.device) >= label_dropout
+        diffusion = replace(diffusion, source=(batch.source[0], batch.source[1] & is_shown))
     with torch.no_grad():
         previous = diffusion.estimate(z, t, mask, labels) if self_condition else None
     estimate = diffusion.estimate(z, t, mask, labels, previous)
@@ -128,21 +136,23 @@ def sentence_distance(estimate: Tensor, x: Tensor, mask: Tensor, loss: str) -> T
 
 
 def ddim(
-    estimate_x: Estimator, z: Tensor, noise: Noise, alpha: Sequence[float], times: Sequence[int]
+    estimate_x: Estimator,
+    z: Tensor,
+    noise: Noise,
+    alpha: Sequence[float],
+    times: Sequence[int],
+    eta: float = 1.0,
 ) -> Tensor:
-    """Sample by stochastic DDIM, with η = 1 (Song et al., 2021, equations 12 and 16)."""
+    """Sample by DDIM (Song et al., 2021, equations 12 and 16), which is stochastic unless η = 0."""
     x = estimate_x(z, times[0], None)
     for now, then in pairwise(times):
-        variance = (1 - alpha[then]) / (1 - alpha[now]) * (1 - alpha[now] / alpha[then])
+        variance = eta**2 * (1 - alpha[then]) / (1 - alpha[now]) * (1 - alpha[now] / alpha[then])
         # The noise that z and x imply is written out in those two.
         z_weight = math.sqrt((1 - alpha[then] - variance) / (1 - alpha[now]))
         x_weight = math.sqrt(alpha[then]) - z_weight * math.sqrt(alpha[now])
         z = (z_weight * z).add_(x, alpha=x_weight).add_(noise(), alpha=math.sqrt(variance))
         x = estimate_x(z, then, x)
     return x
-
-
-SAMPLERS: dict[str, Sampler] = {"ddim": ddim}
 
 
 @torch.no_grad()
@@ -201,6 +211,7 @@ def estimator(
     """Estimate x for a class, or for a blend of classes given by their weights.
 
     Classifier-free guidance (Ho and Salimans, 2022) gives x_null + guidance·(x_label − x_null).
+    The null estimate sees neither the label nor any source.
     """
     labels = torch.tensor([diffusion.null_class if label is None else label] * len(mask))
     labels = send(labels, mask.device)
@@ -209,9 +220,9 @@ def estimator(
         shared = torch.full((1,), t, device=mask.device).expand(len(z))
         return diffusion.estimate(z, shared, mask, labels, previous)
 
-    if label is None or guidance == 1:
+    if (label is None and diffusion.source is None) or guidance == 1:
         return estimate_x
-    unconditional = estimator(diffusion, mask)
+    unconditional = estimator(replace(diffusion, source=None), mask)
     return lambda *state: unconditional(*state).lerp(estimate_x(*state), guidance)
 
 

@@ -58,7 +58,7 @@ def test_strings_from_papermill_mean_what_they_say():
         ({"steps": 10**10}, "steps=10000000000.*100000000"),
         ({"sampling_repeats": 10**9}, "sampling_repeats=.*1000"),
         ({"samples": 10**6, "sampling_repeats": 100}, "limit of 10,000,000"),
-        ({"seed": 2**64}, f"seed=.*{2**64 - 1}"),
+        ({"seed": 2**64}, f"seed=.*less than {2**64}"),
     ],
 )
 def test_bad_settings_name_the_cause(settings, message):

@@ -27,6 +27,7 @@ def load_corpus(
     *,
     text_column: str = "auto",
     label_column: str = "auto",
+    source_column: str = "auto",
     line_format: str = "auto",
     split_seed: int = 0,
 ) -> Corpus:
@@ -35,6 +36,7 @@ def load_corpus(
     `auto` loads E2E, or the synthetic `demo` if E2E can't be downloaded. The other arguments are
     for a user's files: `label_column="none"` ignores their labels, `line_format="{text};{label}"`
     reads labels from inside lines, and `split_seed` chooses the sentences that are held out.
+    `source_column` pairs each text with a source. E2E's is "mr".
     """
     loaders = {"e2e": load_e2e, "sst": load_sst, "yelp": load_yelp, "demo": demo_corpus}
     loaders = {"auto": _e2e_or_demo} | loaders
@@ -42,9 +44,12 @@ def load_corpus(
         raise InputError(f"Give the dataset as a name or a path, not as {type(dataset).__name__}.")
     require_count("split_seed", split_seed)
     label_column = "none" if label_column in (None, "None") else label_column
+    source_column = "none" if source_column in (None, "None") else str(source_column)
     options = str(text_column), str(label_column), str(line_format)
     if not (isinstance(dataset, str) and dataset in loaders):
-        return load_user_corpus(_existing_path(dataset, loaders), *options, split_seed)
+        return load_user_corpus(
+            _existing_path(dataset, loaders), *options, split_seed, source_column
+        )
     if set(options) != {"auto"}:
         raise InputError(
             "line_format, text_column and label_column are for your own files, and "
@@ -53,6 +58,13 @@ def load_corpus(
         )
     if split_seed:
         log.warning("split_seed has no effect, because dataset=%r has its own splits.", dataset)
+    if source_column.lower() == "mr" and dataset in ("e2e", "auto"):
+        return load_e2e(is_paired=True)
+    if source_column not in ("auto", "none"):
+        raise InputError(
+            f"source_column={source_column!r} can't be used with dataset={dataset!r}. Of the "
+            "built-in corpora, only e2e has sources: source_column='mr'."
+        )
     return loaders[dataset]()
 
 

@@ -71,13 +71,21 @@ def is_on_disk(dataset: str) -> bool:
     return all((storage.data_dir() / dataset / file).exists() for file in files.get(dataset, ()))
 
 
-def load_e2e() -> Corpus:
-    """Load the restaurant descriptions of E2E (Novikova et al., 2017), which have no labels."""
+def load_e2e(is_paired: bool = False) -> Corpus:
+    """Load the restaurant descriptions of E2E (Novikova et al., 2017), which have no labels.
+
+    If `is_paired`, each has its meaning representation as its source.
+    """
     tables = [e2e_table(split) for split in E2E_FILES]
-    train, validation, test = (as_split(table["text"]) for table in tables)
+    train, validation, test = (
+        as_split(table["text"], sources=table["mr"] if is_paired else None) for table in tables
+    )
     # Hold out a tenth of the meaning representations whole, since one's sentences are much alike.
     held_out = train[tables[0]["mr"].map(lambda meaning: zlib.crc32(meaning.encode()) % 10 == 0)]
-    return Corpus("e2e", train, validation, test, held_out=held_out.reset_index(drop=True))
+    paired = "mr" if is_paired else None
+    return Corpus(
+        "e2e", train, validation, test, False, {}, held_out.reset_index(drop=True), paired
+    )
 
 
 def e2e_table(split: str) -> pd.DataFrame:

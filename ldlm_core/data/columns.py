@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +21,8 @@ LABEL_WORDS = SURE_LABEL_NAMES | {
     *("class", "category", "target", "topic", "genre", "intent"),
     *("sentiment", "polarity", "emotion", "rating", "stars", "score"),
 }
+SOURCE_NAMES = {"src", "source", "sources", "input", "inputs", "in"}
+TARGET_NAMES = {"trg", "tgt", "target", "targets", "output", "outputs", "out"}
 HEADER_SEARCH_ROWS = 30
 FASTTEXT_PREFIX = "__label__"
 
@@ -163,6 +165,33 @@ def find_text_column(table: Table, text_column: str) -> Column:
         )
     _refuse_several(table, found, "text", "Name one with text_column.")
     return found[0]
+
+
+def find_pair(table: Table, text_column: str, source_column: str) -> tuple[Column, Column | None]:
+    """Find the column of sentences and, if the table has pairs, the column of their sources."""
+    if source_column == "none" or (source_column == "auto" and text_column != "auto"):
+        sources = []
+    elif source_column != "auto":
+        sources = [_column_named(table, source_column, "source_column")]
+    elif any(column.key in SURE_TEXT_NAMES for column in table.columns):
+        sources = []  # beside "text", a "source" says where the row came from
+    else:
+        sources = [column for column in table.columns if column.key in SOURCE_NAMES]
+    others = [column for column in table.columns if column not in sources]
+    # A "target" may also be a class.
+    targets = [
+        c for c in others if c.key in TARGET_NAMES and c.median_words and not c.repeats(MIN_CLASS)
+    ]
+    if source_column == "auto" and not (sources and targets):
+        return find_text_column(table, text_column), None
+    _refuse_several(table, sources, "sources", "Name one with source_column.")
+    if (
+        text_column == "auto"
+        and len(targets) == 1
+        and not SURE_TEXT_NAMES & {c.key for c in others}
+    ):
+        text_column = targets[0].name
+    return find_text_column(replace(table, columns=others), text_column), next(iter(sources), None)
 
 
 def find_label_column(table: Table, label_column: str, candidates: list[Column]) -> Column | None:

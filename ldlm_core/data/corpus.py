@@ -30,7 +30,8 @@ _SPACING_SAMPLE = 10_000  # sentences of a split, to judge its spacing from
 class Corpus:
     """A corpus holds the train, validation and test splits of a data set.
 
-    Each split has the columns `text` and `label`. Unlabelled text has None as its label.
+    Each split has the columns `text` and `label`. Unlabelled text has None as its label. A paired
+    corpus also has the column `source`, and all the targets of one source are in one split.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Corpus:
     dropped: Mapping[str, int] = field(default_factory=dict)  # a user's rows left out, by reason
     # Training rows that can be set aside, for a corpus whose test split has another distribution.
     held_out: pd.DataFrame | None = None
+    source_column: str | None = None  # what a paired corpus's files call the sources
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name}={len(split)}" for name, split in self.splits.items())
@@ -80,9 +82,12 @@ class Corpus:
         return key_of({name: split.to_dict("list") for name, split in self.splits.items()})
 
 
-def as_split(texts: Iterable[str], labels: Iterable[str] | None = None) -> pd.DataFrame:
-    """Build a split from its sentences and, if it has any, their labels."""
-    return pd.DataFrame({"text": list(texts), "label": None if labels is None else list(labels)})
+def as_split(
+    texts: Iterable[str], labels: Iterable[str] | None = None, sources: Iterable[str] | None = None
+) -> pd.DataFrame:
+    """Build a split from its sentences and, if it has any, their labels and sources."""
+    split = pd.DataFrame({"text": list(texts), "label": None if labels is None else list(labels)})
+    return split if sources is None else split.assign(source=list(sources))
 
 
 def random_subset(split: pd.DataFrame, size: int) -> pd.DataFrame:
@@ -114,31 +119,33 @@ def _subset_with_every_class(split: pd.DataFrame, size: int) -> pd.DataFrame:
     return split.loc[kept.sort_values()].reset_index(drop=True)
 
 
-def checked_texts(texts: Iterable[str], may_be_blank: bool = False) -> list[str]:
+def checked_texts(
+    texts: Iterable[str], may_be_blank: bool = False, name: str = "texts"
+) -> list[str]:
     """Return a caller's sentences as a list, refusing anything that isn't a collection of text.
 
     `may_be_blank` is for samples to be scored, which may be empty and whose order doesn't matter.
     """
     if isinstance(texts, str | bytes | pd.DataFrame) or not isinstance(texts, Iterable):
         raise InputError(
-            f"texts is a {type(texts).__name__}. Give a list of sentences, such as ['A sentence.']."
+            f"{name} is a {type(texts).__name__}. Give a list of sentences, such as ['A sentence.']."
         )
     is_set = isinstance(texts, set | frozenset)
     if is_set and not may_be_blank:
         raise InputError(
-            "texts is a set, which has no order, so its sentences can't be matched with their "
+            f"{name} is a set, which has no order, so its sentences can't be matched with their "
             "labels or results. Give a list."
         )
     texts = sorted(texts, key=str) if is_set else list(texts)  # a set's order differs between runs
     if not texts:
-        raise InputError("texts is empty. Give at least one sentence.")
+        raise InputError(f"{name} is empty. Give at least one sentence.")
     for number, text in enumerate(texts):
         if not isinstance(text, str):
-            raise InputError(f"texts[{number}] is {text!r}, which is not text. Give strings only.")
+            raise InputError(f"{name}[{number}] is {text!r}, which is not text. Give strings only.")
         if not (text.strip() or may_be_blank):
-            raise InputError(f"texts[{number}] is empty. Remove it.")
+            raise InputError(f"{name}[{number}] is empty. Remove it.")
         if text != text.encode(errors="replace").decode():
-            raise InputError(f"texts[{number}] is not valid Unicode. Read its file as UTF-8.")
+            raise InputError(f"{name}[{number}] is not valid Unicode. Read its file as UTF-8.")
     return texts
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from os.path import commonprefix
 from pathlib import Path
 
-from ldlm_core.data.columns import LABEL_WORDS, TEXT_NAMES
+from ldlm_core.data.columns import LABEL_WORDS, SOURCE_NAMES, TARGET_NAMES, TEXT_NAMES
 from ldlm_core.data.corpus import SPLIT_NAMES, SPLITS
 from ldlm_core.data.readers import FORMATS, UNSUPPORTED_FORMATS, visible_entries
 from ldlm_core.data.text import label_name, quoted
@@ -17,9 +17,6 @@ _WORD = re.compile(r"[a-z]+")
 _NOT_DATA = re.compile(r"(readme|licen[cs]e|changes|unsup|__macosx)(\.|$)")
 _SHARD = re.compile(r"\d-of-\d")
 _LABEL_FILES = {"label", "labels", "lbl", "classes", "y"}
-_PARALLEL_FILES = {"src", "source", "sources", "input", "inputs", "in"} | {
-    *("trg", "tgt", "target", "targets", "output", "outputs", "out")
-}
 # These could also be classes, so two such files are parallel only if they are equally long.
 _MAYBE_PARALLEL_FILES = re.compile(
     r"(question|answer|prompt|response|article|document|original|paraphrase)s?|summary|complex"
@@ -28,16 +25,17 @@ _MAYBE_PARALLEL_FILES = re.compile(
 
 
 @dataclass(frozen=True)
-class Source:
-    """A source is a file, or a subfolder with one text in each file, and what its name says."""
+class DataFile:
+    """A data file is a file, or a subfolder with one text in each file, and what its name says."""
 
     path: Path
     split: str = "train"
     label: str = ""  # the class of all its rows
     label_file: Path | None = None  # has a label for each of its rows, line by line
+    sources: tuple[str, Path] | None = None  # the name and file of their sources, likewise
 
 
-def find_sources(folder: Path) -> list[Source]:
+def find_data(folder: Path, source_column: str = "auto") -> list[DataFile]:
     """List a folder's data in the order train, validation, test."""
     entries = visible_entries(folder)
     usable = list(filter(_may_be_data, entries))
@@ -56,40 +54,49 @@ def find_sources(folder: Path) -> list[Source]:
             "validation and test, or after their classes; or give one file's path as the dataset."
         )
     _report_unread(folder, [entry for paths in found.values() for entry in paths])
-    return [s for split, paths in found.items() if paths for s in _sources(folder, split, paths)]
+    return [
+        s
+        for split, paths in found.items()
+        if paths
+        for s in _one_split(folder, split, paths, source_column)
+    ]
 
 
-def _sources(folder: Path, split: str, paths: list[Path]) -> list[Source]:
-    """Decide what one split's files are: the whole split, texts and labels, or classes."""
+def _one_split(folder: Path, split: str, paths: list[Path], source_column: str) -> list[DataFile]:
+    """Decide what one split's files are: the whole split, pairs, texts and labels, or classes."""
     if len(paths) == 1 and paths[0].is_dir():
         folder = paths[0]
         paths = _folders_or_files(list(filter(_may_be_data, visible_entries(folder))))
         _report_unread(folder, paths)
     if len(paths) <= 1:
-        return [Source(paths[0] if paths else folder, split)]
+        return [DataFile(paths[0] if paths else folder, split)]
     names, listed = _distinct_parts(paths, split), quoted(path.name for path in paths)
-    if _are_parallel(paths, names):
-        raise InputError(
-            f"{folder}: {listed} look like the two sides of a parallel corpus, which can't be "
-            "read as pairs. Keep only the side that you want to model; or, if the files are "
-            "classes, give them other names."
-        )
+    wanted = SOURCE_NAMES if source_column in ("auto", "none") else {label_name(source_column)}
+    if _are_parallel(paths, names) or (wanted != SOURCE_NAMES and wanted.intersection(names)):
+        sides = sorted(zip(names, paths, strict=True), key=lambda side: side[0] in wanted)
+        if len(sides) != 2 or [name in wanted for name, _ in sides] != [False, True]:
+            raise InputError(
+                f"{folder}: {listed} look like the sides of a parallel corpus. Keep two, and name "
+                f"the sources' side, as source_column={names[0]!r}; or, if the files are classes, "
+                "give them other names."
+            )
+        return [DataFile(sides[0][1], split, sources=None if source_column == "none" else sides[1])]
     label_words = LABEL_WORDS if {"", *TEXT_NAMES}.intersection(names) else set()
     labels = [p for p, n in zip(paths, names, strict=True) if n in _LABEL_FILES | label_words]
     if len(labels) == 1 and len(paths) == 2:
-        return [Source(path, split, label_file=labels[0]) for path in paths if path not in labels]
+        return [DataFile(path, split, label_file=labels[0]) for path in paths if path not in labels]
     ambiguous = not all(names) or len(set(names)) < len(names) or _SHARD.search(paths[0].name)
     if ambiguous or (_LABEL_FILES - {"y"}).intersection(names):
         raise InputError(
             f"{folder} has several {split} files: {listed}. Join them, name each after its class, "
             "or keep only one file of texts and at most one of labels."
         )
-    return [Source(path, split, name) for path, name in zip(paths, names, strict=True)]
+    return [DataFile(path, split, name) for path, name in zip(paths, names, strict=True)]
 
 
 def _are_parallel(paths: list[Path], names: list[str]) -> bool:
     """Decide whether line n of one file goes with line n of another, as in translation."""
-    if len(_PARALLEL_FILES.intersection(names)) > 1:
+    if len((SOURCE_NAMES | TARGET_NAMES).intersection(names)) > 1:
         return True
     maybe = len(paths) == 2 and all(map(_MAYBE_PARALLEL_FILES.fullmatch, names))
     if not (maybe and all(map(Path.is_file, paths))):

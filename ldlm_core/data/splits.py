@@ -8,7 +8,9 @@ import hashlib
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -23,7 +25,7 @@ from ldlm_core.data.corpus import (
     Corpus,
     as_split,
 )
-from ldlm_core.data.folders import Source, find_sources
+from ldlm_core.data.folders import DataFile, find_data
 from ldlm_core.data.line_formats import LineFormat, refuse_labels_inside_lines
 from ldlm_core.data.readers import clean_cells, read_label_lines, read_table
 from ldlm_core.data.text import clean_text, column_key, label_name, quoted
@@ -37,18 +39,23 @@ _MISSING_LABELS = {"na", "n/a", "nan", "null", "none", "-", "?"}  # unless commo
 
 
 def load_user_corpus(
-    path: Path, text_column: str, label_column: str, line_format: str, seed: int
+    path: Path,
+    text_column: str,
+    label_column: str,
+    line_format: str,
+    seed: int,
+    source_column: str = "auto",
 ) -> Corpus:
     """Read a file or folder, drop its unusable rows, and hold out any split that it lacks."""
-    sources = find_sources(path) if path.is_dir() else [Source(path)]
-    classes = [source.label for source in sources if source.split == "train" and source.label]
+    files = find_data(path, source_column) if path.is_dir() else [DataFile(path)]
+    classes = [data.label for data in files if data.split == "train" and data.label]
     if classes and label_column != "none":
         log.warning(
             "%s: taking the names %s as the labels. If they aren't classes, set label_column=none.",
             *(path, quoted(classes)),
         )
-    reader = _RowReader(text_column, label_column, line_format)
-    rows = pd.concat(map(reader.read, sources)).reset_index(names="number")
+    reader = _RowReader(text_column, label_column, source_column, line_format)
+    rows = pd.concat(map(reader.read, files)).reset_index(names="number")
     missing = [split for split in SPLITS[1:] if not rows["split"].eq(split).any()]
     rows = reader.drop_unusable(rows)
     _check_corpus_size(path, rows)
@@ -59,57 +66,87 @@ def load_user_corpus(
     rows = _hold_out(rows, missing, seed)
     _check_split_sizes(path, rows)
     train, validation, test = (
-        as_split(part["text"], part["label"] if part["label"].ne("").any() else None)
+        as_split(
+            part["text"], part["label"] if part["label"].ne("").any() else None, part.get("source")
+        )
         for part in (rows[rows["split"] == split] for split in SPLITS)
     )
-    return Corpus(_corpus_name(path), train, validation, test, dropped=dict(reader.dropped))
+    found: Any = {
+        "dropped": dict(reader.dropped),
+        "source_column": reader.source_column if "source" in rows else None,
+    }
+    return Corpus(_corpus_name(path), train, validation, test, **found)
 
 
 class _RowReader:
-    """This reads each source's rows, and counts those that are dropped.
+    """This reads each file's rows, and counts those that are dropped.
 
-    The first source, which is of the training split, settles the columns for the others.
+    The first file, which is of the training split, settles the columns for the others.
     """
 
-    def __init__(self, text_column: str, label_column: str, line_format: str) -> None:
+    def __init__(
+        self, text_column: str, label_column: str, source_column: str, line_format: str
+    ) -> None:
+        self.source_column = source_column
         self.text_column, self.label_column = text_column, label_column
         self.line_format = None if line_format == "auto" else LineFormat(line_format)
         self.dropped: Counter[str] = Counter()
 
-    def read(self, source: Source) -> pd.DataFrame:
-        table = read_table(source.path, self.text_column, self.line_format)
+    def read(self, data: DataFile) -> pd.DataFrame:
+        if data.sources:
+            return self._read_parallel(data, *data.sources)
+        table = read_table(data.path, self.text_column, self.line_format)
         if not self.line_format:
             refuse_labels_inside_lines(table)
-        text = columns.find_text_column(table, self.text_column)
-        others = [column for column in table.columns if column is not text]
+        text, source = columns.find_pair(table, self.text_column, self.source_column)
+        self.source_column = source.name if source else "none"
+        others = [column for column in table.columns if column not in (text, source)]
         unclaimed = [column for column in others if column.key != column_key(self.label_column)]
         split = columns.find_split_column(table, unclaimed)
         others = [column for column in others if column is not split]
         label = columns.find_label_column(table, self.label_column, others)
 
-        file = f"{source.path.name}, {table.unit}"
+        file = f"{data.path.name}, {table.unit}"
         rows = pd.DataFrame({"text": clean_cells(table, text, clean_text), "file": file})
-        rows["split"] = _read_splits(table, split, rows, source) if split else source.split
-        if (source.label or source.label_file) and self.label_column != "none":
+        if source:
+            rows["source"] = clean_cells(table, source, clean_text)
+            log.info("%s: sources from column %r.", data.path, source.name)
+        rows["split"] = _read_splits(table, split, rows, data) if split else data.split
+        if (data.label or data.label_file) and self.label_column != "none":
             if label:
                 raise InputError(
-                    f"{source.path} has labels of its own, so the files beside it can't give it "
+                    f"{data.path} has labels of its own, so the files beside it can't give it "
                     "others. Join them into one file, or give one file's path as the dataset."
                 )
-            label_file = source.label_file
-            rows["label"] = _read_label_file(label_file, table) if label_file else source.label
+            label_file = data.label_file
+            rows["label"] = _read_label_file(label_file, table) if label_file else data.label
         else:
             rows["label"] = clean_cells(table, label, label_name) if label else ""
             self.text_column, self.label_column = text.name, label.name if label else "none"
             labels = f"labels from {label.name!r}" if label else "no labels"
-            log.info("%s: text from column %r, %s.", source.path, text.name, labels)
+            log.info("%s: text from column %r, %s.", data.path, text.name, labels)
         for reason, numbers in table.skipped_rows.items():
             if numbers:
                 self._count(reason, len(numbers), f"{file} {numbers[0]}")
         return rows
 
+    def _read_parallel(self, data: DataFile, name: str, source_file: Path) -> pd.DataFrame:
+        """Read two files in which each line is one whole text, and line n goes with line n."""
+        targets, sources = (
+            read_table(p, "auto", LineFormat("{text}")) for p in (data.path, source_file)
+        )
+        self.source_column = name
+        rows = pd.DataFrame({"text": clean_cells(targets, targets.columns[0], clean_text)})
+        rows["source"] = _aligned(targets, sources, clean_text, "sources")
+        return rows.assign(file=f"{source_file.name}, line", split=data.split, label="")
+
     def drop_unusable(self, rows: pd.DataFrame) -> pd.DataFrame:
         rows = self._drop(rows, "no text", rows["text"] == "")
+        if "source" in rows and len(empty := rows[rows["source"].fillna("") == ""]):
+            raise InputError(
+                f"{_first_place(empty)}: the source is empty, as in {len(empty):,} rows in all. "
+                "Fill them in or remove them, or set source_column=none."
+            )
         bad_label = rows["label"].isin([error.lower() for error in _SPREADSHEET_ERRORS])
         bad_text = rows["text"].isin(_SPREADSHEET_ERRORS)
         rows = self._drop(rows, "a spreadsheet error", bad_text | bad_label)
@@ -118,12 +155,15 @@ class _RowReader:
             missing = ["", *(name for name in _MISSING_LABELS if counts[name] < MIN_CLASS)]
             rows = self._drop(rows, "no label", rows["label"].isin(missing))
 
-        rows = rows.assign(sentence=pd.factorize(rows["text"].map(str.casefold))[0])
+        # A source's targets stay together: they are its references, and much alike.
+        groups = rows.get("source", rows["text"]).map(str.casefold)
+        examples = groups + "\n" + rows["text"].map(str.casefold)
+        rows = rows.assign(group=pd.factorize(groups)[0], sentence=pd.factorize(examples)[0])
         disputed = rows.groupby("sentence")["label"].transform("nunique") > 1
         rows = self._drop(rows, "the same sentence with different labels", disputed)
         # Of copies in several splits, the one in test stays, or else the one in validation.
         rank = rows["split"].map(SPLITS.index)
-        leaked = rank < rank.groupby(rows["sentence"]).transform("max")
+        leaked = rank < rank.groupby(rows["group"]).transform("max")
         rows = self._drop(rows, "also in a held-out split", leaked)
         return self._drop(rows, "a repeat of an earlier sentence", rows.duplicated("sentence"))
 
@@ -138,10 +178,10 @@ class _RowReader:
         log.warning("Dropped %s: %s (first at %s).", rows, reason, place)
 
 
-def _read_splits(table: Table, column: Column, rows: pd.DataFrame, source: Source) -> pd.Series:
+def _read_splits(table: Table, column: Column, rows: pd.DataFrame, data: DataFile) -> pd.Series:
     """Return each row's split. A guess at an unclear value could put test rows into training."""
-    splits = clean_cells(table, column, columns.split_name).where(rows["text"] != "", source.split)
-    allowed = SPLITS if source.split == "train" else (source.split,)
+    splits = clean_cells(table, column, columns.split_name).where(rows["text"] != "", data.split)
+    allowed = SPLITS if data.split == "train" else (data.split,)
     if len(unclear := column.cells[~splits.isin(allowed)]):
         raise InputError(
             f"{table.place(unclear.index[0])}: column {column.name!r} gives the split as "
@@ -156,7 +196,12 @@ def _read_label_file(path: Path, texts: Table) -> pd.Series:
     """Return the label of each row of `texts`, from a file with one label on each line."""
     table = read_label_lines(path)
     columns.check_labels(table, table.columns[0])
-    labels = clean_cells(table, table.columns[0], label_name)
+    return _aligned(texts, table, label_name, "labels")
+
+
+def _aligned(texts: Table, table: Table, clean: Callable[[str], str], kind: str) -> pd.Series:
+    """Match a table of one column with the rows of `texts`, line by line."""
+    path, labels = table.path, clean_cells(table, table.columns[0], clean)
     # Empty lines count, since the line opposite may be filled. Those at the end don't.
     text_rows, label_rows = (
         sorted([*filled, *(number for number in file.empty_rows if number < filled[-1])])
@@ -165,9 +210,9 @@ def _read_label_file(path: Path, texts: Table) -> pd.Series:
     if len(text_rows) != len(label_rows):
         raise InputError(
             f"{texts.path} has {len(text_rows):,} rows of text, and {path.name} has "
-            f"{len(label_rows):,} of labels. They are matched line by line, so make them equal."
+            f"{len(label_rows):,} of {kind}. They are matched line by line, so make them equal."
         )
-    log.info("%s: labels from %s, line by line.", texts.path, path.name)
+    log.info("%s: %s from %s, line by line.", texts.path, kind, path.name)
     return labels.reindex(label_rows, fill_value="").set_axis(text_rows)
 
 
@@ -177,12 +222,15 @@ def _hold_out(rows: pd.DataFrame, missing: list[str], seed: int) -> pd.DataFrame
     A hash, unlike a shuffle, keeps nearly every sentence in its split when the file is edited.
     """
     splits = rows["split"].copy()
-    for _, texts in rows[splits == "train"].groupby("label")["text"] if missing else ():
+    key = "source" if "source" in rows else "text"
+    firsts = rows[splits == "train"].drop_duplicates("group")
+    for _, texts in firsts.groupby("label")[key] if missing else ():
         hashes = texts.map(lambda text: hashlib.sha256(f"{seed} {text}".encode()).hexdigest())
         order = hashes.sort_values().index
         size = max(MIN_CLASS_IN_SPLIT, math.ceil(HELD_OUT_FRACTION * len(texts)))
         for split in missing:  # from opposite ends, so that neither depends on the other
-            splits.loc[order[:size] if split == "test" else order[-size:]] = split
+            chosen = rows["group"][order[:size] if split == "test" else order[-size:]]
+            splits[rows["group"].isin(chosen)] = split
     return rows.assign(split=splits)
 
 

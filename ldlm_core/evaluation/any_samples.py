@@ -14,9 +14,9 @@ from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import HELD_OUT, Corpus, checked_texts
 from ldlm_core.errors import InputError, require_count
-from ldlm_core.evaluation.edits import edit_scores
 from ldlm_core.evaluation.models import Classifier, ModelName, load_oracle_and_judge
 from ldlm_core.evaluation.protocol import evaluate
+from ldlm_core.evaluation.references import edit_scores
 from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import MIN_MAUVE_N, MODEL, Row, score_table
 from ldlm_core.runtime.device import Compute

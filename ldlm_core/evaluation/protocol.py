@@ -19,6 +19,7 @@ from ldlm_core.data.corpus import HELD_OUT
 from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.metrics import class_alignment
 from ldlm_core.evaluation.models import Classifier
+from ldlm_core.evaluation.references import pair_scores
 from ldlm_core.evaluation.scorer import (
     COMPARING,
     COUNTING,
@@ -56,9 +57,14 @@ def evaluate(
     are compared with each split that training didn't use. With a `split`, they are compared with
     that one alone, and only at the full n.
     """
+    rows = list(pair_scores(samples, scorer.corpus)) if "row" in samples else []
+    if rows:  # there is one sample for each source, and there may be few sources
+        config = config.model_copy(
+            update={"samples": min(config.samples, samples["row"].nunique())}
+        )
     plan = _Plan(samples, scorer.corpus, config, split)
     _warn_if_degenerate(samples)
-    rows = scorer.score("Comparing with real text", plan.comparisons())
+    rows += scorer.score("Comparing with real text", plan.comparisons())
     rows += [*_alignment_scores(rows), *scorer.score("Other metrics", plan.descriptions())]
     if scorer.corpus.synthetic:
         rows += _grammar_scores(plan)

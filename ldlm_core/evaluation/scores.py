@@ -36,6 +36,7 @@ UNGUIDED = "unguided"  # labelled sentences at a guidance of 1
 LEVEL = "level"  # sentences from a blend of two labels; a score's `label` is the level
 BASELINE = "baseline"  # the fine-tuned language model
 COPY = "copy"  # the sources of edits, unchanged
+SHUFFLED_SOURCES = "shuffled_sources"  # a paired model's outputs, each for another source
 UNCONSTRAINED = "unconstrained"  # infilling without lexical constraints
 FROZEN_ENCODER = "frozen_encoder"  # round trips without the encoder's updates
 
@@ -70,6 +71,10 @@ HEADINGS = {
     "infill_kept": "Words kept ↑",
     "infill_perplexity_median": "Perplexity, median",
     "reference_bleu": "BLEU against references ↑",
+    "chrf": "chrF ↑",
+    "rouge_l": "ROUGE-L ↑",
+    "slot_error_rate": "Slot error rate ↓",
+    "draft_bleu": "BLEU between drafts",
     "source_bleu": "BLEU against sources",
     "label_accuracy": "Label accuracy ↑",
     "round_trip_exact": "Exact round trips ↑",
@@ -81,7 +86,17 @@ HEADINGS = {
     "validation_loss": "Validation loss ↓",
 }
 
-_SUMMARY_METRICS = ("judge_mauve", "mauve", "perplexity_median", *THESIS_METRICS[1:])
+# These need a source or a reference for each sentence.
+TASK_METRICS = (
+    "label_accuracy",
+    "reference_bleu",
+    "source_bleu",
+    "chrf",
+    "rouge_l",
+    "slot_error_rate",
+    "draft_bleu",
+)
+_SUMMARY_METRICS = (*TASK_METRICS, "judge_mauve", "mauve", "perplexity_median", *THESIS_METRICS[1:])
 _COLLAPSE_FRACTION = 0.5  # of the frozen encoder's latent spread, or of its exact reconstructions
 _MIN_RECONSTRUCTIONS = 0.25  # a model that reconstructs fewer sentences, like T5, has none to lose
 
@@ -187,10 +202,11 @@ def headline(
 ) -> dict[str, Any]:
     """Pick the main scores of the unconditional samples at the full n. A missing one is None.
 
-    With a judge, `judge_mauve` comes first, against unseen text of the training distribution, and
+    After any `TASK_METRICS`, a judge gives `judge_mauve`, against unseen text of the training distribution, and
     `real_judge_mauve` is what real text gets. `metrics` follow, against test text, and their n.
     """
-    found: dict[str, Any] = {}
+    tasks = {metric: _main_rows(scores, metric, variant) for metric in TASK_METRICS}
+    found: dict[str, Any] = {metric: _mean(rows) for metric, rows in tasks.items() if len(rows)}
     for name, own in (("judge_mauve", variant), ("real_judge_mauve", REFERENCE)):
         if not (rows := _main_rows(scores, "judge_mauve", own)).empty:
             found[name] = _mean(rows)
@@ -210,13 +226,19 @@ def score_summary(scores: pd.DataFrame, variant: str = MODEL) -> list[str]:
         if reason := missing_scores(rows).get(metric):
             lines.append(reason.replace("MAUVE", name))
             continue
-        own, real = (_number(_mean(r)) for r in (rows, _main_rows(scores, metric, REFERENCE)))
+        rivals = {
+            REFERENCE: "real text gets",
+            COPY: "copying the input gets",
+            SHUFFLED_SOURCES: "shuffled sources get",
+        }
+        means = {words: _mean(_main_rows(scores, metric, own)) for own, words in rivals.items()}
+        beside = [f", where {k} {_number(mean)}" for k, mean in means.items() if mean is not None]
         details = f"n = {first['n']}"
         if pd.notna(first["oracle"]):
             details += f", by {first['oracle']}"
         if pd.notna(first["reference"]):
             details += f", against {first['reference'].replace('_', '-')} text"
-        lines.append(f"{name}: {own}, where real text gets {real} ({details})")
+        lines.append(f"{name}: {_number(_mean(rows))}{''.join(beside[:1])} ({details})")
     return lines
 
 

@@ -15,11 +15,11 @@ from torch.nn import functional as F
 
 from ldlm_core.config import plugins_in
 from ldlm_core.data.corpus import BUILT_IN, random_subset
+from ldlm_core.data.facts import compact_source
 from ldlm_core.data.text import quoted
 from ldlm_core.denoisers import count_parameters
 from ldlm_core.diffusion import (
     DIFFUSION_STEPS,
-    SAMPLERS,
     Diffusion,
     SentenceNoise,
     sample,
@@ -31,6 +31,8 @@ from ldlm_core.evaluation.scores import BASELINE, FITTED_GAUSSIAN, PURE_NOISE
 from ldlm_core.evaluation.subsets import THESIS_N, Subset
 from ldlm_core.experiment.samples import sample_requests
 from ldlm_core.generation.decoding import STRATEGIES
+from ldlm_core.generation.sampling import find_sampler
+from ldlm_core.latents.space import require_fit
 from ldlm_core.runtime import plugins, storage
 from ldlm_core.runtime.batching import length_mask
 from ldlm_core.runtime.device import has_fast_bf16
@@ -82,7 +84,7 @@ def check_scoring(inputs: "Inputs") -> None:
 def estimate_seconds(inputs: "Inputs") -> dict[str, float]:
     """Estimate each stage's seconds but scoring's, from its FLOPs and this CPU's measured speed."""
     config, space, compute = inputs.config, inputs.space, inputs.compute
-    requests = sample_requests(config, inputs.labels)
+    requests = sample_requests(config, inputs.labels, inputs.source)
     denoised = (r for r in requests if r.variant not in (PURE_NOISE, FITTED_GAUSSIAN, BASELINE))
     flops = space.flops(
         inputs.source,
@@ -140,6 +142,15 @@ def _check_latent_space(inputs: "Inputs") -> None:
             f"({first_line(error)}). Check that each tokenizer is the model's own, and that an "
             "encoder-decoder's config has a decoder_start_token_id."
         ) from error
+    if config.is_paired:
+        for name, split in inputs.source.splits.items():
+            sources = list(map(compact_source, split["source"].unique()))
+            counts = space.token_counts(sources)
+            require_fit(
+                f"The {name} source {quoted([sources[counts.argmax()]])}",
+                counts.max(),
+                config.max_length,
+            )
     if inputs.source.name not in BUILT_IN:
         lengths = space.token_counts(inputs.source.train["text"].tolist())
         if cut := int((lengths > config.max_length).sum()):
@@ -164,7 +175,7 @@ def _check_plugins(inputs: "Inputs") -> None:
             elif setting == "denoiser":
                 _check_denoiser(inputs, diffusion, noise(), length_mask(lengths).to(device))
             elif setting == "sampler":
-                sampler = plugins.find_part(setting, name, SAMPLERS)
+                sampler = find_sampler(config)
                 times = sampling_times(config.sampling_steps)
                 x = sample(sampler, lambda z, *_: z.tanh(), noise, diffusion.alpha, times)
                 _require_shape(x, noise().shape, "z's shape: batch, length, width")

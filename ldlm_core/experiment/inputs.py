@@ -43,6 +43,8 @@ class Inputs:
         self.compute, self.plugin_digests = choose_compute(config), plugin_digests(config)
         self.made_by = provenance(self.compute) if prepare else {}
         self.source = records.load_training_corpus(config)  # before any labeller relabels it
+        if self.source.source_column:
+            config = config.replace(source_column=self.source.source_column)
         if config.batch_size > len(self.source.train):
             raise InputError(
                 f"batch_size={config.batch_size} is more than the {len(self.source.train)} "

@@ -29,7 +29,7 @@ from ldlm_core.experiment.inputs import Inputs
 from ldlm_core.experiment.run import Run, read_weights
 from ldlm_core.experiment.samples import SampleSet, Variants, sample_table, sampling_scores
 from ldlm_core.latents.space import LatentSpace
-from ldlm_core.runtime import storage
+from ldlm_core.runtime import plugins, storage
 from ldlm_core.runtime.progress import log
 from ldlm_core.runtime.provenance import peak_memory, provenance
 from ldlm_core.runtime.tensor_files import write_tensors
@@ -85,7 +85,7 @@ def run_stages(
 
             # 4. Scoring: compare the samples with real text.
             samples, scorer, started = (
-                sample_table(sample_sets),
+                sample_table(sample_sets, experiment),
                 experiment.scorer,
                 time.monotonic(),
             )
@@ -95,7 +95,9 @@ def run_stages(
             rows += experiment.variants.model(MODEL).own_scores(scorer)
             samples["perplexity"] = _finite(sentence_perplexities(nll))
             experiment.record_result(sample_sets, samples, score_table(rows), started)
-    records.mark_latest(scoring)
+    # A scoring that needs a user's sampler must not change what the folder's commands load.
+    if not (plugins.is_path(config.sampler) and records.latest_scoring(folder)):
+        records.mark_latest(scoring)
 
 
 class Experiment(Inputs):
@@ -115,7 +117,7 @@ class Experiment(Inputs):
         with self.compute.explaining_memory():
             run_stages(self, "sampling")
         if not records.is_scored(self.scoring_path):
-            return sample_table(self.variants.stored_sample_sets())
+            return sample_table(self.variants.stored_sample_sets(), self)
         return pd.DataFrame(records.stored_samples(self.scoring_path)).drop(columns="perplexity")
 
     def score(self) -> Run:
@@ -171,7 +173,9 @@ class Experiment(Inputs):
         def sample_now(n: int) -> list[str]:
             model = space.text_model(self.labels, space.model_tensors(trainer))
             steps = min(self.config.sampling_steps, _WATCHED_STEPS)
-            return model.with_options(sampling_steps=steps, decoding="greedy").generate(n).texts
+            source = self.source.validation["source"].iloc[0] if self.config.is_paired else None
+            model = model.with_options(sampling_steps=steps, decoding="greedy", source=source)
+            return model.generate(n).texts
 
         def on_log(entry: LogEntry) -> None:
             if self.config.tensorboard:

@@ -32,7 +32,7 @@ RESULT = "result.json"  # written last, so it is the proof that a scoring is com
 UNSCORED = "unscored.jsonl"
 FILES = (CONFIG, WEIGHTS, HISTORY, LATEST, DECODER, SOURCES, SAMPLES, SCORES, RESULT, UNSCORED)
 
-_LOADING_SETTINGS = ("text_column", "label_column", "line_format", "split_seed")
+_LOADING_SETTINGS = ("text_column", "label_column", "source_column", "line_format", "split_seed")
 CORPUS_SETTINGS = ("dataset", *_LOADING_SETTINGS, "train_limit", "hold_out")
 
 _DIVERGENCE_MARGIN = 1.1  # over an estimate of the untrained loss, to allow for its error

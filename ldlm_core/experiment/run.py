@@ -16,6 +16,7 @@ from ldlm_core.evaluation.scores import SCORING_VERSION
 from ldlm_core.experiment import records
 from ldlm_core.generation import editing
 from ldlm_core.generation.guides import EXAMPLE_WEIGHT, Probe
+from ldlm_core.generation.pairs import checked_sources, generate_targets
 from ldlm_core.generation.sampling import (
     CONTROLS,
     Options,
@@ -110,17 +111,22 @@ class Run:
         length: int | None = None,
         seed: int = 0,
         callback: Callable[[Step], object] | None = None,
-        **options: Unpack[Options],
+        source: str | Iterable[str] | None = None,
+        **options: Any,
     ) -> list[str]:
         """Generate n sentences, which continue `prompt` and contain all of the `keywords`.
 
         `length` is the latent's: in words, or in tokens with BOS and EOS. `callback` sees each of
-        the sampler's steps, one batch of sentences after another.
+        the sampler's steps, one batch of sentences after another. A paired model writes n
+        sentences for its `source`, or for each in a list.
         """
         if not (callback is None or callable(callback)):
             raise InputError(f"callback={callback!r} can't be used. Give a function of one step.")
         model, words = self._model.with_options(**options), lexical_constraints(prompt, keywords)
-        return model.generate(n, seed, length=length, callback=callback, **words).texts
+        words |= {"length": length, "callback": callback}
+        if source is None:
+            return model.generate(n, seed, **words).texts
+        return generate_targets(model, checked_sources(model, source), n, seed, **words).texts
 
     def infill(
         self,
@@ -190,10 +196,15 @@ class Run:
         return self._model.encode(self._model.space.checked_texts(texts))
 
     def decode(
-        self, latents: Iterable[Tensor], *, decoding: str | None = None, seed: int = 0
+        self,
+        latents: Iterable[Tensor],
+        *,
+        decoding: str | None = None,
+        seed: int = 0,
+        source: str | None = None,
     ) -> list[str]:
         """Decode normalised latents into sentences. `seed` is for a `decoding` that samples."""
-        model = self._model.with_options(decoding=decoding)
+        model = self._model.with_options(decoding=decoding, source=source)
         checked = editing.checked_latents(model, latents)
         return model.decode(checked, sentence_seeds(seed, len(checked)))
 

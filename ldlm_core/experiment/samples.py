@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ldlm_core.config import Config
+from ldlm_core.data.corpus import Corpus
+from ldlm_core.data.facts import compact_source
 from ldlm_core.evaluation.scores import (
     BASELINE,
     FROZEN_DECODER,
@@ -24,6 +26,7 @@ from ldlm_core.evaluation.subsets import LEVELS, Subset, samples_per_seed, sampl
 from ldlm_core.experiment import records
 from ldlm_core.experiment.run import read_decoder, read_weights
 from ldlm_core.generation.baseline import Baseline
+from ldlm_core.generation.pairs import generate_targets
 from ldlm_core.generation.sampling import Generated, OnBatch, TextModel
 from ldlm_core.latents.space import UPDATES, space_class
 from ldlm_core.runtime import storage
@@ -33,6 +36,8 @@ from ldlm_core.training.finetune import under
 
 if TYPE_CHECKING:
     from ldlm_core.experiment.inputs import Inputs
+
+_SOURCES_PER_SAMPLE = 10  # so that `samples=100` scores a usual test set, such as E2E's, whole
 
 
 @dataclass(frozen=True)
@@ -57,11 +62,17 @@ class SampleSet(SampleRequest):
     training: Mapping[str, Any]  # notes on a variant that was trained for this scoring
 
 
-def sample_requests(config: Config, labels: Sequence[str]) -> list[SampleRequest]:
+def sample_requests(config: Config, labels: Sequence[str], corpus: Corpus) -> list[SampleRequest]:
     """List the sets of sentences that the settings ask for."""
+    n = len(scored_sources(config, corpus)) if config.is_paired else config.samples
+    labels = () if config.is_paired else labels
+
+    guidance = config.guidance if config.is_paired else 1.0  # toward the source
 
     def unlabelled(variant: str) -> list[SampleRequest]:
-        return [SampleRequest(variant, config.samples, seed) for seed in sampling_seeds(config)]
+        return [
+            SampleRequest(variant, n, seed, guidance=guidance) for seed in sampling_seeds(config)
+        ]
 
     def labelled(variant: str, guidance: float = 1.0) -> list[SampleRequest]:
         n, seeds = samples_per_seed(config, labelled=True), sampling_seeds(config, labelled=True)
@@ -87,6 +98,12 @@ def sample_requests(config: Config, labels: Sequence[str]) -> list[SampleRequest
     return requests
 
 
+def scored_sources(config: Config, corpus: Corpus) -> "pd.Series[str]":
+    """Return a paired corpus's test sources in random order, indexed by their first rows."""
+    sources = corpus.test["source"].drop_duplicates().sample(frac=1, random_state=0)
+    return sources.iloc[: _SOURCES_PER_SAMPLE * config.samples]
+
+
 class Variants:
     """This builds each variant of a trained run when it is first needed, and samples from it."""
 
@@ -105,7 +122,7 @@ class Variants:
     def draw_sample_sets(self) -> list[SampleSet]:
         """Answer every sample request, saving each set at once so that sampling can resume."""
         inputs, sets = self._inputs, self.stored_sample_sets()
-        requests = sample_requests(inputs.config, inputs.labels)
+        requests = sample_requests(inputs.config, inputs.labels, inputs.source)
         if pending := requests[len(sets) :]:
             progress = Progress("Sampling", sum(r.n for r in requests), sum(s.n for s in sets))
             for request in pending:
@@ -132,6 +149,9 @@ class Variants:
             options: Any = {name: getattr(request, name) for name in ("label", "level", "guidance")}
             model = self.model(request.variant).with_options(**options)
             write, notes = partial(model.generate, request.n), model.notes
+            if model.config.is_paired:
+                sources = map(compact_source, scored_sources(model.config, self._inputs.source))
+                write = partial(generate_targets, model, list(sources), 1)
         start = self._inputs.compute.clock()  # the model's own preparation is not timed
         generated: Generated = write(request.seed, on_batch=on_batch)
         seconds = self._inputs.compute.clock() - start
@@ -165,11 +185,14 @@ class Variants:
         return baseline, baseline.train(sum(timings.values()) - timings["encoding"])
 
 
-def sample_table(sets: Sequence[SampleSet]) -> pd.DataFrame:
+def sample_table(sets: Sequence[SampleSet], inputs: "Inputs") -> pd.DataFrame:
     """Lay the sets out with a row for each sentence, as samples.jsonl has them."""
     tags = ["label", "seed", "guidance", "variant"]
     tags += ["level"] if any(s.level is not None for s in sets) else []
     rows = [{"text": text, **{t: getattr(s, t) for t in tags}} for s in sets for text in s.texts]
+    if inputs.config.is_paired:  # a record holds no corpus text, so the source's row stands in
+        places = scored_sources(inputs.config, inputs.source).index.tolist() * len(sets)
+        rows = [row | {"row": place} for row, place in zip(rows, places, strict=True)]
     return pd.DataFrame(rows, dtype=object)  # so that a missing label stays None
 
 

@@ -55,7 +55,7 @@ class LatentEditor(TextModel):
         """Noise, denoise and decode latents [length, width] of the `given` sentences."""
         top, steps = _timesteps(strength), math.ceil(strength * self.config.sampling_steps)
 
-        def source(rows: Rows, noise: SentenceNoise, mask: Tensor) -> Tensor:
+        def latents_for(rows: Rows, noise: SentenceNoise, mask: Tensor) -> Tensor:
             copies = padded(latents, rows).to(mask.device)
             if not top:
                 return copies
@@ -65,7 +65,7 @@ class LatentEditor(TextModel):
         shortest = int(lengths.min(initial=self.space.max_length))
         strategy = _allowing(given, shortest, strategy_for(self.config)) if top else UNCONSTRAINED
         own_spacing = {normalise(text): text for text in given}
-        texts = self.write(seeds, lengths, source, strategy)
+        texts = self.write(seeds, lengths, latents_for, strategy)
         return [own_spacing.get(normalise(text), text) for text in texts]
 
     def _require_round_trips(self, texts: Sequence[str]) -> None:

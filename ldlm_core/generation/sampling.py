@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypedDict, Unpack
 
 import numpy as np
 from torch import Tensor
 
-from ldlm_core.config import Config, is_active
+from ldlm_core.config import Config, feature_of, is_active
 from ldlm_core.data.corpus import Corpus
+from ldlm_core.data.facts import compact_source
 from ldlm_core.data.text import collapse_spaces, label_name
 from ldlm_core.diffusion import (
     Diffusion,
@@ -16,12 +18,14 @@ from ldlm_core.diffusion import (
     Noise,
     Sampler,
     SentenceNoise,
+    ddim,
     estimator,
     sample,
     sampling_times,
 )
 from ldlm_core.errors import InputError, did_you_mean, require_count, require_fraction
 from ldlm_core.generation.decoding import Strategy, strategy_for
+from ldlm_core.runtime import plugins
 from ldlm_core.runtime.batching import Rows, batches_by_length, length_mask, padded, unpad
 from ldlm_core.runtime.device import derive_seed, send
 from ldlm_core.training.denoiser import Normaliser
@@ -39,8 +43,8 @@ WORD_CONTROLS = {
 MOST_SENTENCES = 10**6  # in one call
 REDRAWS = 3  # of an empty output, before it is left empty
 
-# A latent source maps (a batch's rows, their noise, their mask) to their normalised latents.
-LatentSource = Callable[[Rows, SentenceNoise, Tensor], Tensor]
+# A latent maker maps (a batch's rows, their noise, their mask) to their normalised latents.
+LatentMaker = Callable[[Rows, SentenceNoise, Tensor], Tensor]
 OnBatch = Callable[[int], None]  # is told how many more sentences have been written
 
 
@@ -56,6 +60,9 @@ class Options(TypedDict, total=False):
     temperature: float | None  # this and top_p make a greedy or beam run sample its words
     top_p: float | None
     candidates: int | None  # how many drafts to choose from
+    source: str | None  # the text to write a target for, in a model of a paired corpus
+    sampler: str | Sampler | None  # a name, or a function
+    eta: float | None
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,7 @@ class TextModel:
     sampler: Sampler
     label: int | tuple[float, ...] | None = None  # the class to write, or a blend's weights
     guides: tuple[Any, ...] = ()
+    sources: tuple[str, ...] = ()  # one for all the sentences to be written, or one for each
     notes: Mapping[str, Any] = field(default_factory=dict)  # on a control variant's own training
 
     def with_options(self, **options: Unpack[Options]) -> Self:
@@ -105,12 +113,15 @@ class TextModel:
                 f"There is no option {name!r}.{did_you_mean(name, Options.__optional_keys__)}"
             )
         given = {k: v for k, v in options.items() if k in Config.model_fields and v is not None}
-        config = self.config.replace(**given)
-        if given.get("candidates", 0) > 1 and not is_active(config, "candidates"):
-            raise InputError(
-                "candidates can't be used: this model has no way to choose among its drafts. Train "
-                "with preset='words'."
-            )
+        function: Any = given.pop("sampler") if callable(given.get("sampler")) else None
+        config, sampler = self.config.replace(**given), self.sampler
+        for name in ("candidates", "sampler", "eta"):
+            if options.get(name) is not None and not is_active(config, name):
+                raise InputError(
+                    f"{name} can't be used: it needs {feature_of(name)}. Leave it out."
+                )
+        if function or given.keys() & {"sampler", "eta"}:
+            sampler = function or find_sampler(config)
         if given.keys() & {"temperature", "top_p"} and not config.samples_words:
             if "decoding" in given:
                 raise InputError(
@@ -122,7 +133,27 @@ class TextModel:
         guides = options.get("guides")
         guides = list(guides) if isinstance(guides, Iterable) else [guides] * (guides is not None)
         checked = tuple(self.checked_guide(f"guides[{i}]", guide) for i, guide in enumerate(guides))
-        return replace(self, config=config, label=label, guides=checked)
+        source = options.get("source")
+        sources = () if source is None else (self.checked_source("source", source),)
+        return replace(
+            self, config=config, sampler=sampler, label=label, guides=checked, sources=sources
+        )
+
+    def checked_source(self, name: str, source: object) -> str:
+        """Check a source text, and return it in the form that the model reads."""
+        if not self.config.is_paired:
+            raise InputError(
+                f"{name} can't be used: this model was trained without sources. Train on a paired "
+                "corpus, or use rewrite to edit a sentence."
+            )
+        return self.space.checked_text(name, compact_source(one_sentence(name, source)))
+
+    def only(self, rows: Rows) -> Self:
+        """Return the model for some of the sentences, with the source of each."""
+        if self.config.is_paired and not self.sources and len(rows):
+            raise InputError("This model writes a target for a source text. Give source=….")
+        count = len(self.sources)
+        return replace(self, sources=tuple(self.sources[row % count] for row in rows if count))
 
     def generate(
         self,
@@ -137,15 +168,16 @@ class TextModel:
         """Sample n latents from pure noise, and decode them under any lexical `constraints`."""
 
         def write(places: Rows, seeds: Sequence[int], report: OnBatch | None) -> list[str]:
-            lengths = self.draw_lengths(seeds, length)
+            model = self.only(places)
+            lengths = model.draw_lengths(seeds, length)
 
-            def source(rows: Rows, noise: SentenceNoise, mask: Tensor) -> Tensor:
-                estimate_x = self.estimator(mask)
+            def latents_for(rows: Rows, noise: SentenceNoise, mask: Tensor) -> Tensor:
+                estimate_x = model.only(rows).estimator(mask)
                 if callback:
                     estimate_x = _watched(estimate_x, callback, places[rows], lengths[rows])
                 return self.sample(estimate_x, noise)
 
-            return self.write(seeds, lengths, source, None, lambda _: constraints, report)
+            return model.write(seeds, lengths, latents_for, None, lambda _: constraints, report)
 
         return redrawing_empty(write, n, seed, on_batch)
 
@@ -215,7 +247,7 @@ class TextModel:
         self,
         seeds: Sequence[int],
         lengths: Rows,
-        source: LatentSource,
+        latents_for: LatentMaker,
         strategy: Strategy | None = None,
         constraints: Callable[[Rows], Mapping[str, Any]] = lambda rows: {},
         on_batch: OnBatch | None = None,
@@ -230,9 +262,10 @@ class TextModel:
             own_seeds = [seeds[row] for row in rows]
             with self.space.compute.explaining_memory():
                 noise, mask = self.start(own_seeds, lengths[rows])
-                latents = self.normaliser.restore(source(rows, noise, mask))
+                latents = self.normaliser.restore(latents_for(rows, noise, mask))
                 draws = [derive_seed(seed) for seed in own_seeds]
-                written = self.space.decode(latents, mask, strategy, draws, **constraints(rows))
+                more = {**constraints(rows), **self.decoder_inputs(rows)}
+                written = self.space.decode(latents, mask, strategy, draws, **more)
             texts.update(zip(rows.tolist(), written, strict=True))
             if on_batch:
                 on_batch(len(rows))
@@ -243,6 +276,10 @@ class TextModel:
         return replace(self, sampler=lambda estimate_x, z, *_: z)
 
     # What follows differs between latent spaces.
+
+    def decoder_inputs(self, rows: Rows) -> dict[str, Any]:
+        """Return whatever else the space's `decode` needs for these sentences."""
+        return {}
 
     def require(self, control: str) -> None:
         """Refuse one of the `CONTROLS` that this kind of model lacks."""
@@ -293,6 +330,11 @@ class TextModel:
     def own_scores(self, scorer: "Scorer") -> list[dict[str, Any]]:
         """Compute any scores that only this latent space has, as rows of scores.csv."""
         return []
+
+
+def find_sampler(config: Config) -> Sampler:
+    """Find the sampler that the settings name."""
+    return plugins.find_part("sampler", config.sampler, {"ddim": partial(ddim, eta=config.eta)})
 
 
 def class_of(

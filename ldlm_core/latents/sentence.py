@@ -12,12 +12,14 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ldlm_core.config import Config
 from ldlm_core.data.corpus import HELD_OUT, Corpus, random_subset
+from ldlm_core.data.facts import compact_source
 from ldlm_core.denoisers import VectorDenoiser, count_parameters
 from ldlm_core.diffusion import (
     Batch,
@@ -36,7 +38,7 @@ from ldlm_core.generation.decoding import STRATEGIES, Strategy, detokenize
 from ldlm_core.generation.editing import LatentEditor
 from ldlm_core.generation.sampling import WORD_CONTROLS, Generated, TextModel
 from ldlm_core.latents.space import LatentSpace, body_flops, require_fit, require_positions
-from ldlm_core.latents.writer import Writer, train_writer
+from ldlm_core.latents.writer import Split, Writer, train_writer
 from ldlm_core.runtime.batching import Rows, length_mask
 from ldlm_core.runtime.device import seeded, send
 from ldlm_core.runtime.pretrained import Pretrained
@@ -50,6 +52,7 @@ _CHUNK = 8192  # sentences under one key of the cache, so that encoding can resu
 _LEAST_VARIANCE = 1e-6  # as a fraction of the largest: a tiny corpus leaves some directions empty
 _WRITER_VALIDATION = 128  # sentences
 _PREVIEWS = (0.15, 0.5)  # fractions of the writer's training after which samples are shown
+_MOST_EXPLAINED = 0.3  # of a direction's variance, by the source, for a plan to keep it
 _NOISINGS = 8  # of each sentence, for the score `denoiser_loss`
 
 
@@ -66,11 +69,16 @@ class Projection:
     variances: Tensor  # [size], of the vectors, whose dimensions are uncorrelated
 
     @classmethod
-    def fit(cls, features: Tensor, size: int) -> "Projection":
-        """Fit the projection to sentence embeddings, [sentences, features]."""
+    def fit(cls, features: Tensor, size: int, sources: Tensor | None = None) -> "Projection":
+        """Fit the projection to sentence embeddings, [sentences, features].
+
+        With their `sources`' embeddings, it first removes what those predict. The vector is then a
+        plan for how to say it, and can be drawn without regard to the source.
+        """
         unit = F.normalize(features.double(), dim=1)
-        variances, axes = torch.linalg.eigh(torch.cov(unit.T, correction=0))
-        variances, axes = variances.flip(0)[:size], axes.flip(1)[:, :size]
+        rest = torch.eye(unit.shape[1]).double() if sources is None else _unpredicted(unit, sources)
+        variances, axes = torch.linalg.eigh(torch.cov((unit @ rest).T, correction=0))
+        variances, axes = variances.flip(0)[:size], rest @ axes.flip(1)[:, :size]
         axes = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()  # fixes the signs
         spreads = variances.clamp(min=_LEAST_VARIANCE * float(variances[0]) + 1e-20).sqrt()
         parts = unit.mean(0), axes / (spreads * spreads.mean()).sqrt(), spreads / spreads.mean()
@@ -78,6 +86,26 @@ class Projection:
 
     def __call__(self, features: Tensor) -> Tensor:
         return (F.normalize(features, dim=1) - self.mean) @ self.axes
+
+
+def _unpredicted(features: Tensor, sources: Tensor) -> Tensor:
+    """Find the linear map [features, features] that removes what `sources` predict.
+
+    That is the canonical variates (Hotelling, 1936) whose variance they mostly explain.
+    """
+
+    def whitened(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        left, spreads, right = torch.linalg.svd(x - x.mean(0), full_matrices=False)
+        # With few sentences, many directions would correlate by chance.
+        rank = min(int((spreads > 1e-3 * spreads[0]).sum()), len(x) // 20)
+        return left[:, :rank], spreads[:rank], right[:rank]
+
+    own, spreads, axes = whitened(features)
+    variates, correlations, _ = torch.linalg.svd(own.T @ whitened(sources.double())[0], False)
+    variates = variates[:, correlations.square() > _MOST_EXPLAINED]
+    return (
+        torch.eye(features.shape[1]) - (axes.T / spreads) @ variates @ variates.T * spreads @ axes
+    )
 
 
 class Vectors:
@@ -117,6 +145,9 @@ class SentenceModel(LatentEditor):
         if not self.guides:
             return estimate_x
         return with_classifier_guidance(estimate_x, self.guides, variances, self.diffusion.alpha)
+
+    def decoder_inputs(self, rows: Rows) -> dict[str, Any]:
+        return {"sources": self.only(rows).sources}
 
     def fit_guide(self, texts: Sequence[str], labels: Iterable[Any]) -> guides.Probe:
         features = self.space.cached_vectors(texts).numpy()
@@ -180,7 +211,8 @@ class SentenceSpace(LatentSpace):
                 f"vector_size={config.vector_size} is more than the {most} dimensions of "
                 f"{encoder.name!r}. Lower it, or use an encoder such as minilm."
             )
-        require_positions(writer, writer.causal_architecture(), config.max_length)
+        source = (config.max_length + 1) * config.is_paired
+        require_positions(writer, writer.causal_architecture(), config.max_length, source)
         is_mean = config.pooling == "mean" or not has_own_conventions(encoder)
         return config.replace(pooling="mean") if is_mean else config
 
@@ -234,7 +266,7 @@ class SentenceSpace(LatentSpace):
         seeds: Sequence[int] = (),
         **constraints: Any,
     ) -> list[str]:
-        """Write the text of each vector, with any `prompt` and `keywords`."""
+        """Write the text of each vector, with any `prompt`, `keywords` and `sources`."""
         return self.writer.write(
             latents[:, 0],
             strategy,
@@ -269,9 +301,11 @@ class SentenceSpace(LatentSpace):
     def fit(self, corpus: Corpus) -> tuple[Self, dict[str, Any]]:
         """Fit the projection to the training sentences, and fine-tune the writer on its vectors."""
         start = time.monotonic()
-        projection = Projection.fit(
-            self._cached_features(corpus.train["text"].tolist()), self.width
-        )
+        features, sources = self._cached_features(corpus.train["text"].tolist()), None
+        if self.config.is_paired:
+            rows, distinct = pd.factorize(pd.Series(_sources_of(corpus.train)))
+            sources = self._cached_features(list(distinct))[rows]
+        projection = Projection.fit(features, self.width, sources)
         encoding = time.monotonic() - start
         space, notes = self.with_updates(prefixed("projection.", vars(projection))).with_writer(
             corpus
@@ -281,7 +315,7 @@ class SentenceSpace(LatentSpace):
 
     def with_writer(self, corpus: Corpus, plain: bool = False) -> tuple[Self, Mapping[str, Any]]:
         """Return a copy of the space with a new, fine-tuned writer. A plain one sees no vector."""
-        due = [] if plain else list(_PREVIEWS)
+        due = [] if plain or self.config.is_paired else list(_PREVIEWS)
 
         def preview(fraction_done: float, updates: Updates) -> None:
             if due and due[0] <= fraction_done < 1:
@@ -291,7 +325,10 @@ class SentenceSpace(LatentSpace):
 
         splits = corpus.train, random_subset(corpus.validation, _WRITER_VALIDATION)
         texts = (split["text"].tolist() for split in splits)
-        train, validation = ((own, self.cached_vectors(own)) for own in texts)
+        train, validation = (
+            Split(own, self.cached_vectors(own), _sources_of(split))
+            for own, split in zip(texts, splits, strict=True)
+        )
         inputs = self.models["writer"], self.config, self.compute, train, validation
         updates, notes = train_writer(*inputs, plain=plain, on_log=preview)
         return self.with_updates(prefixed("writer.", updates)), notes
@@ -331,3 +368,7 @@ class SentenceSpace(LatentSpace):
 
 
 SPACE = SentenceSpace
+
+
+def _sources_of(split: pd.DataFrame) -> list[str]:
+    return list(map(compact_source, split.get("source", ())))

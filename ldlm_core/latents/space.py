@@ -22,10 +22,10 @@ from torch import Tensor, nn
 from ldlm_core.config import Config
 from ldlm_core.data.corpus import Corpus, checked_texts, random_subset
 from ldlm_core.denoisers import DENOISERS, Shape, count_parameters
-from ldlm_core.diffusion import SAMPLERS, Diffusion, alphas, built_in_schedules
+from ldlm_core.diffusion import Diffusion, alphas, built_in_schedules
 from ldlm_core.errors import InputError
 from ldlm_core.generation.decoding import UNCONSTRAINED, Strategy
-from ldlm_core.generation.sampling import TextModel, one_sentence
+from ldlm_core.generation.sampling import TextModel, find_sampler, one_sentence
 from ldlm_core.runtime import plugins
 from ldlm_core.runtime.batching import Rows, batches_by_length
 from ldlm_core.runtime.device import Compute, seeded
@@ -170,7 +170,7 @@ class LatentSpace(ABC):
         design = plugins.find_part("denoiser", config.denoiser, DENOISERS)
         sizes = config.dim, config.layers, config.dropout, config.self_conditioning
         with plugins.blaming("denoiser", config.denoiser), seeded(config.seed, torch.device("cpu")):
-            denoiser = design(Shape(self.width, self.max_length, classes, *sizes))
+            denoiser = design(Shape(self.width, self.max_length, classes, *sizes, config.is_paired))
             if not isinstance(denoiser, nn.Module) or not count_parameters(denoiser):
                 raise InputError(
                     "Called with a shape, it must give a torch.nn.Module with weights."
@@ -222,7 +222,7 @@ class LatentSpace(ABC):
         # A plugin samples in fp32, unless it says that it can follow its weights' precision.
         dtype = compute.dtype if getattr(diffusion.denoiser, "casts_inputs", False) else None
         compute.place(diffusion.denoiser, dtype).eval().requires_grad_(False)
-        sampler = plugins.find_part("sampler", config.sampler, SAMPLERS)
+        sampler = find_sampler(config)
         return self.model_class(
             config, self, normaliser.to(compute.device), counts, tuple(labels), diffusion, sampler
         )

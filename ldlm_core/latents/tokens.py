@@ -3,12 +3,14 @@
 Its own controls are infilling and an exact length. `adaptation.py` fine-tunes its two halves.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -17,8 +19,16 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from ldlm_core.config import Config, plugins_in
 from ldlm_core.data.corpus import Corpus, random_subset
+from ldlm_core.data.facts import compact_source
 from ldlm_core.denoisers import count_parameters, token_flops
-from ldlm_core.diffusion import Diffusion, SentenceNoise, with_inpainting
+from ldlm_core.diffusion import (
+    Batch,
+    Diffusion,
+    Estimator,
+    SentenceNoise,
+    estimator,
+    with_inpainting,
+)
 from ldlm_core.errors import InputError, require_count
 from ldlm_core.evaluation.control import infill_scores
 from ldlm_core.evaluation.scorer import Scorer
@@ -49,18 +59,21 @@ from ldlm_core.latents.space import (
     body_flops,
     require_fit,
     require_positions,
+    validation_subset,
 )
 from ldlm_core.runtime.batching import Rows, length_mask, pad_tokens
 from ldlm_core.runtime.causal import place_with_fp32_logits
 from ldlm_core.runtime.device import send
 from ldlm_core.runtime.pretrained import Pretrained
 from ldlm_core.runtime.tensor_files import tensors_digest
-from ldlm_core.training.denoiser import DenoiserTrainer
+from ldlm_core.training.denoiser import DataLoader, DenoiserTrainer
 from ldlm_core.training.finetune import Updates, merge
 
 _CHUNK = 8192  # sentences tokenised at once
 _GAP_SLACK = 4  # tokens that the decoder may write in a gap beyond the latent's own
 _GAUSSIAN_SENTENCES = 1000  # which give some 25 vectors for each dimension
+_LENGTH_SENTENCES = 10_000  # from which a paired corpus's lengths are learnt
+_LENGTH_SPREAD = 0.5  # of the real one: a target of a typical length is easier to get right
 _EDGE = 4  # positions at each end of a latent that have their own mean in the fitted Gaussian
 
 
@@ -73,6 +86,25 @@ class TokenModel(LatentEditor):
         "one for the sentence. Use label, or train with preset='words' or 'quick'.",
     }
     space: "TokenSpace"
+    length_predictor: Tensor | None = None  # for a paired corpus; see `PairLoader`
+
+    def estimator(self, mask: Tensor) -> Estimator:
+        if not (sources := self.only(np.arange(len(mask))).sources):
+            return super().estimator(mask)
+        states, real = self.space.encode(sources)
+        diffusion = replace(self.diffusion, source=(self.normaliser.normalise(states), real))
+        return estimator(diffusion, mask, self.label, self.config.guidance)
+
+    def draw_lengths(self, seeds: Sequence[int], exact: int | None = None, least: int = 1) -> Rows:
+        """Draw each length around the one that its source predicts, if it has a source."""
+        if exact is not None or self.length_predictor is None or not len(seeds):
+            return super().draw_lengths(seeds, exact, least)
+        rows, distinct = pd.factorize(pd.Series(self.only(np.arange(len(seeds))).sources))
+        features = torch.stack([_length_features(x) for x in self.encode(list(distinct))])
+        means, spread = features @ self.length_predictor[:-1], self.length_predictor[-1]
+        noise = torch.tensor([np.random.default_rng(seed).standard_normal() for seed in seeds])
+        lengths = (means[rows] + _LENGTH_SPREAD * spread * noise).exp().round().long().numpy()
+        return lengths.clip(max(least, self.space.min_length), self.space.max_length)
 
     def generate(
         self, n: int, seed: int = 0, *, prompt: str = "", keywords: Sequence[str] = (), **more: Any
@@ -103,7 +135,7 @@ class TokenModel(LatentEditor):
         laid_out = [self._lay_out(*pair, length) for pair in zip(templates, seeds, strict=True)]
         filled = [template.tokens(space.filler) for template in laid_out]
 
-        def source(rows: Rows, noise: SentenceNoise, mask: Tensor) -> Tensor:
+        def latents_for(rows: Rows, noise: SentenceNoise, mask: Tensor) -> Tensor:
             x = self.normaliser.normalise(space.encode_ids([filled[row][0] for row in rows])[0])
             is_given = send(pad_tokens([filled[row][1] for row in rows])[0].bool(), x.device)
             return self.sample(with_inpainting(self.estimator(mask), x, is_given), noise)
@@ -112,7 +144,7 @@ class TokenModel(LatentEditor):
             return {"templates": [laid_out[row] for row in rows if forced]}
 
         lengths = np.array([len(ids) for ids, _ in filled])
-        return self.write(seeds, lengths, source, constraints=constraints)
+        return self.write(seeds, lengths, latents_for, constraints=constraints)
 
     def _lay_out(self, template: str, seed: int, length: int | None) -> Template:
         """Draw a length as for any sentence, and divide what the given tokens leave among gaps."""
@@ -156,9 +188,38 @@ class TokenModel(LatentEditor):
         config, rows = self.config, list[Row]()
         if config.adapts_encoder:
             rows += adaptation.adaptation_scores(self.space, scorer.corpus)
-        if config.infill_samples:
+        if config.infill_samples and not config.is_paired:
             rows += infill_scores(self, scorer)
         return rows
+
+
+@dataclass(frozen=True)
+class PairLoader(DataLoader):
+    """This loader adds each sentence's encoded source, for the denoiser to cross-attend to."""
+
+    sources: LatentCache  # of the distinct sources
+    source_rows: Rows  # each sentence's, among them
+
+    def batch(self, rows: Rows, latents: Tensor, mask: Tensor) -> Batch:
+        states, real = (send(x, mask.device) for x in self.sources.read(self.source_rows[rows]))
+        source = self.normaliser.normalise(states), real
+        return replace(super().batch(rows, latents, mask), source=source)
+
+    @cached_property
+    def length_predictor(self) -> Tensor:
+        """Regress log length on the source. Returns the weights, and then the residuals' s.d."""
+        normaliser = self.normaliser.to(torch.device("cpu"))
+        rows = np.random.default_rng(0).permutation(len(self.labels))[:_LENGTH_SENTENCES]
+        states = (self.sources.read(self.source_rows[[row]])[0][0] for row in rows)
+        x = torch.stack([_length_features(normaliser.normalise(own)) for own in states]).double()
+        y = torch.from_numpy(self.latents.lengths[rows]).double().log()
+        weights = torch.linalg.solve(x.T @ x + torch.eye(x.shape[1]) * 10, x.T @ y)
+        return torch.cat([weights, (y - x @ weights).std()[None]]).float()
+
+
+def _length_features(source: Tensor) -> Tensor:
+    """Describe a source [length, width]. The last two are scaled up, out of the penalty's reach."""
+    return torch.cat([source.mean(0), 100 * torch.tensor([math.log(len(source)), 1])])
 
 
 class TokenSpace(LatentSpace):
@@ -312,6 +373,27 @@ class TokenSpace(LatentSpace):
         if config.adapts_encoder:
             return adaptation.AdaptingTrainer(config, diffusion, self, corpus, labels)
         return super().new_trainer(config, diffusion, corpus, labels)
+
+    def data_loaders(self, corpus: Corpus, labels: Sequence[str]) -> tuple[DataLoader, DataLoader]:
+        loaders = super().data_loaders(corpus, labels)
+        if not self.config.is_paired:
+            return loaders
+        paired = []
+        for loader, split in zip(loaders, (corpus.train, validation_subset(corpus)), strict=True):
+            rows, distinct = pd.factorize(split["source"].map(compact_source))
+            sources = self.encode_split(list(distinct), "Encoding sources")
+            paired.append(PairLoader(**vars(loader), sources=sources, source_rows=rows))
+        return paired[0], paired[1]
+
+    def model_tensors(self, trainer: DenoiserTrainer) -> dict[str, Tensor]:
+        tensors, loader = super().model_tensors(trainer), trainer.train
+        if isinstance(loader, PairLoader):
+            tensors["length_predictor"] = loader.length_predictor
+        return tensors
+
+    def text_model(self, labels: Sequence[str], tensors: Mapping[str, Tensor] | None) -> TextModel:
+        model: Any = super().text_model(labels, tensors)
+        return replace(model, length_predictor=(tensors or {}).get("length_predictor"))
 
     @classmethod
     def control_variants(cls, config: Config) -> list[str]:

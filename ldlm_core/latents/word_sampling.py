@@ -301,7 +301,7 @@ class WordModel(TextModel):
         best = []
         for index, group in enumerate(groups):
             source = sources[index] if sources else None
-            options = dict.fromkeys(map(tuple, group + [source] * bool(source)))
+            options = dict.fromkeys(map(tuple, [*group, source] if source else group))
             best.append(max(options, key=lambda words: score(list(words), source)))
         return list(map(join_words, best))
 

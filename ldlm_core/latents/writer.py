@@ -8,11 +8,11 @@ the tokens of the training corpus.
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -52,12 +52,20 @@ LORA_RANK = 16
 TRAINING_NOISE = 0.0, 0.4  # the range of the fraction of a vector's variance that is noise
 VALIDATION_NOISE = 0.05
 VECTOR_DROPOUT = 0.05  # the fraction of training sentences whose vector is hidden
+# With a source, the writer must do its task whatever the vector, and so sees less of it.
+PAIRED_NOISE, PAIRED_DROPOUT = (0.1, 0.9), 0.3
 # These weights start at zero behind a small input, so they take a multiple of the learning rate
 # (Hayou et al., 2024). The steering map doesn't: the writer would repeat the vector's words.
 _BOOSTED_WEIGHTS, _BOOST = (finetune.LORA_B, "token_bias"), 6
 _VERSION = 2  # stored with the weights and in their cache key; raise it when training changes
 
-Split = tuple[Sequence[str], Tensor]  # texts, and their vectors [texts, size]
+
+class Split(NamedTuple):
+    """A split holds the sentences that a writer learns from, or is validated on."""
+
+    texts: Sequence[str]
+    vectors: Tensor  # [texts, size]
+    sources: Sequence[str] = ()  # of a paired corpus
 
 
 def add_noise(vectors: Tensor, noise: Tensor, fraction: Tensor) -> Tensor:
@@ -127,6 +135,10 @@ class Writer(CausalModel):
         """Count each text's tokens, with EOS and before any truncation."""
         return np.array([len(ids) + 1 for ids in self.token_ids(texts)])
 
+    def contexts(self, sources: Sequence[str], count: int) -> list[list[int]]:
+        """Return what precedes each sentence's BOS token: its source, if it has one."""
+        return [[self.start, *ids] for ids in self.token_ids(sources)] if sources else [[]] * count
+
     def check_constraints(
         self, prompt: str, keywords: Sequence[str], max_length: int
     ) -> list[list[int]]:
@@ -161,14 +173,17 @@ class Writer(CausalModel):
         spaced_marks: Sequence[str],
         prompt: str = "",
         keywords: Sequence[str] = (),
+        sources: Sequence[str] = (),
     ) -> list[str]:
         """Decode `vectors` [batch, size] into sentences that continue `prompt` and have `keywords`.
 
         Each sentence has its own seed, for its noise and its sampled tokens. A search needs none.
+        With `sources`, the writer first reads each sentence's own, and may copy its tokens.
         """
         opening, *words = self.check_constraints(prompt, keywords, max_length)
-        vocabulary = self.steering.vocabulary
-        tokens = sorted({*vocabulary.tolist(), self.start, self.end}.union(opening, *words))
+        vocabulary, contexts = self.steering.vocabulary, self.contexts(sources, len(vectors))
+        shared = {*vocabulary.tolist(), self.start, self.end}.union(opening, *words)
+        tokens = sorted(shared.union(*contexts))
         index_of = {token: index for index, token in enumerate(tokens)}
         prefix = [index_of[token] for token in (self.start, *opening)]
         bounds = Bounds(index_of[self.end], 1 + max_length)
@@ -184,12 +199,24 @@ class Writer(CausalModel):
             )
             bounds = replace(bounds, keep=constraint)
         device = vocabulary.device
-        shifts = self._shifts(vectors.to(device), seeds, noise_fraction)
-        model = _SteeredTokens(self, *shifts, send(torch.tensor(tokens), device))
-        prefixes = send(torch.tensor([prefix] * len(vectors)), device)
+        shifts, mean_shifts = self._shifts(vectors.to(device), seeds, noise_fraction)
         # The writer chooses a sentence's length, and real sentences may be short.
-        written = write_tokens(model, prefixes, replace(strategy, min_length=0), bounds, seeds)
-        sentences = [opening + [tokens[index] for index in indices] for indices in written]
+        strategy, sentences = replace(strategy, min_length=0), [opening] * len(vectors)
+        for length in set(map(len, contexts)):  # a batch needs sources of one length
+            rows = [row for row, context in enumerate(contexts) if len(context) == length]
+            model = _SteeredTokens(
+                self, shifts[rows], mean_shifts, send(torch.tensor(tokens), device)
+            )
+            if length:
+                model.read_first(
+                    send(torch.tensor([contexts[row] for row in rows]), device), shared
+                )
+            prefixes = send(torch.tensor([prefix] * len(rows)), device)
+            own_seeds = [seeds[row] for row in rows if len(seeds)]
+            for row, indices in zip(
+                rows, write_tokens(model, prefixes, strategy, bounds, own_seeds), strict=True
+            ):
+                sentences[row] = opening + [tokens[index] for index in indices]
         return self._texts(sentences, opening, prompt, keywords, spaced_marks)
 
     def logits(self, ids: Tensor, shifts: Tensor, tokens: Tensor) -> Tensor:
@@ -258,6 +285,16 @@ class _SteeredTokens(NextTokens):
         self._weight, self._bias = writer.output_weights(tokens)
         self._centred_weight = self._weight - self._weight.mean(0)
         self._mean_shift = mean_shifts[:1, -1]
+        self._context, self._banned = tokens.new_zeros(len(shifts), 0), shifts[:, 0, :1] * 0
+
+    def read_first(self, context: Tensor, shared: Iterable[int]) -> None:
+        """Put `context` [rows, length] first. A row may write its tokens, and the `shared` ones."""
+        is_shared = torch.isin(self._tokens, send(torch.tensor(list(shared)), context.device))
+        self._context, self._banned = (
+            context,
+            torch.where(is_shared, 0, -torch.inf).repeat(len(context), 1),
+        )
+        self._banned.scatter_(1, torch.searchsorted(self._tokens, context), 0)
 
     def __call__(self, ids: Tensor) -> Tensor:
         # The vector raises its words' logits at every position, so the writer would repeat them.
@@ -270,11 +307,13 @@ class _SteeredTokens(NextTokens):
             return logits.scatter_(1, ids, logits.gather(1, ids) - gains)[:, None]
 
         with self._writer.steered(self._shifts, output_layer):
-            return super().__call__(self._tokens[ids])
+            return super().__call__(torch.cat([self._context, self._tokens[ids]], 1)) + self._banned
 
     def follow(self, parents: Rows) -> None:
         super().follow(parents)
-        self._shifts = self._shifts[send(torch.from_numpy(parents), self._shifts.device)]
+        rows = send(torch.from_numpy(parents), self._shifts.device)
+        self._shifts, self._context = self._shifts[rows], self._context[rows]
+        self._banned = self._banned[rows]
 
 
 def train_writer(
@@ -297,10 +336,15 @@ def train_writer(
         if on_log:
             on_log(trainer.fraction_done(), trainer.updates())
 
-    vectors = None if plain else tensors_digest({"train": train[1], "validation": validation[1]})
-    inputs = [_VERSION, pretrained.revision, list(train[0]), list(validation[0]), vectors]
+    vectors = (
+        None
+        if plain
+        else tensors_digest({"train": train.vectors, "validation": validation.vectors})
+    )
+    inputs = [_VERSION, pretrained.revision, list(train.texts), list(validation.texts), vectors]
+    inputs += [*train.sources, *validation.sources]
     settings = [config.writer_steps, config.writer_learning_rate, config.max_length, config.seed]
-    key = storage.key_of([inputs, settings, train[1].shape[1], compute.precision])
+    key = storage.key_of([inputs, settings, train.vectors.shape[1], compute.precision])
     path = storage.cache_dir() / "writers" / key / "weights.safetensors"
     new_trainer = partial(_WriterTrainer, pretrained, config, compute, train, validation, plain)
     return trained_once(path, new_trainer, report)
@@ -321,10 +365,13 @@ class _WriterTrainer(LanguageModelTrainer):
         validation: Split,
         plain: bool,
     ) -> None:
-        self._plain, size = plain, train[1].shape[1]
+        self._plain, size = plain, train.vectors.shape[1]
+        self._noise, self._dropout = TRAINING_NOISE, VECTOR_DROPOUT
+        if train.sources:
+            self._noise, self._dropout = PAIRED_NOISE, PAIRED_DROPOUT
         writer = Writer(pretrained, size, compute, {})
         writer.require_positions(config.max_length)
-        splits = _examples(writer, *train, config), _examples(writer, *validation, config)
+        splits = _examples(writer, train, config), _examples(writer, validation, config)
         vocabulary = torch.tensor(sorted({writer.start}.union(*(own.target for own in splits[0]))))
         depth, width = len(writer.blocks), writer.head.weight.shape[1]
         writer.steering = Steering(size, width, depth, vocabulary)
@@ -348,7 +395,7 @@ class _WriterTrainer(LanguageModelTrainer):
         x = torch.stack([example.vector for example in examples])
         fraction = torch.full((len(x),), VALIDATION_NOISE)
         if torch.is_grad_enabled():
-            fraction.uniform_(*TRAINING_NOISE).masked_fill_(torch.rand(len(x)) < VECTOR_DROPOUT, 1)
+            fraction.uniform_(*self._noise).masked_fill_(torch.rand(len(x)) < self._dropout, 1)
         noisy = add_noise(x, torch.randn_like(x), fraction.fill_(1) if self._plain else fraction)
         return super().loss([e._replace(vector=v) for e, v in zip(examples, noisy, strict=True)])
 
@@ -359,7 +406,9 @@ class _WriterTrainer(LanguageModelTrainer):
             tokens = torch.arange(len(writer.head.weight), device=ids.device)
         noisy = send(torch.stack([example.vector for example in examples]), ids.device)
         logits = writer.logits(ids[:, :-1], writer.steering(noisy), tokens)
-        return negative_log_likelihood(logits, torch.searchsorted(tokens, ids[:, 1:].contiguous()))
+        # A source's token may be none of these, and its loss is not counted.
+        targets = torch.searchsorted(tokens, ids[:, 1:].contiguous()).clamp(max=len(tokens) - 1)
+        return negative_log_likelihood(logits, targets)
 
     def updates(self) -> Updates:
         vocabulary = self.language_model.steering.vocabulary
@@ -371,11 +420,10 @@ class _WriterTrainer(LanguageModelTrainer):
         return self.updates(), notes
 
 
-def _examples(
-    writer: Writer, texts: Sequence[str], vectors: Tensor, config: Config
-) -> list[Example]:
-    pairs = zip(finetune.targets(writer, texts, config.max_length), vectors, strict=True)
-    return [Example([writer.start], target, vector) for target, vector in pairs]
+def _examples(writer: Writer, split: Split, config: Config) -> list[Example]:
+    prefixes = ([*own, writer.start] for own in writer.contexts(split.sources, len(split.texts)))
+    targets = finetune.targets(writer, split.texts, config.max_length)
+    return list(map(Example, prefixes, targets, split.vectors))
 
 
 def _composed(text: str) -> str:

@@ -20,6 +20,7 @@ from ldlm_core.evaluation.scores import (
     LEVEL,
     MODEL,
     NO_LABEL,
+    TASK_METRICS,
     blank_small_mauves,
     heading,
     score_summary,
@@ -130,7 +131,8 @@ and `plain_writer` is the writer fine-tuned with no sentence vector.""",
 
 def show_reconstructions(experiment: "Experiment") -> None:
     """Show validation sentences beside what the trained model decodes from their own latents."""
-    show(reconstruction_table(experiment.corpus, experiment.variants.model().space))
+    if not experiment.config.is_paired:  # there, a latent alone doesn't fix the text
+        show(reconstruction_table(experiment.corpus, experiment.variants.model().space))
 
 
 def show_scores(run: "Run") -> None:
@@ -183,7 +185,13 @@ def summary(run: "Run") -> str:
     lines += score_summary(run.scores)
     synthetic = " (SYNTHETIC)" if run.result["synthetic_data"] else ""
     lines.append(f"First samples, trained on {run.config.dataset}{synthetic}:")
-    for label, text in samples_table(run.samples, per_label=4)[["Label", "Text"]].to_numpy():
+    shown, corpus = (
+        samples_table(run.samples, per_label=4),
+        run.corpus() if run.config.is_paired else None,
+    )
+    if corpus:
+        shown["Label"] = corpus.test["source"][run.samples["row"][: len(shown)]].tolist()
+    for label, text in shown[["Label", "Text"]].to_numpy():
         lines.append(f"  {text}" if label == NO_LABEL else f"  [{label}] {text}")
     return "\n".join([*lines, f"Results: {run.scoring_path}"])
 
@@ -218,8 +226,7 @@ def metrics_table(scores: pd.DataFrame) -> pd.DataFrame:
     """
     plugin_metrics = [name for name in scores["metric"].unique() if plugins.is_path(name)]
     built_in = ["judge_mauve", *BUILT_IN_PARTS["extra_metrics"], "in_grammar", "denoiser_loss"]
-    built_in += ["label_accuracy", "reference_bleu", "source_bleu"]
-    metrics = list(dict.fromkeys([*built_in, *plugin_metrics]))
+    metrics = list(dict.fromkeys([*TASK_METRICS, *built_in, *plugin_metrics]))
     cells = _cells(scores[scores["label"].isna()], metrics)
     cells["heading"] = list(map(heading, cells["metric"], cells["reference"].fillna("")))
     table = cells.pivot(index=["n", "variant"], columns="heading", values="cell")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from pydantic import ConfigDict
 
@@ -14,9 +15,9 @@ from ldlm_core.data.text import label_name
 from ldlm_core.errors import InputError, did_you_mean, require_fraction
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.experiment.run import Run
-from ldlm_core.generation.editing import STRENGTH
-from ldlm_core.generation.guides import CLASS_WEIGHT, FEWEST_EXAMPLES, Guide
-from ldlm_core.generation.sampling import Options, lexical_constraints
+from ldlm_core.generation.editing import STRENGTH, require_phrases
+from ldlm_core.generation.guides import FEWEST_EXAMPLES
+from ldlm_core.generation.sampling import Options, lexical_constraints, one_sentence, phrases
 
 _E2E_EXAMPLES = ("Italian", "riverside", "The Eagle, Japanese, Burger King")
 
@@ -29,13 +30,15 @@ class Request(Settings):
     sentences: int = setting(5, "Number of sentences to show for each request", ge=2, le=10_000)
     label: str | None = setting(None, "Label to generate, infill or rewrite with")
     level: float | None = setting(None, "Blend of two labels, from 0 (the first) to 1 (the second)")
-    length: int | None = setting(None, "Exact length of the latent, in tokens")
+    length: int | None = setting(None, "Exact length of the latent, in tokens or words")
+    source: str | None = setting(None, "Text to write targets for, in a model of a paired corpus")
     prompt: str | None = setting(None, "Text that the sentences continue")
     keywords: str | None = setting(None, "Words that the sentences must contain, between commas")
     toward: str | None = setting(None, "Labels or corpus words to guide toward, between commas")
     like: str | None = setting(None, "Sentence whose meaning to guide toward")
     template: str | None = setting(None, "Sentence to fill in, with ___ for each gap")
     rewrite: str | None = setting(None, "Sentence to rewrite")
+    keep: str | None = setting(None, "Phrases that a rewrite must keep, between commas")
     interpolate_from: str | None = setting(None, "Sentence to interpolate from")
     interpolate_to: str | None = setting(None, "Sentence to interpolate to")
     strength: float = setting(STRENGTH, "How much rewriting and interpolation change, from 0 to 1")
@@ -53,19 +56,25 @@ class Request(Settings):
         n, seed, written = self.sentences, run.config.sampling_seed, {}
         guides = [toward(run, topic) for topic in topics_in(self.toward)]
         guides += [run.guide_like(self.like)] if self.like else []
-        options: Any = Options(label=self.label, level=self.level, guides=guides) | {"seed": seed}
+        options: Any = Options(
+            label=self.label, level=self.level, guides=guides, source=self.source
+        ) | {"seed": seed}
         if self.template:
             written["Filled in"] = run.infill(self.template, n, length=self.length, **options)
         if self.rewrite:
-            written["Rewritten"] = run.rewrite(self.rewrite, n, strength=self.strength, **options)
+            written["Rewritten"] = run.rewrite(
+                self.rewrite, n, strength=self.strength, keep=self.keep, **options
+            )
         if self.interpolate_from and self.interpolate_to:
             ends = self.interpolate_from, self.interpolate_to
             written["Interpolated"] = run.interpolate(*ends, n, strength=self.strength, **options)
-        is_steered = guides or (self.label, self.level, self.length) != (None, None, None)
+        is_steered = (
+            guides or self.source or (self.label, self.level, self.length) != (None, None, None)
+        )
         if self.prompt or self.keywords or (is_steered and not written):
             asked = self.model_dump(include={"prompt", "keywords", "length"})
             written["Written"] = run.generate(n, **asked, **options)
-        if not written and "guides" in run.controls:
+        if not written and "guides" in run.controls and not run.config.is_paired:
             written = _guided_examples(run, min(n, 3), seed)
         rows = [(kind, text) for kind, texts in written.items() for text in texts]
         return pd.DataFrame(rows, columns=["Request", "Text"])
@@ -73,7 +82,11 @@ class Request(Settings):
     def _check(self, experiment: Experiment) -> None:
         """Ask the untrained model for no sentences, which runs each of its checks."""
         model = experiment.space.text_model(experiment.labels, None)
-        model = model.with_options(label=self.label, level=self.level)
+        model = model.with_options(label=self.label, level=self.level, source=self.source)
+        model.only(np.arange(1))  # refuses a missing source
+        if keep := phrases("keep", self.keep):
+            model.require("keep")
+            require_phrases([self.rewrite or ""], keep)
         require_fraction("strength", self.strength)
         if (self.interpolate_from is None) != (self.interpolate_to is None):
             raise InputError("Give both interpolate_from and interpolate_to, or neither.")
@@ -85,7 +98,7 @@ class Request(Settings):
             if text := getattr(self, name):
                 model.space.checked_text(name, text)
         if self.template:
-            model.infill(self.template, 0, 0, self.length)
+            model.infill(one_sentence("template", self.template), 0, 0, self.length)
         model.generate(0, length=self.length, **lexical_constraints(self.prompt, self.keywords))
 
 
@@ -94,7 +107,7 @@ def topics_in(text: str | None) -> list[str]:
     return [part.strip() for part in (text or "").split(",") if part.strip()]
 
 
-def toward(run: Run, topic: str, weight: float = CLASS_WEIGHT) -> Guide:
+def toward(run: Run, topic: str, weight: float | None = None) -> Any:
     """Make a guide from the training text: toward a label, or the sentences with these words."""
     if (corpus := run.corpus()) is None:
         raise InputError(

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from ldlm_core import InputError
 from ldlm_core.generation.decoding import STRATEGIES, UNCONSTRAINED, Strategy
-from ldlm_core.latents.writer import Writer, add_noise, train_writer
+from ldlm_core.latents.writer import Split, Writer, add_noise, train_writer
 from ldlm_core.runtime.device import Compute
 from ldlm_core.runtime.pretrained import find_model
 from ldlm_core.training.finetune import under
@@ -45,7 +45,7 @@ def texts(demo):
 def train(config, texts):
     def train(model, validation=texts[:4], compute=CPU, on_log=None, **settings):
         own = config.model_copy(update={"writer_steps": 2, **settings})
-        splits = (texts, VECTORS), (validation, VECTORS[: len(validation)])
+        splits = Split(texts, VECTORS), Split(validation, VECTORS[: len(validation)])
         return train_writer(model, own, compute, *splits, on_log=on_log)
 
     return train

@@ -317,6 +317,7 @@ def is_record_of(config: Config, record: Path) -> bool:
         if _is_path(config.dataset):
             corpus = records.load_training_corpus(config)
             names["dataset"], contents["data_fingerprint"] = corpus.name, corpus.fingerprint
+            names["source_column"] = corpus.source_column or config.source_column
         for setting in MODELS:
             if _is_path(path := getattr(config, setting)):
                 model = find_model(setting, path)

@@ -12,9 +12,9 @@ from spacy.tokens import Doc
 from ldlm_core import Experiment, InputError, Run
 from ldlm_core.data.builtin import e2e_table
 from ldlm_core.data.corpus import random_subset
+from ldlm_core.data.facts import canonical, requested_facts, stated_facts
 from ldlm_core.data.text import normalise
 from ldlm_core.data.vocabulary import split_words
-from ldlm_core.evaluation.facts import canonical, requested_facts, stated_facts
 from ldlm_core.evaluation.metrics import fraction, repeats_itself
 from ldlm_core.evaluation.scorer import METRICS, Task
 from ldlm_core.evaluation.scores import MODEL
@@ -143,7 +143,7 @@ class Control:
         return list(map(split_words, texts)), self._tags_of(texts)
 
     def _probes(self, run: Run) -> dict[str, Any]:
-        """Fit a guide for each field, to training sentences and the inputs they were written for."""
+        """Fit a guide for each field, to training sentences and their meaning representations."""
         table = e2e_table("train").drop_duplicates("text")
         table = random_subset(table[table["text"].isin(self._train["text"])], _GUIDE_SENTENCES)
         facts = pd.DataFrame(map(requested_facts, table["mr"]), table["text"])
