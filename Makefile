@@ -12,8 +12,7 @@ run: $(READY)
 	@echo "Notebook: notebooks/out.ipynb"
 
 explore: $(READY)
-	"$(BIN)/python" -m ldlm_core notebooks work
-	"$(BIN)/jupyter" lab work/inspect_samples.ipynb $(ARGS)
+	"$(BIN)/ldlm" explore $(ARGS)
 
 # Where there is no .venv, as on a bare GPU machine, it takes the Python that is there.
 check-gpu:
@@ -21,7 +20,7 @@ check-gpu:
 
 # make grid ARGS="params/grid-laptop.yaml"
 grid: $(READY)
-	"$(BIN)/python" -m ldlm_core.study.grid $(ARGS)
+	"$(BIN)/ldlm" grid $(ARGS)
 
 # make book RESULTS=my-results
 # Each chapter starts a Python of its own, so bytecode must be kept.

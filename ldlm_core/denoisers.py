@@ -307,8 +307,10 @@ class CompactDenoiser(nn.Module):
         bias = self.position_bias(length) + padding
         context: Any = None
         if self.source_input is not None:  # the condition is there to attend to without a source
-            context = condition.expand(len(z), -1, -1), None
-            context = with_source(*context, self.source_input, source) if source else context
+            states = condition.expand(len(z), -1, -1)
+            context = (
+                with_source(states, None, self.source_input, source) if source else (states, None)
+            )
         for block in self.blocks:
             stream = block(stream, bias, condition, context)
         return self.output(self.norm(stream))

@@ -29,25 +29,25 @@
 # Parameters
 #
 # The preset
-preset = (
-    "laptop"  # Source of the values that you leave unset: quick, laptop, tuned, thesis or smoke
-)
+preset = "laptop"  # Source of unset values: quick, words, laptop, tuned, thesis or smoke
 #
 # Text and encoder
-dataset = None  # Corpus: e2e, sst, demo, your file or folder, or auto (e2e if available, else demo)
+dataset = None  # Corpus: e2e, sst, yelp, demo, your file or folder, or auto (e2e, else demo)
 text_column = None  # Column of your file that holds the sentences
 label_column = None  # Column of your file that holds the labels, or none
+source_column = None  # Column of sources, which pairs the corpus (E2E's is mr), or none
 line_format = None  # Layout of each line of a text file, such as {text};{label}
 split_seed = None  # Seed that divides your file into splits
-encoder = None  # Pretrained encoder: bart_base, bart_small, t5_small, t5_base, minilm, e5_small, a Hub id or a folder
+encoder = None  # Pretrained encoder: bart_base, bart_small, t5_small, t5_base, minilm, e5_small, distilroberta, a Hub id or a folder
 train_limit = None  # Size of a random training subset; 0 trains on all
 hold_out = None  # Keep a tenth of E2E's training text unseen, to score against
 labeller = None  # Classifier that labels the corpus: sentiment, a Hub id, a folder or none
 max_length = None  # Most tokens in a sentence; longer training text is truncated
 #
-# Sentence vectors
-latent = None  # Latent space: a vector for each token (tokens), or for the sentence (sentence)
-vector_size = None  # Number of dimensions in a sentence vector
+# The latent space
+latent = None  # Latent space: encoder states (tokens), one vector (sentence), or words
+vector_size = None  # Number of dimensions in a sentence's or a word's vector
+vocabulary_size = None  # Most words that can be generated; any word can be kept
 pooling = None  # Sentence embedding: the encoder's own prefix and pooling (auto), or its mean state (mean)
 writer = None  # Causal language model that decodes a sentence vector into text, such as gpt2
 writer_steps = None  # Steps of fine-tuning the writer, of 16 sentences each
@@ -56,7 +56,9 @@ writer_noise = None  # Fraction of noise in the vector that the writer decodes
 plain_writer = None  # As a control, also fine-tune and score the writer with no vector
 #
 # The denoiser
-denoiser = None  # Architecture of the denoiser: thesis, compact, vector, or your module:name
+denoiser = (
+    None  # Architecture of the denoiser: thesis, compact, vector, pretrained or your module:name
+)
 dim = None  # Width of the denoiser, a multiple of 64
 layers = None  # Number of blocks in the denoiser
 dropout = None  # Dropout in the denoiser's attention and MLPs
@@ -91,12 +93,15 @@ decoder_steps = None  # Steps of fine-tuning the decoder
 decoder_corruption = None  # Corruption for fine-tuning the decoder: noise or denoiser
 #
 # Sampling and scoring
-sampler = None  # Diffusion sampler: ddim (with η of 1), or your module:name
+sampler = None  # Diffusion sampler: ddim, or your module:name
+eta = None  # Noise that ddim adds at each step, from 0 (deterministic) to 1
 sampling_steps = None  # Number of sampling steps, 1 to 1000
 decoding = None  # Decoding method: beam, nucleus, greedy or sample
 temperature = None  # Softmax temperature for sampling words
 top_p = None  # Nucleus size for sampling words; 0 takes the method's own
 length_bound = None  # End a greedy or sampled sentence 20 tokens past its latent's length
+forgetting = None  # Fraction of the evidence that each sampling step forgets
+candidates = None  # Number of drafts of which the best is kept; 0 suits the task
 guidance = None  # Weight of classifier-free guidance; 1 is none
 samples = None  # Number of samples for each seed and label
 sampling_seed = None  # First sampling seed
@@ -127,13 +132,15 @@ tensorboard = None  # Write TensorBoard events into the run folder
 sentences = None  # Number of sentences to show for each request
 label = None  # Label to generate, infill or rewrite with
 level = None  # Blend of two labels, from 0 (the first) to 1 (the second)
-length = None  # Exact length of the latent, in tokens
+length = None  # Exact length of the latent, in tokens or words
+source = None  # Text to write targets for, in a model of a paired corpus
 prompt = None  # Text that the sentences continue
 keywords = None  # Words that the sentences must contain, between commas
 toward = None  # Labels or corpus words to guide toward, between commas
 like = None  # Sentence whose meaning to guide toward
 template = None  # Sentence to fill in, with ___ for each gap
 rewrite = None  # Sentence to rewrite
+keep = None  # Phrases that a rewrite must keep, between commas
 interpolate_from = None  # Sentence to interpolate from
 interpolate_to = None  # Sentence to interpolate to
 strength = None  # How much rewriting and interpolation change, from 0 to 1

@@ -15,6 +15,7 @@ import tiny_models
 import torch
 from filelock import FileLock
 from hypothesis import settings
+from loopback_hub import hub  # noqa: F401
 from matplotlib.figure import Figure
 
 from ldlm_core import Config, InputError, load_corpus, run_experiment
@@ -145,6 +146,23 @@ def sentence_run(config, tiny, shared_run):
     here = {name: getattr(config, name) for name in ("dataset", "device", "precision")}
     settings = Config(preset="smoke", latent="sentence", **models, **recipe, **scoring, **here)
     return shared_run("sentence", settings)
+
+
+@pytest.fixture(scope="session")
+def words_config(config, tiny):
+    here = config.model_dump(include={"dataset", "device", "precision", "oracle", "max_length"})
+    sizes = {"train_limit": 0, "steps": 300, "batch_size": 32, "vector_size": 16}
+    sampling = {"sampling_steps": 12, "decoding": "sample", "sampling_repeats": 1}
+    recipe = {"dim": 64, "layers": 2, "learning_rate": 1e-2}
+    return Config(
+        preset="smoke", latent="words", encoder=tiny["judge"], **here, **sizes, **sampling, **recipe
+    )
+
+
+@pytest.fixture(scope="session")
+def words_run(words_config, shared_run):
+    """Word embeddings, trained just long enough to write the demo grammar. Shared too."""
+    return shared_run("words", words_config)
 
 
 @pytest.fixture(scope="session")

@@ -137,6 +137,14 @@ def test_sentence_vectors_train_and_are_steered(sentence_run, demo):
     assert len(run.rewrite([example, example], guides=guides)) == 2
 
 
+@pytest.mark.parametrize("denoiser", ["compact", "pretrained"])
+def test_word_embeddings_train_and_edit(words_config, denoiser):
+    changes = {"device": "cuda", "steps": 4, "sampling_steps": 3, "denoiser": denoiser}
+    run = run_experiment(words_config.replace(**changes))
+    assert "Zürich" in run.generate(keywords=["Zürich"], candidates=2)[0]
+    assert "Zürich" in run.rewrite("Zürich was awful.", label="positive", keep="Zürich")[0]
+
+
 def test_recovery_runs(tiny, demo):
     assert (
         recover(["We loved"], tiny["gpt2"], device="cuda", steps=3, beams=2)["text"][0]
@@ -169,6 +177,7 @@ def test_the_gpu_check_times_both_sides():
     assert record["cell_hours"]["fp32"] == pytest.approx(
         (50_000 * step + 15_000 * 250 * sampling) / 3600
     )
+    assert record["largest_differences"].keys() == {"tokens", "sentence", "words"}
     assert "agrees with the CPU" in check_gpu.summary(record)
     assert Config(preset="thesis").model_dump().items() >= vars(check_gpu.SETTINGS).items()
 

@@ -171,6 +171,7 @@ def classifier():
 def judge():
     """Make an untrained BERT."""
     tokenizer = word_tokenizer(f"{START} $A {END}")
+    tokenizer.mask_token = UNKNOWN
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
     config = transformers.BertConfig(
         vocab_size=len(tokenizer), **sizes, num_attention_heads=2, pad_token_id=1

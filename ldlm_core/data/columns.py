@@ -147,7 +147,7 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
 def find_text_column(table: Table, text_column: str) -> Column:
     """Find the column of sentences, by the first rule that matches any column."""
     if text_column != "auto":
-        return _column_named(table, text_column, "text_column")
+        return column_named(table, text_column, "text_column")
     worded = [column for column in table.columns if column.median_words]
     long = [column for column in worded if column.median_words >= 3]
     found = (
@@ -172,7 +172,7 @@ def find_pair(table: Table, text_column: str, source_column: str) -> tuple[Colum
     if source_column == "none" or (source_column == "auto" and text_column != "auto"):
         sources = []
     elif source_column != "auto":
-        sources = [_column_named(table, source_column, "source_column")]
+        sources = [column_named(table, source_column, "source_column")]
     elif any(column.key in SURE_TEXT_NAMES for column in table.columns):
         sources = []  # beside "text", a "source" says where the row came from
     else:
@@ -199,7 +199,7 @@ def find_label_column(table: Table, label_column: str, candidates: list[Column])
     if label_column == "none":
         return None
     if label_column != "auto":
-        found = [_column_named(table, label_column, "label_column")]
+        found = [column_named(table, label_column, "label_column")]
         if found[0] not in candidates:
             raise InputError(
                 f"{table.path}: {_names(found)} can't be both the text and the labels. Name "
@@ -258,7 +258,7 @@ def _looks_like_classes(column: Column) -> bool:
     )
 
 
-def _column_named(table: Table, name: str, setting: str) -> Column:
+def column_named(table: Table, name: str, setting: str) -> Column:
     found = [column for column in table.columns if column.name == name] or [
         column for column in table.columns if column.key == column_key(name)
     ]

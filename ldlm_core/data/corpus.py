@@ -128,7 +128,7 @@ def checked_texts(
     """
     if isinstance(texts, str | bytes | pd.DataFrame) or not isinstance(texts, Iterable):
         raise InputError(
-            f"{name} is a {type(texts).__name__}. Give a list of sentences, such as ['A sentence.']."
+            f"{name} is a {type(texts).__name__}. Give a list, such as ['A sentence.']."
         )
     is_set = isinstance(texts, set | frozenset)
     if is_set and not may_be_blank:

@@ -11,6 +11,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
@@ -29,6 +30,7 @@ from ldlm_core.data.columns import (
     Column,
     Row,
     Table,
+    column_named,
     find_header,
     find_named_header,
     find_text_column,
@@ -66,14 +68,25 @@ _NOT_SPACE = re.compile(r"\S")
 Rows = dict[int, Row]  # by the row's number, as the user's editor shows it
 
 
-def read_texts(path: str | os.PathLike[str], text_column: str = "auto") -> list[str]:
-    """Read the text of every row in order, with "" for an empty row.
+def read_columns(
+    path: str | os.PathLike[str], text_column: str = "auto", **others: tuple[str, str]
+) -> pd.DataFrame:
+    """Read the `text` of every row in order, with "" for an empty row, and any other columns.
 
-    This reads samples for scoring, where an empty sample is a failure that has to be counted.
+    Each of `others` is (the name that the user gave, the name that `auto` looks for). It is left
+    out if the user gave `none`, or if `auto` finds nothing. An empty row stays, because among
+    samples it is a failure that has to be counted.
     """
-    table = read_table(Path(path), str(text_column))
-    texts = clean_cells(table, find_text_column(table, str(text_column)), clean_text)
-    return texts.reindex(sorted([*texts.index, *table.empty_rows]), fill_value="").tolist()
+    table, found = read_table(Path(path), str(text_column)), {}
+    for key, (given, usual) in others.items():
+        has_usual = any(column.key == usual for column in table.columns)
+        if given != "none" and (given != "auto" or has_usual):
+            found[key] = column_named(table, usual if given == "auto" else given, f"{key}_column")
+    rest = [column for column in table.columns if column not in found.values()]
+    table = replace(table, columns=rest or table.columns)
+    found["text"] = find_text_column(table, str(text_column))
+    cells = pd.DataFrame({key: clean_cells(table, own, clean_text) for key, own in found.items()})
+    return cells.reindex(sorted([*cells.index, *table.empty_rows]), fill_value="")
 
 
 def read_table(path: Path, text_column: str, line_format: LineFormat | None = None) -> Table:

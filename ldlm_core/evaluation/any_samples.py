@@ -103,8 +103,8 @@ def reference_corpus(dataset: Dataset, split: str) -> Corpus:
     """
     if dataset is None or dataset == "auto":
         raise InputError(
-            "Name the corpus that the model was trained on: set dataset to sst, e2e, yelp, demo, or "
-            "your file or folder. Scores against any other corpus would be wrong."
+            "Name the corpus that the model was trained on: set dataset to sst, e2e, yelp, demo, "
+            "or your file or folder. Scores against any other corpus would be wrong."
         )
     corpus = dataset if isinstance(dataset, Corpus) else load_corpus(dataset)
     return corpus.without_held_out() if split == HELD_OUT else corpus

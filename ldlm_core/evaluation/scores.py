@@ -202,8 +202,9 @@ def headline(
 ) -> dict[str, Any]:
     """Pick the main scores of the unconditional samples at the full n. A missing one is None.
 
-    After any `TASK_METRICS`, a judge gives `judge_mauve`, against unseen text of the training distribution, and
-    `real_judge_mauve` is what real text gets. `metrics` follow, against test text, and their n.
+    Any `TASK_METRICS` come first. A judge gives `judge_mauve`, against unseen text of the training
+    distribution, and `real_judge_mauve` is what real text gets. `metrics` follow, against test
+    text, and then their n.
     """
     tasks = {metric: _main_rows(scores, metric, variant) for metric in TASK_METRICS}
     found: dict[str, Any] = {metric: _mean(rows) for metric, rows in tasks.items() if len(rows)}

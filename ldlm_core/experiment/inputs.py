@@ -190,7 +190,7 @@ def _lasting_name(dataset: str, corpus: Corpus) -> str:
 
 def _weights_key(run: Run) -> str:
     """Identify a run by its weights, which holds for a folder that was moved or renamed."""
-    return storage.key_of(storage.file_digest(run.path / records.WEIGHTS))
+    return storage.key_of(storage.file_digest(records.weights_file(run.path)))
 
 
 def _find_parent(config: Config, models: dict[str, Pretrained]) -> Run:
@@ -205,8 +205,7 @@ def _find_parent(config: Config, models: dict[str, Pretrained]) -> Run:
         for name in _SHAPING
         if getattr(theirs, name) != getattr(config, name)
     ]
-    revision = storage.read_record(run.path / records.CONFIG)["encoder_revision"]
-    if revision != models["encoder"].revision:
+    if run.trained_with("encoder") != models["encoder"].revision:
         misfits.append(f"encoder={theirs.encoder!r}, as it was then")
     if misfits:
         raise InputError(

@@ -30,6 +30,7 @@ SAMPLES = "samples.jsonl"
 SCORES = "scores.csv"
 RESULT = "result.json"  # written last, so it is the proof that a scoring is complete
 UNSCORED = "unscored.jsonl"
+EXPORTED_WEIGHTS, GUIDES = "model.safetensors", "guides.safetensors"  # in an export
 FILES = (CONFIG, WEIGHTS, HISTORY, LATEST, DECODER, SOURCES, SAMPLES, SCORES, RESULT, UNSCORED)
 
 _LOADING_SETTINGS = ("text_column", "label_column", "source_column", "line_format", "split_seed")
@@ -42,6 +43,16 @@ _REMEDY = "Restore it, or delete its folder and run again"
 def is_trained(folder: Path) -> bool:
     """Return whether a run folder has finished training."""
     return (folder / WEIGHTS).exists() and (folder / CONFIG).exists()
+
+
+def is_export(folder: Path) -> bool:
+    """Return whether a folder was written by `Run.save_pretrained`."""
+    return (folder / EXPORTED_WEIGHTS).is_file() and is_scored(folder)
+
+
+def weights_file(folder: Path) -> Path:
+    """Return the file of a run's or an export's trained weights."""
+    return folder / (EXPORTED_WEIGHTS if is_export(folder) else WEIGHTS)
 
 
 def is_scored(scoring: Path) -> bool:
@@ -104,6 +115,11 @@ def stored_scores(scoring: Path) -> pd.DataFrame:
 
 def stored_samples(scoring: Path) -> list[dict[str, Any]]:
     """Read a scoring's generated sentences, and refuse a file that is truncated."""
+    if is_export(scoring):
+        raise InputError(
+            f"{scoring} is an export, which holds no samples, since they may repeat training "
+            "text. Generate some."
+        )
     result, path = stored_result(scoring), scoring / SAMPLES
     samples = storage.read_lines(path, _REMEDY)
     if "rows" in result:

@@ -1,5 +1,6 @@
 """The `Run`, through which users read a run folder and generate from its model."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from os import PathLike
@@ -13,7 +14,7 @@ from ldlm_core.config import MODELS, SPACE_MODELS, Config, plugin_digests, plugi
 from ldlm_core.data.corpus import Corpus, checked_texts
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scores import SCORING_VERSION
-from ldlm_core.experiment import records
+from ldlm_core.experiment import export, records
 from ldlm_core.generation import editing
 from ldlm_core.generation.guides import EXAMPLE_WEIGHT, Probe
 from ldlm_core.generation.pairs import checked_sources, generate_targets
@@ -28,10 +29,12 @@ from ldlm_core.generation.sampling import (
 )
 from ldlm_core.latents.space import UPDATES, space_class
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.pretrained import Pretrained, find_model
+from ldlm_core.runtime.pretrained import Pretrained, download_export, find_model
 from ldlm_core.runtime.progress import log
 from ldlm_core.runtime.tensor_files import Stored, read_tensors
 from ldlm_core.training.finetune import Updates, under
+
+_HUB_ID = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*")
 
 
 class Run:
@@ -179,9 +182,7 @@ class Run:
 
     def fit_guide(self, texts: Iterable[str], labels: Iterable[Any]) -> Probe:
         """Fit a classifier to labelled sentences. Its `toward(label)` is a guide."""
-        probe = self._model.fit_guide(checked_texts(texts), labels)
-        log.info("Fitted a guide: %s", probe)
-        return probe
+        return self._model.fit_guide(checked_texts(texts), labels)
 
     def fit_tag_guide(self, words: Iterable[Any], tags: Iterable[Any]) -> Any:
         """Learn a tag for each word, such as its part of speech. Its `toward(tags)` is a guide."""
@@ -208,7 +209,30 @@ class Run:
         checked = editing.checked_latents(model, latents)
         return model.decode(checked, sentence_seeds(seed, len(checked)))
 
+    # Sharing it
+
+    def save_pretrained(
+        self, folder: str | PathLike[str], guides: Mapping[str, Any] | None = None
+    ) -> Path:
+        """Export the model to a new folder, which `load_run` opens on any machine.
+
+        `guides` names what `fit_guide` or `fit_tag_guide` returned, to be exported with it.
+        """
+        target = Path(folder).expanduser().absolute()
+        export.export(self, self._model, target, self.guides if guides is None else guides)
+        return target
+
+    @cached_property
+    def guides(self) -> dict[str, Any]:
+        """Return the classifiers and taggers that were exported with this model, by name."""
+        return export.read_guides(self.path)
+
     # Loading its model
+
+    def trained_with(self, setting: str) -> str:
+        """Return the revision of the `encoder` or `writer` that the run was trained with."""
+        is_export = records.is_export(self.path)
+        return (self.result["provenance"] if is_export else self._record)[f"{setting}_revision"]
 
     def space_updates(self) -> Updates:
         """Read what training changed in the latent space, such as an encoder's adapters."""
@@ -218,7 +242,7 @@ class Run:
     def _model(self) -> TextModel:
         config, tensors = self.config, read_weights(self.path)[0]
         self._check_plugins()
-        models = {k: self._as_trained(k) for k in SPACE_MODELS if getattr(config, k) != "none"}
+        models = {k: self._as_trained(k) for k in space_class(config).models_to_generate(config)}
         updates = under(UPDATES, tensors)
         if config.tune_decoder:
             updates |= read_decoder(self._scored())[0]
@@ -266,16 +290,26 @@ def load_run(
     path: str | PathLike[str],
     *,
     device: str = "auto",
+    revision: str | None = None,
     encoder: str | PathLike[str] | None = None,
     writer: str | PathLike[str] | None = None,
     trust_code: bool = False,
 ) -> Run:
-    """Open a run folder, at the scoring that was last run in it, or one of its scoring folders.
+    """Open a run folder at its latest scoring, one of its scoring folders, or an export.
 
-    `encoder` and `writer` are for a model that was a folder and has since moved. A run with plugins
-    generates only with `trust_code`, which lets it import the modules that it names.
+    An export may also be named by its Hub id, with a `revision`. `encoder` and `writer` are for a
+    model that was a folder and has since moved. A run with plugins generates only with
+    `trust_code`, which lets it import the modules that it names.
     """
     folder = Path(path).expanduser().absolute()
+    # A misspelt runs/NAME must not be sent to the Hub.
+    if isinstance(path, str) and _HUB_ID.fullmatch(path) and not folder.parent.exists():
+        folder = download_export(path, revision)
+    if records.is_export(folder):
+        settings = storage.read_record(folder / records.CONFIG)["config"]
+        copies = {name: folder / name for name in SPACE_MODELS if (folder / name).is_dir()}
+        config = Config.from_stored(settings).replace(device=device, **copies)
+        return Run(folder, folder, config, trust_code is True)
     is_scoring = records.is_scored(folder) and (folder.parent / records.CONFIG).is_file()
     home = folder.parent if is_scoring else folder
     if not (home / records.CONFIG).is_file():
@@ -296,7 +330,7 @@ def load_run(
 
 def read_weights(folder: Path) -> Stored:
     """Read a run's tensors, and the notes on its training."""
-    return read_tensors(folder / records.WEIGHTS, "Restore it, or delete it to train again")
+    return read_tensors(records.weights_file(folder), "Restore it, or delete it to train again")
 
 
 def read_decoder(scoring: Path) -> Stored:

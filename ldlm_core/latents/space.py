@@ -19,7 +19,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ldlm_core.config import Config
+from ldlm_core.config import SPACE_MODELS, Config
 from ldlm_core.data.corpus import Corpus, checked_texts, random_subset
 from ldlm_core.denoisers import DENOISERS, Shape, count_parameters
 from ldlm_core.diffusion import Diffusion, alphas, built_in_schedules
@@ -226,6 +226,11 @@ class LatentSpace(ABC):
         return self.model_class(
             config, self, normaliser.to(compute.device), counts, tuple(labels), diffusion, sampler
         )
+
+    @classmethod
+    def models_to_generate(cls, config: Config) -> list[str]:
+        """Name the settings whose pretrained models a trained run needs to generate."""
+        return [name for name in SPACE_MODELS if getattr(config, name) != "none"]
 
     @classmethod
     def control_variants(cls, config: Config) -> list[str]:

@@ -109,6 +109,10 @@ class WordSpace(LatentSpace):
             )
         return config
 
+    @classmethod
+    def models_to_generate(cls, config: Config) -> list[str]:
+        return ["encoder"] if config.denoiser == "pretrained" else []
+
     @cached_property
     def digest(self) -> str:
         """Identify the vocabulary, so that a guide made for another is refused."""

@@ -76,6 +76,7 @@ class Pretrained:
                 self.folder,
                 dtype=torch.float32,
                 output_loading_info=True,
+                trust_remote_code=False,
                 use_kernels=False,  # or transformers may fetch and run code from the Hub
             )
             tokenizer = load_tokenizer(self.folder)
@@ -92,7 +93,7 @@ class Pretrained:
     def architecture(self) -> Any:
         """Return the model's transformers config, without loading any weights."""
         with self.loading():
-            return transformers.AutoConfig.from_pretrained(self.folder)
+            return transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
 
     def causal_architecture(self) -> Any:
         """Return the config, and refuse a model that is not a causal language model."""
@@ -150,7 +151,9 @@ class Pretrained:
 
 def load_tokenizer(folder: Path) -> Any:
     """Load a tokenizer that never reads a user's text as a special token."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        folder, split_special_tokens=True, trust_remote_code=False
+    )
     # Without its files, transformers builds a tokenizer of special tokens alone.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise ValueError("it has no tokenizer files")
@@ -187,6 +190,13 @@ def find_model(setting: str, given: str, revision: str | None = None) -> Pretrai
         snapshot = _cached(repository, revision) or _download(repository, revision)
     name = shortest_name(setting, repository)
     return Pretrained(setting, name, name, snapshot.name, snapshot)
+
+
+def download_export(repository: str, revision: str | None) -> Path:
+    """Download an exported model from the Hub, leaving out any pickle or code."""
+    wanted = [*_SUPPORT_FILES, "*.safetensors", "*.csv", "*.jsonl"]
+    with _explaining_download("path", repository):
+        return _snapshot(repository, revision, allow_patterns=wanted)
 
 
 def shortest_name(setting: str, given: str) -> str:
@@ -248,7 +258,7 @@ def _snapshot(repository: str, revision: str | None, **options: Any) -> Path:
 
 @contextmanager
 def _explaining_download(setting: str, given: str) -> Iterator[None]:
-    short_names = SHORT_NAMES[setting]
+    short_names = SHORT_NAMES.get(setting, {})
     try:
         yield
     except GatedRepoError:
@@ -264,8 +274,8 @@ def _explaining_download(setting: str, given: str) -> Iterator[None]:
             f"{setting}={given!r} is not on this machine, or only in part, and can't be "
             f"downloaded ({cause})."
             + ("" if given in short_names else did_you_mean(given, short_names))
-            + f" Check the name and {check}, or set {setting} to a model's folder or to "
-            f"another of {', '.join(short_names)}."
+            + f" Check the name and {check}, or set {setting} to a model's folder"
+            + (f" or to another of {', '.join(short_names)}." if short_names else ".")
         ) from None
 
 

@@ -1,11 +1,15 @@
-"""This module logs progress and the time left. The caller decides where the log is shown."""
+"""This module logs progress and the time left, and shows that log in a terminal."""
 
 import logging
+import os
+import sys
 import time
+from contextlib import suppress
 
 log = logging.getLogger("ldlm_core")
 
 SECONDS_BETWEEN_REPORTS = 10.0
+_SECONDS_BETWEEN_LINES = 300.0  # of one stage in a log file, where no line can be redrawn
 
 
 def duration(seconds: float) -> str:
@@ -55,7 +59,11 @@ class Progress:
         count = f"step {count}" if self.unit == "steps" else f"{count} {self.unit}"
         loss = "" if self.loss is None else f", loss {self.loss:#.3g}".removesuffix(".")
         if self.stage:
-            extra = {"stage": self.stage, "continues": continues}
+            extra = {
+                "stage": self.stage,
+                "continues": continues,
+                "is_done": self.done >= self.total,
+            }
             log.info(f"{self.stage}: {count}{loss}, {timing}", extra=extra)
 
 
@@ -64,3 +72,40 @@ class UnevenProgress(Progress):
 
     def _timing(self, elapsed: float) -> str:
         return f"after {duration(elapsed)}"
+
+
+class TerminalHandler(logging.Handler):
+    """This writes the log to the real standard error, and leaves one line for each stage.
+
+    A stage that runs inside another, or a second time, is shown while it lasts and leaves none.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._descriptor, self._written_at = 2, time.monotonic()
+        self._outermost: str | None = None
+        self._finished: set[str] = set()
+        with suppress(OSError):
+            self._descriptor = sys.stderr.fileno()  # in a kernel, its copy from before it redirects
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = ("NOTICE: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        stays = True
+        if stage := getattr(record, "stage", None):
+            self._outermost, stays = self._outermost or stage, False
+            if stage == self._outermost and getattr(record, "is_done", False):
+                self._outermost, stays = None, stage not in self._finished
+                self._finished.add(stage)
+        if stays or not os.isatty(self._descriptor):
+            if stays or time.monotonic() - self._written_at >= _SECONDS_BETWEEN_LINES:
+                self.write(text)
+        else:  # cut to the width, since a line that wraps can't be erased
+            width = os.get_terminal_size(self._descriptor).columns or 80
+            self.write("" if getattr(record, "is_done", False) else text[: width - 1], end="")
+
+    def write(self, text: str, end: str = "\n") -> None:
+        """Write text, on a terminal in place of the unfinished line."""
+        text = "\n".join(map(printable, text.split("\n")))
+        erase, self._written_at = "\r\x1b[K" * os.isatty(self._descriptor), time.monotonic()
+        with suppress(OSError):  # a closed terminal is no reason to lose a run
+            os.write(self._descriptor, f"{erase}{text}{end}".encode())

@@ -259,7 +259,9 @@ def _move_aside(record: Path) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Collect the folders named on the command line, and print where the records went."""
-    parser = argparse.ArgumentParser(description="Copy finished runs' records, without weights.")
+    parser = argparse.ArgumentParser(
+        "ldlm collect", description="Copy finished runs' records, without weights."
+    )
     parser.add_argument("folders", nargs="+", type=Path, help="run folders or scoring folders")
     parser.add_argument("--into", required=True, type=Path, help="the results folder")
     parser.add_argument("--name", help="the record's name, when there is only one scoring")

@@ -4,6 +4,7 @@ The manual's page on notebooks documents what users may call. Text from a corpus
 always shown as text, never as markup or as a formula.
 """
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
 from itertools import product
@@ -26,7 +27,7 @@ from ldlm_core.evaluation.scores import (
     score_summary,
     summarise,
 )
-from ldlm_core.experiment.records import is_scored
+from ldlm_core.experiment.records import is_scored, latest_scoring
 from ldlm_core.runtime import plugins
 from ldlm_core.study import figures, notebook
 
@@ -193,7 +194,20 @@ def summary(run: "Run") -> str:
         shown["Label"] = corpus.test["source"][run.samples["row"][: len(shown)]].tolist()
     for label, text in shown[["Label", "Text"]].to_numpy():
         lines.append(f"  {text}" if label == NO_LABEL else f"  [{label}] {text}")
-    return "\n".join([*lines, f"Results: {run.scoring_path}"])
+    return "\n".join([*lines, f"Results: {run.scoring_path}", f"Next, try: {_next_command(run)}"])
+
+
+def _next_command(run: "Run") -> str:
+    """Suggest a command that shows what this kind of model can do."""
+    is_latest = latest_scoring(run.path) == run.scoring_path.name
+    folder = run.path if is_latest else run.scoring_path
+    words = ["ldlm", "generate", str(folder)]
+    if run.config.is_paired:
+        words += ["--source", "Your source text"]
+    elif "keep" in run.controls:
+        words = ["ldlm", "rewrite", str(folder), "Your sentence"]
+    words += ["--label", run.labels[-1]] if run.labels else []
+    return shlex.join(words + ["--trust-code"] * bool(plugins_in(run.config)))
 
 
 def python_to_open(run: "Run") -> str:

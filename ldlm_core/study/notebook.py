@@ -8,7 +8,6 @@ import logging
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from IPython.display import display
 
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.runtime import storage
-from ldlm_core.runtime.progress import log, printable
+from ldlm_core.runtime.progress import TerminalHandler, log
 
 FOLDER = Path(__file__).with_name("notebooks")  # `make generate` fills it from notebooks/
 NAMES = ("run_experiment", "inspect_samples", "compare_runs", "score_samples", "own_parts")
@@ -103,13 +102,13 @@ def show_progress() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     if not is_interactive():
-        log.addHandler(_TerminalHandler())
+        log.addHandler(TerminalHandler())
 
 
 def announce(text: str) -> None:
     """Write text to the terminal that started papermill. In a browser, do nothing."""
     for handler in log.handlers:
-        if isinstance(handler, _TerminalHandler):
+        if isinstance(handler, TerminalHandler):
             handler.write(text)
 
 
@@ -135,28 +134,3 @@ class _CellHandler(logging.Handler):
             self._lines[stage].update(content, raw=True)
         else:
             self._lines[stage] = display(content, raw=True, display_id=True)
-
-
-class _TerminalHandler(logging.Handler):
-    """Write log records to the kernel's real standard error, which papermill always shows."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._descriptor, self._last_stage = 2, None
-        with suppress(OSError):
-            self._descriptor = sys.stderr.fileno()  # ipykernel's copy, from before it redirects
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "NOTICE: " if record.levelno >= logging.WARNING else ""
-        stage = getattr(record, "stage", None)
-        replaces = getattr(record, "continues", False) and stage == self._last_stage
-        self.write(prefix + record.getMessage(), replaces)
-        self._last_stage = stage
-
-    def write(self, text: str, replaces: bool = False) -> None:
-        """Write text. On a terminal it may replace the last line; a log file keeps every line."""
-        text, start = "\n".join(map(printable, text.split("\n"))), ""
-        if os.isatty(self._descriptor):  # clear papermill's own bar, and then the line above
-            start = "\r\x1b[K" + "\x1b[A\x1b[K" * replaces
-        with suppress(OSError):  # a closed terminal is no reason to lose a run
-            os.write(self._descriptor, f"{start}{text}\n".encode())

@@ -14,7 +14,8 @@ from pydantic import Field
 
 from ldlm_core.config import Settings, listed
 from ldlm_core.data.corpus import BUILT_IN, Corpus
-from ldlm_core.data.readers import read_texts
+from ldlm_core.data.readers import read_columns
+from ldlm_core.data.text import label_name
 from ldlm_core.errors import DamagedError, InputError
 from ldlm_core.evaluation.any_samples import (
     DEFAULT_JUDGE,
@@ -22,14 +23,16 @@ from ldlm_core.evaluation.any_samples import (
     checked_samples,
     reference_corpus,
     resolve_split,
+    score_edits,
     score_variants,
 )
-from ldlm_core.evaluation.models import load_oracle_and_judge
+from ldlm_core.evaluation.models import SENTIMENT_LABELS, load_oracle_and_judge
 from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import (
     LEVEL,
     MODEL,
     SCORING_VERSION,
+    Row,
     missing_scores,
     score_summary,
     write_scores,
@@ -49,6 +52,10 @@ class Rescoring(Settings):
     samples: str
     dataset: str | None = None
     text_column: str = Field("auto", coerce_numbers_to_str=True)
+    source_column: str = "auto"
+    reference_column: str = "auto"
+    label_column: str = "auto"
+    classifier: str = "auto"
     split: str = "auto"
     oracle: str = "gpt2"
     judge: str = DEFAULT_JUDGE
@@ -81,7 +88,8 @@ def rescore(asked: Rescoring) -> dict[str, pd.DataFrame]:
     for source, variants, fingerprint, split, target in jobs:
         scorer = scorers[fingerprint]
         log.info("Scoring %s against %s", source, scorer.corpus.name)
-        scores = score_variants(variants, scorer, split, asked.seed, asked.draws, asked.n)
+        edits = _edit_scores(source, asked, compute)
+        scores = score_variants(variants, scorer, split, asked.seed, asked.draws, asked.n, edits)
         found[str(source)] = scores
         if target:
             record = {"split": split, "draws": asked.draws, "seed": asked.seed}
@@ -154,7 +162,7 @@ def _read_variants(source: Path, asked: Rescoring) -> dict[str, list[str]]:
     """Read a file's sentences, or those that each variant of a run generated without a label."""
     lines = records.stored_samples(source) if source.is_dir() else _copied_samples(source)
     if not lines:
-        return {MODEL: checked_samples(read_texts(source, asked.text_column))}
+        return {MODEL: checked_samples(_read_file(source, asked)["text"])}
     if any(line["text"] is None for line in lines):
         raise InputError(
             f"{source} withholds samples that copy training sentences, so the rest are no fair "
@@ -171,6 +179,34 @@ def _read_variants(source: Path, asked: Rescoring) -> dict[str, list[str]]:
             f"{', '.join(variants) or 'none'}."
         )
     return {variant: variants[variant] for variant in wanted}
+
+
+def _read_file(file: Path, asked: Rescoring) -> pd.DataFrame:
+    """Read a file's sentences and, if they are edits, their sources, references and labels."""
+    return read_columns(
+        file,
+        asked.text_column,
+        source=(asked.source_column, "original"),
+        reference=(asked.reference_column, "reference"),
+        label=(asked.label_column, "label"),
+    )
+
+
+def _edit_scores(source: Path, asked: Rescoring, compute: Compute) -> list[Row]:
+    """Score a file's sentences as edits, if it has their sources or references."""
+    if source.is_dir() or _copied_samples(source):
+        return []
+    table = _read_file(source, asked)
+    table = table[(table != "").any(axis=1)]  # a blank line belongs to no source
+    if not {"source", "reference"} & set(table) and asked.label_column == "auto":
+        return []
+    labels, classifier = table.get("label"), asked.classifier
+    if classifier == "auto":  # which can only check sentiment
+        is_asked = asked.label_column != "auto"
+        is_sentiment = labels is not None and {*map(label_name, labels)} <= {*SENTIMENT_LABELS}
+        classifier = "sentiment" if is_asked or is_sentiment else "none"
+    given = table.get("source"), table.get("reference"), None if classifier == "none" else labels
+    return score_edits(table["text"].tolist(), *given, classifier, compute)
 
 
 def _copied_samples(file: Path) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from ldlm_core import InputError, load_corpus
 from ldlm_core.data import readers
-from ldlm_core.data.readers import read_texts
+from ldlm_core.data.readers import read_columns
 from tests.data.user_files import (
     EXTRA_ROWS,
     FRAME,
@@ -304,3 +304,7 @@ def test_samples_are_never_taken_from_the_prompts_beside_them(save):
     with pytest.raises(InputError, match="text_column"):
         read_texts(path)
     assert read_texts(path, "output") == TEXTS[::-1]
+
+
+def read_texts(*arguments):
+    return read_columns(*arguments)["text"].tolist()

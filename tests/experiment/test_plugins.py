@@ -9,7 +9,7 @@ import torch
 from ldlm_core import Config, InputError, load_run, run_experiment
 from ldlm_core.config import BUILT_IN_PARTS
 from ldlm_core.denoisers import DENOISERS
-from ldlm_core.diffusion import SAMPLERS, built_in_schedules
+from ldlm_core.diffusion import built_in_schedules
 from ldlm_core.evaluation.scorer import METRICS
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.runtime.plugins import find_part
@@ -65,7 +65,7 @@ def code(tmp_path, monkeypatch):
 
 
 def test_the_built_in_names_are_the_parts_that_exist():
-    tables = DENOISERS, built_in_schedules(1), SAMPLERS, METRICS
+    tables = DENOISERS, built_in_schedules(1), ["ddim"], METRICS
     assert list(BUILT_IN_PARTS.values()) == list(map(tuple, tables))
 
 

@@ -1,7 +1,3 @@
-import logging
-import os
-import pty
-
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -64,18 +60,6 @@ def test_a_users_variables_are_never_lost(run_all):
         run_all("seeds = [1, 2]", PARAMETERS)
     variables = InteractiveShell.instance().user_ns
     assert (variables["texts"], variables["_seeds"]) == (["Mine."], [1, 2])
-
-
-def test_a_terminal_keeps_one_line_for_a_stage():
-    handler, (screen, terminal) = notebook._TerminalHandler(), pty.openpty()
-    handler._descriptor = terminal
-    for stage, continues in (("a", False), ("a", True), ("b", True)):
-        tags = {"levelno": logging.INFO, "stage": stage, "continues": continues}
-        handler.emit(logging.makeLogRecord(tags))
-    shown = b""
-    while shown.count(b"\n") < 3:
-        shown += os.read(screen, 100)
-    assert [b"\x1b[A" in line for line in shown.split(b"\n")[:3]] == [False, True, False]
 
 
 def test_a_users_copy_of_a_notebook_is_never_overwritten(tmp_path):

@@ -1,4 +1,4 @@
-"""List, fetch or run a grid: `python -m ldlm_core.study.grid params/grid-laptop.yaml`."""
+"""List, fetch or run a grid: `ldlm grid params/grid-laptop.yaml`."""
 
 import argparse
 import logging
@@ -155,7 +155,7 @@ def _job_parameters(arguments: argparse.Namespace) -> dict[str, Any] | None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="python -m ldlm_core.study.grid",
+        prog="ldlm grid",
         description="Run each experiment (cell) of a grid through run_experiment.ipynb, and "
         "collect its result. Running again skips finished cells and resumes the others.",
     )
