@@ -67,7 +67,7 @@ SENTENCES = 15_000  # that a cell on SST samples: 5 seeds of 1,000, for each lab
 def check(compute: Compute, shape: Shape, config: Any, rounds: int) -> dict[str, Any]:
     """Compare each latent space with the CPU, and time the denoiser of this shape."""
     steps, host = _random_steps(compute, shape, config), torch.device("cpu")
-    spaces = {
+    spaces: dict[str, Callable[[torch.device], Tensor]] = {
         "tokens": partial(_denoised_vectors, ThesisDenoiser, shape),
         "sentence": partial(_denoised_vectors, VectorDenoiser, SENTENCE),
         "words": _denoised_words,

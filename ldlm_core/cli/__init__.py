@@ -73,7 +73,7 @@ def _with_settings(command: Callable[..., Any]) -> Callable[..., Any]:
     for name, field in reversed(Config.model_fields.items()):
         switch = {"is_flag": False, "flag_value": "true", "metavar": "[true|false]"}
         kind = switch if field.annotation is bool else {"metavar": "VALUE"}
-        option = click.option(f"--{name.replace('_', '-')}", help=field.description, **kind)  # type: ignore[arg-type]
+        option = click.option(f"--{name.replace('_', '-')}", help=field.description, **kind)
         command = option(command)
     return command
 

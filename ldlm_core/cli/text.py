@@ -131,19 +131,12 @@ def infill(run: str, template: str | None, **options: Any) -> None:
 
 def fit_guides(run: "Run", guide_files: Sequence[str]) -> dict[str, Any]:
     """Fit a guide to each NAME=FILE, and return them with any that the model was exported with."""
-    from ldlm_core.data.readers import read_columns
+    from ldlm_core.study.request import guide_from_file
 
     guides = dict(run.guides)
     for given in guide_files:
         name, _, path = given.rpartition("=")
-        table = read_columns(path, label=("auto", "label"), tags=("auto", "tags"))
-        table, name = table[table["text"] != ""], name or Path(path).stem
-        if "tags" in table:
-            guides[name] = run.fit_tag_guide(table["text"], table["tags"].str.split())
-        elif "label" in table:
-            guides[name] = run.fit_guide(table["text"], table["label"])
-        else:
-            raise InputError(f"{path} has no column called label or tags. Add one for the guide.")
+        guides[name := name or Path(path).stem] = guide_from_file(run, path)
         log.info("Fitted the guide %s: %s", name, guides[name])
     return guides
 

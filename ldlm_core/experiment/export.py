@@ -33,7 +33,7 @@ from ldlm_core.training.finetune import prefixed, under
 if TYPE_CHECKING:
     from ldlm_core.experiment.run import Run
 
-_GUIDE_KINDS = {kind.__name__: kind for kind in (Probe, NgramProbe, Tagger)}
+_GUIDE_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Probe, NgramProbe, Tagger)}
 _MODEL_FILE = re.compile(
     r"((generation_|tokenizer_|sentence_bert_)?config|config_sentence_transformers|modules)\.json"
     r"|(tokenizer|special_tokens_map|added_tokens|vocab)\.json|(vocab|merges)\.txt|.*\.(model|spm)"

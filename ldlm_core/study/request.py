@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from pydantic import ConfigDict
 
 from ldlm_core.config import Settings, setting
 from ldlm_core.data.corpus import Corpus
+from ldlm_core.data.readers import read_columns
 from ldlm_core.data.text import label_name
 from ldlm_core.errors import InputError, did_you_mean, require_fraction
 from ldlm_core.experiment.pipeline import Experiment
@@ -19,6 +21,7 @@ from ldlm_core.generation.editing import STRENGTH, require_phrases
 from ldlm_core.generation.guides import FEWEST_EXAMPLES
 from ldlm_core.generation.sampling import Options, lexical_constraints, one_sentence, phrases
 
+_MOST_EXAMPLES = 10_000  # of each class, to fit a guide to
 _E2E_EXAMPLES = ("Italian", "riverside", "The Eagle, Japanese, Burger King")
 
 
@@ -115,7 +118,20 @@ def toward(run: Run, topic: str, weight: float | None = None) -> Any:
             "a guide from your own sentences, with run.fit_guide."
         )
     labels, wanted = _topic_labels(corpus, topic)
-    return run.fit_guide(corpus.train["text"], labels).toward(wanted, weight)
+    table = corpus.train.assign(label=labels).sample(frac=1, random_state=0)
+    table = table.groupby("label").head(_MOST_EXAMPLES).sort_index()
+    return run.fit_guide(table["text"], table["label"]).toward(wanted, weight)
+
+
+def guide_from_file(run: Run, path: str) -> Any:
+    """Fit a classifier to a file's columns `text` and `label`, or a tagger to `text` and `tags`."""
+    table = read_columns(Path(path).expanduser(), label=("auto", "label"), tags=("auto", "tags"))
+    table = table[table["text"] != ""]
+    if "tags" in table:
+        return run.fit_tag_guide(table["text"], table["tags"].str.split())
+    if "label" not in table:
+        raise InputError(f"{path} has no column called label or tags. Add one for the guide.")
+    return run.fit_guide(table["text"], table["label"])
 
 
 def _topic_labels(corpus: Corpus, topic: str) -> tuple[list[str], str]:

@@ -148,9 +148,10 @@ def copied(finished_run):
 
 
 @pytest.fixture(scope="module")
-def page(finished_run, sentence_run, copied, tmp_path_factory):
-    """Open the explorer on two tiny runs. The newer has two planted samples."""
+def page(finished_run, sentence_run, words_run, copied, tmp_path_factory):
+    """Open the explorer on three tiny runs. The newest has two planted samples."""
     folder = tmp_path_factory.mktemp("lab")
+    shutil.copytree(words_run.path, folder / "runs" / "words")
     shutil.copytree(sentence_run.path, folder / "runs" / "sentence")
     run = shutil.copytree(finished_run.path, folder / "runs" / "tiny")
     file = run / finished_run.scoring_path.name / "samples.jsonl"
@@ -282,3 +283,16 @@ def test_another_model_keeps_the_label_and_maps_its_steps(page, sentence_run):
     expect(marker).to_have_attribute("cx", last)
     tab.drag("step", to=0)
     expect(marker).to_have_attribute("cx", first)
+
+
+def test_an_edit_keeps_its_words_and_marks_the_others(page, words_run):
+    tab, text = Tab(page, "Generate"), "Zürich was rather shallow."
+    tab.control("Model").select_option(f"words/{words_run.scoring_path.name}")
+    tab.press("Rewrite")
+    tab.enter("Sentence", text)
+    tab.type_in_readout("strength", "0.50")
+    tab.enter("Keep", "Zürich")
+    tab.shows(re.compile(r"strength=0\.5, keep='Zürich'"))
+    expect(tab.sentences).to_have_text([re.compile("Zürich")] * 8)
+    expect(tab.sentences.locator(".ldlm-changed").first).to_be_visible()
+    expect(tab.sentences.locator(".ldlm-changed", has_text="Zürich")).to_have_count(0)

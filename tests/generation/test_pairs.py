@@ -48,7 +48,7 @@ def test_parallel_files_are_read_line_by_line(tmp_path):
     found = pd.concat(load_corpus(tmp_path).splits.values())[["source", "text"]]
     assert sorted(found.to_numpy().tolist()) == sorted(pairs().to_numpy().tolist())
     (tmp_path / "train_src.txt").write_text("\n".join(pairs()["source"][1:]))
-    with pytest.raises(InputError, match="lines"):
+    with pytest.raises(InputError, match="make them equal"):
         load_corpus(tmp_path)
 
 

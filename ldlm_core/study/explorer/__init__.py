@@ -20,9 +20,9 @@ from ldlm_core.study.explorer.panels import TrainingComparisons, styled
 from ldlm_core.study.explorer.sources import Source
 from ldlm_core.study.figures import BLUE, ORANGE
 
-_NO_SAMPLES = "No samples were found. Set `results` to a results folder, or train with `make run`."
+_NO_SAMPLES = "No samples were found. Set `results` to a results folder, or use `ldlm train`."
 _NO_MODEL = (
-    "Generating needs a trained model, and the runs folder has none. Train one with `make run`, "
+    "Generating needs a trained model, and the runs folder has none. Train one with `ldlm train`, "
     "or set `run` to a run folder. Then run this notebook again."
 )
 
@@ -61,7 +61,7 @@ class Explorer:
             self._comparisons.wait()
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        text = "The explorer appears here when this notebook runs in JupyterLab: make explore"
+        text = "The explorer appears here when this notebook runs in JupyterLab: ldlm explore"
         # The widgets of ipywidgets 7 have no such method to delegate to.
         view = {"version_major": 2, "version_minor": 0, "model_id": self.widget.model_id}
         return {"application/vnd.jupyter.widget-view+json": view, "text/plain": text}

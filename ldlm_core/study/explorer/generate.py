@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import ipywidgets as w
@@ -12,9 +12,12 @@ import numpy as np
 import pandas as pd
 
 from ldlm_core import InputError, Run
+from ldlm_core.config import is_active
 from ldlm_core.evaluation.scores import NO_LABEL
 from ldlm_core.generation.decoding import STRATEGIES
 from ldlm_core.generation.guides import CLASS_WEIGHT, EXAMPLE_WEIGHT
+from ldlm_core.latents.space import space_class
+from ldlm_core.latents.word_guides import NgramProbe
 from ldlm_core.study.display import python_to_open
 from ldlm_core.study.explorer.listing import Listing, VectorMap, changed_spans, div, sentence_html
 from ldlm_core.study.explorer.panels import (
@@ -29,7 +32,7 @@ from ldlm_core.study.explorer.panels import (
     tab_layout,
 )
 from ldlm_core.study.explorer.sources import Source
-from ldlm_core.study.request import topics_in, toward
+from ldlm_core.study.request import guide_from_file, topics_in, toward
 
 
 class _Mode(NamedTuple):
@@ -46,9 +49,9 @@ _MODES = {  # by the name of the `Run` method
     "infill": _Mode("Infill", "The model fills each ___ gap.", ("template",), ("n", "length")),
     "rewrite": _Mode(
         "Rewrite",
-        "The sentence is noised, then denoised. A higher strength changes more.",
+        "The sentence is noised, then denoised. A higher strength lets more change.",
         ("text",),
-        ("n", "strength"),
+        ("n", "strength", "keep"),
     ),
     "interpolate": _Mode(
         "Interpolate",
@@ -64,7 +67,12 @@ _MODES = {  # by the name of the `Run` method
     ),
 }
 # The controls whose captions are not simply their arguments' names.
-_CAPTIONS = {"n": "Sentences", "length": "Tokens", "text": "Sentence", "sampling_steps": "Steps"}
+_CAPTIONS = {
+    "n": "Sentences",
+    "candidates": "Drafts",
+    "text": "Sentence",
+    "sampling_steps": "Steps",
+}
 _ARGUMENT = re.compile(r"""^(\w+)(?:=(?:(['"])((?:\\.|(?!\2).)*)\2|(\S+)))?""")
 _UNLABELLED, _BETWEEN = -1, -2  # entries of the label dropdown, whose other values are strings
 _MAPPED_SENTENCES = 200
@@ -74,18 +82,27 @@ _MAPPED_SENTENCES = 200
 class _GuideSpec:
     """A guide's specification is hashable, and its repr is the Python that makes the guide."""
 
-    is_example: bool
+    kind: str  # toward, like or tags
     text: str
-    weight: float
+    weight: float = 1.0
+    file: str = ""
 
     def __repr__(self) -> str:
-        function = "run.guide_like(" if self.is_example else "toward(run, "
+        tags = f"guide_from_file(run, {self.file!r}).toward("
+        function = {"toward": "toward(run, ", "like": "run.guide_like(", "tags": tags}[self.kind]
         return f"{function}{self.text!r}, {self.weight:g})"
 
-    def build(self, run: Run) -> Any:
-        if self.is_example:
-            return run.guide_like(self.text, self.weight)
-        return toward(run, self.text, self.weight)
+
+@lru_cache(8)  # fitting a guide takes longer than sampling with it
+def _guide(spec: _GuideSpec, run: Run) -> Any:
+    if spec.kind == "tags":
+        if not spec.file:
+            raise InputError(
+                "The Tag file box is empty. Name a file with the columns text and tags."
+            )
+        return guide_from_file(run, spec.file).toward(spec.text, spec.weight)
+    guide = run.guide_like if spec.kind == "like" else partial(toward, run)
+    return guide(spec.text, spec.weight)
 
 
 @dataclass(frozen=True)
@@ -108,8 +125,8 @@ class _Call:
         options, imports = dict(self.options), python_to_open(run)
         try:
             if "guides" in options:
-                options["guides"] = [guide.build(run) for guide in options["guides"]]
-                imports += f"; from {toward.__module__} import toward"
+                options["guides"] = [_guide(own, run) for own in options["guides"]]
+                imports += f"; from {toward.__module__} import guide_from_file, toward"
             texts: list[str] = getattr(run, self.method)(*self.texts, **options)
         except InputError as error:
             raise InputError(in_terms_of_controls(str(error))) from None
@@ -121,7 +138,7 @@ class _Call:
         vector_map = None
         if self.method == "trajectory":
             rows["step"] = range(1, len(texts) + 1)
-            if "guides" in run.controls:  # like a guide, the map needs one vector for a sentence
+            if "length" not in run.controls:  # the map needs one vector for a sentence
                 vector_map = _vector_map(run, source, options, len(texts))
         return Listing(source.name, [f"{imports}; {self}"], rows, ["step"], vector_map=vector_map)
 
@@ -179,6 +196,8 @@ class Controls:
         self.start, self.end = _text_box("start"), _text_box("end")
         self.prompt = _text_box("prompt", "Text to continue")
         self.keywords = _text_box("keywords", "Words that must appear, separated by commas")
+        self.source = _text_box("source", "The text to write a target for")
+        self.keep = _text_box("keep", "Phrases that must stay, separated by commas")
         self.strength = _slider("strength", 0.5, 0, 1)
         self.label = w.Dropdown(description="Label", options=[(NO_LABEL, _UNLABELLED)])
         self.level, self._level_ends = _slider("level", 0.5, 0, 1), w.HTML()
@@ -187,6 +206,9 @@ class Controls:
         self.toward_weight = _slider("weight", float(CLASS_WEIGHT), 0, 4 * CLASS_WEIGHT)
         self.like = _text_box("like", "A sentence")
         self.like_weight = _slider("weight", float(EXAMPLE_WEIGHT), 0, 4 * EXAMPLE_WEIGHT)
+        self.tags = _text_box("tags", "One for each word; _ is any")
+        self.tag_file = _text_box("tag_file", "With the columns text and tags")
+        self.candidates = w.Dropdown(description=_caption("candidates"))
         self.n = _slider("n", 8, 1, 32)
         self.length = w.Dropdown(description=_caption("length"), options=[("any", 0)])
         self.sampling_steps = _slider("sampling_steps", 25, 1, 250)
@@ -196,25 +218,29 @@ class Controls:
         self.seed = w.BoundedIntText(description="Seed", max=2**31 - 1)
 
         self._purpose = w.HTML()
-        inputs = [self.template, self.text, self.start, self.end, self.prompt, self.keywords]
+        inputs = [self.source, self.template, self.text, self.keep, self.start, self.end]
+        inputs += [self.prompt, self.keywords]
         steering = [self.label, self.level, self._level_ends, self.guidance]
         guides = [self.toward, self.toward_weight, self.like, self.like_weight]
-        sampling = [self.n, self.length, self.sampling_steps, self.decoding]
+        guides += [self.tags, self.tag_file]
+        sampling = [self.n, self.length, self.candidates, self.sampling_steps, self.decoding]
         sampling += [self.temperature, self.top_p, self.seed]
         self.header = styled(w.VBox([self.mode, self._purpose, *inputs, self.strength]), "prompt")
         self._steering, self._guides = section("Steering", *steering), section("Guides", *guides)
         self.sections = [self._steering, self._guides, section("Sampling", *sampling)]
 
         self._run: Run | None = None
-        self._suggestions = ["", ""]
+        self._suggestions, self._suggested_source = ["", ""], ""
         self._chosen: dict[w.Widget, Any] = {}  # the values that the user has set
         self._is_updating = False
         for control in [self.mode, *inputs, self.strength, *steering, *guides, *sampling]:
             control.observe(self._remember_choice, "value")
 
-    def set_model(self, run: Run, sentences: Sequence[str] = ()) -> None:
+    def set_model(self, run: Run, sentences: Sequence[str] = (), source: str = "") -> None:
         """Fit the controls to a model. Two of its sentences are suggested as text to edit."""
-        self._run = run
+        if self._run and self._run.config.latent != run.config.latent:  # its scale is another
+            self._chosen.pop(self.toward_weight, None)
+        self._run, self._suggested_source = run, source
         self._suggestions = [*sorted(sentences, key=lambda s: abs(len(s.split()) - 10)), "", ""][:2]
         self._update()
 
@@ -222,16 +248,18 @@ class Controls:
         """Return the call that the controls describe."""
         mode, label = _MODES[self.mode.value], self.label.value
         names = [*mode.options, "level", "guidance", "sampling_steps", "decoding"]
-        names += ["temperature", "top_p", "seed"]
+        names += ["temperature", "top_p", "source", "candidates", "seed"]
         options = {"label": label if isinstance(label, str) else None}
         options |= {name: _value_in_use(getattr(self, name)) for name in names}
-        options["length"] = options.get("length") or None
+        options |= {name: options.get(name) or None for name in ("length", "candidates")}
         if label != _BETWEEN:
             options["level"] = None
         if self._run and "guides" in self._run.controls:
             weight, example = _value_in_use(self.toward_weight), _value_in_use(self.like)
-            guides = [_GuideSpec(False, topic, weight) for topic in topics_in(self.toward.value)]
-            guides += [_GuideSpec(True, example, _value_in_use(self.like_weight))] * bool(example)
+            guides = [_GuideSpec("toward", topic, weight) for topic in topics_in(self.toward.value)]
+            guides += [_GuideSpec("like", example, _value_in_use(self.like_weight))] * bool(example)
+            if tags := _value_in_use(self.tags):
+                guides.append(_GuideSpec("tags", tags, file=self.tag_file.value.strip()))
             options["guides"] = tuple(guides) or None  # type: ignore[assignment]
         texts = tuple(getattr(self, name).value for name in mode.texts)
         return _Call(self.mode.value, texts, tuple(p for p in options.items() if p[1] is not None))
@@ -262,14 +290,28 @@ class Controls:
         labels: list[tuple[str, Any]] = [(NO_LABEL, _UNLABELLED), *((k, k) for k in run.labels)]
         labels += [("(in between)", _BETWEEN)] * (len(run.labels) == 2)
         lengths = [("any", 0)]
-        if "length" in run.controls:  # a latent has at least one token beside BOS and EOS
-            lengths += [(str(n), n) for n in range(3, config.max_length + 1)]
-        for control, options in ((self.mode, modes), (self.label, labels), (self.length, lengths)):
-            set_options(control, options, chosen.get(control))
+        has_words, shortest = "keep" in run.controls, space_class(config).min_length
+        if "length" in run.controls:
+            unit = "words" if has_words else "tokens"
+            lengths += [(f"{n} {unit}", n) for n in range(shortest, config.max_length + 1)]
+        counts = sorted({1, 2, 4, 8, 16, 32, config.candidates} - {0})
+        drafts = [("to suit the task", 0)] * (not config.candidates) + [(str(n), n) for n in counts]
+        decodings = [(name, name) for name in STRATEGIES if not (has_words and name == "beam")]
+        for control, options, usual in (
+            (self.mode, modes, None),
+            (self.label, labels, None),
+            (self.length, lengths, None),
+            (self.candidates, drafts, config.candidates),
+            (self.decoding, decodings, config.decoding),
+        ):
+            choice = chosen.get(control, usual)
+            set_options(control, options, choice if choice in dict(options).values() else usual)
+        weight = NgramProbe.default_weight if has_words else CLASS_WEIGHT
+        self.toward_weight.max = 4 * weight
+        self.toward_weight.value = chosen.get(self.toward_weight, weight)
 
         levels = dict(zip(run.labels, (0.0, 1.0), strict=False))
         self.level.value = levels.get(self.label.value, chosen.get(self.level, 0.5))
-        self.decoding.value = chosen.get(self.decoding, config.decoding)
         usual_top_p = STRATEGIES[self.decoding.value].top_p  # None if it doesn't sample tokens
         for slider, setting in (
             (self.guidance, config.guidance),
@@ -280,20 +322,29 @@ class Controls:
             slider.max = max(slider.max, setting)
             slider.value = round(chosen.get(slider, setting), 2)
         self.temperature.disabled = self.top_p.disabled = usual_top_p is None
-        self.guidance.disabled = self.label.value == _UNLABELLED
+        self.guidance.disabled = self.label.value == _UNLABELLED and not config.is_paired
 
         first, second = self._suggestions
         suggested = {self.template: _with_gap(first), self.text: first, self.start: first}
-        for box, suggestion in (suggested | {self.end: second}).items():
+        for box, suggestion in (
+            suggested | {self.end: second, self.source: self._suggested_source}
+        ).items():
             box.value = chosen.get(box, suggestion)
 
     def _set_visibility(self, run: Run) -> None:
         mode, has_levels = _MODES[self.mode.value], len(run.labels) == 2
         self._purpose.value = div("note", mode.purpose)
         for name in {name for each in _MODES.values() for name in each.texts + each.options}:
-            is_supported = name != "length" or name in run.controls
-            set_visible(getattr(self, name), is_supported and name in mode.texts + mode.options)
-        set_visible(self._steering, bool(run.labels))
+            set_visible(getattr(self, name), name in mode.texts + mode.options)
+        supported = {name: name in run.controls for name in ("length", "keep", "tags")}
+        supported |= {"tag_file": supported["tags"], "source": run.config.is_paired}
+        supported["candidates"] = is_active(run.config, "candidates")
+        for name, is_supported in supported.items():
+            control = getattr(self, name)
+            control.disabled = not is_supported  # so that its value is not used
+            if not is_supported or name not in ("length", "keep"):
+                set_visible(control, is_supported)
+        set_visible(self._steering, bool(run.labels) or run.config.is_paired)
         set_visible(self._guides, "guides" in run.controls)
         set_visible(self.level, has_levels)
         ends = "".join(div("note", label) for label in run.labels)
@@ -326,7 +377,10 @@ class GenerateTab:
             with suppress(InputError):  # a model can generate even if its samples are damaged
                 sentences = _stored_sentences(source).tolist()
             with suppress(InputError, OSError):  # the pane meets the same error, and shows it
-                self.controls.set_model(self._open(source), sentences)
+                run, example = self._open(source), ""
+                if run.config.is_paired and source.corpus:
+                    example = source.corpus.validation["source"].iloc[0]
+                self.controls.set_model(run, sentences, example)
         call = self.controls.call()
         set_visible(self.training_text.widget, call.method != "trajectory")
 

@@ -117,7 +117,7 @@ def _record_folders(results: Folder | None) -> list[Path]:
     if results is not None and not found:
         raise InputError(
             f"results={str(results)!r} holds no runs/<name>/{records.RESULT}. Name a folder that "
-            "`python -m ldlm_core.study.collect` has written, or leave it out."
+            "`ldlm collect` has written, or leave it out."
         )
     return found
 

@@ -211,3 +211,21 @@ def test_the_notebook_shows_a_widget(local_run, tmp_path):
     notebook = papermill.execute_notebook(source, tmp_path / "out.ipynb", {"run": str(local_run)})
     (output,) = notebook.cells[-1].outputs
     assert "application/vnd.jupyter.widget-view+json" in output.data
+
+
+def test_a_model_of_words_gets_its_own_controls(words_run, open_tab, tmp_path):
+    shutil.copytree(words_run.path, storage.runs_dir() / words_run.path.name)
+    page, text = open_tab("Generate"), "Zürich was rather shallow."
+    controls = page.generate.controls
+    assert "beam" not in dict(controls.decoding.options) and controls.toward_weight.value == 1
+    controls.mode.value, controls.text.value, controls.keep.value = "rewrite", text, "Zürich"
+    controls.label.value, controls.candidates.value = "positive", 4
+    expected = words_run.rewrite(text, 8, label="positive", keep=["Zürich"], candidates=4)
+    assert page.exported()["text"].tolist() == run_shown_code(page) == expected
+    assert "ldlm-changed" in page.html()
+    (tmp_path / "tags.csv").write_text("text,tags\nThe film was .,DET NOUN VERB END\n")
+    controls.mode.value, controls.tags.value = "generate", "DET _ _ END"
+    assert "Tag file box is empty" in page.html()
+    controls.tag_file.value = str(tmp_path / "tags.csv")
+    assert page.exported()["text"].tolist() == run_shown_code(page)
+    assert all(re.fullmatch(r"The \w+ \w+\.", own) for own in run_shown_code(page))
