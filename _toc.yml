@@ -21,6 +21,8 @@ parts:
       - file: book/chapters/hidden
       - file: book/chapters/tuned
       - file: book/chapters/sentence
+      - file: book/chapters/latents
+      - file: book/chapters/pairs
       - file: book/chapters/speed
       - file: book/chapters/recovery
       - file: book/chapters/limits
@@ -34,10 +36,13 @@ parts:
     chapters:
       - file: book/manual/install
       - file: book/manual/tutorial
+      - file: book/manual/commands
       - file: book/manual/parameters
       - file: book/manual/own-data
       - file: book/manual/control
+      - file: book/manual/pairs
       - file: book/manual/scoring
+      - file: book/manual/sharing
       - file: book/manual/grids
       - file: book/manual/notebooks
       - file: book/manual/api

@@ -1,6 +1,6 @@
 """Copy the records of finished runs into a results folder that is meant to be shared.
 
-    python -m ldlm_core.study.collect runs/* --into results
+    ldlm collect runs/* --into results
 
 Weights stay behind, and samples that copy a user's own training sentences are withheld.
 """

@@ -21,15 +21,16 @@ PAGES = [
 
 
 @pytest.fixture
-def tiny_stand_ins(monkeypatch, tiny, finished_run, sentence_run):
+def tiny_stand_ins(monkeypatch, tiny, finished_run, sentence_run, words_run):
     """Replace the examples' real models and corpora by tiny ones, which need no download."""
     real_score = ldlm_core.score
 
     def run_experiment(config):
-        return sentence_run if config.latent == "sentence" else finished_run
+        return {"sentence": sentence_run, "words": words_run}.get(config.latent, finished_run)
 
     def score(texts, dataset, **options):
         models = {"oracle": tiny["gpt2"], "judge": tiny["judge"], "device": "cpu"}
+        models["classifier"] = tiny["classifier"]
         return real_score(texts, "demo", **options | models)
 
     monkeypatch.setattr(ldlm_core, "run_experiment", run_experiment)
