@@ -13,8 +13,8 @@
 #
 # A pretrained encoder turns each sentence into vectors, its *latent*. A denoiser learns to refine pure
 # noise into such a latent, and a decoder turns that into text (Dolman, 2023, chapter 3, after Lovelace et
-# al., 2022). The latent has a vector for each token, or one vector for the whole sentence, as in the
-# `quick` preset. A sentence vector's decoder is a fine-tuned language model, which we call the *writer*.
+# al., 2022). The latent has a vector for each token, one for each word (the `words` preset), or one for
+# the whole sentence (`quick`). A sentence vector's decoder is a fine-tuned language model, which we call the *writer*.
 #
 # Choose **Run ▸ Run All Cells**, or from a terminal:
 # `papermill run_experiment.ipynb out.ipynb -p encoder bart_base -p dataset sst`.
@@ -197,7 +197,7 @@ display.show_training(history, config)
 # %% [markdown]
 # ## Samples
 #
-# The sampler (DDIM) starts from noise, and alternates between estimating the clean latent and stepping to
+# The sampler starts from noise, and alternates between estimating the clean latent and stepping to
 # a lower noise level. It uses the moving average of the denoiser's weights. The decoder then turns each
 # latent into text. These are the first samples of the first seed, not a selection.
 

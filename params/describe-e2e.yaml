@@ -4,4 +4,4 @@ dataset: e2e
 source_column: mr
 train_limit: 0
 hold_out: false
-writer_steps: 2000
+writer_steps: 1300

@@ -10,6 +10,7 @@ import pytest
 from release.write_runs import public_interface
 
 import ldlm_core
+from ldlm_core.latents.space import LatentSpace
 
 ROOT = Path(__file__).parents[2]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -35,6 +36,7 @@ def tiny_stand_ins(monkeypatch, tiny, finished_run, sentence_run, words_run):
 
     monkeypatch.setattr(ldlm_core, "run_experiment", run_experiment)
     monkeypatch.setattr(ldlm_core, "score", score)
+    monkeypatch.setattr(LatentSpace, "fraction_lost", lambda *_: 0)  # they know only a few words
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -208,7 +208,7 @@ class Controls:
         self.like_weight = _slider("weight", float(EXAMPLE_WEIGHT), 0, 4 * EXAMPLE_WEIGHT)
         self.tags = _text_box("tags", "One for each word; _ is any")
         self.tag_file = _text_box("tag_file", "With the columns text and tags")
-        self.candidates = w.Dropdown(description=_caption("candidates"))
+        self.candidates = w.Dropdown(description=_caption("candidates"), options=[("any", 0)])
         self.n = _slider("n", 8, 1, 32)
         self.length = w.Dropdown(description=_caption("length"), options=[("any", 0)])
         self.sampling_steps = _slider("sampling_steps", 25, 1, 250)

@@ -22,7 +22,7 @@ from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.runtime.batching import read_in_batches
 from notebooks.helpers.tasks.e2e_corpus import published_targets
 
-FLUENCY_STEPS = 200  # for which GPT-2 is fine-tuned, to judge fluency
+FLUENCY_STEPS = 300  # for which GPT-2 is fine-tuned, to judge fluency
 THREE = ("name", "food", "near")
 _TAGGED_SENTENCES, _GUIDE_SENTENCES = 5000, 6000
 _THEIR_FIELDS = {"Type": "eatType", "price": "priceRange", "family friendly": "familyFriendly"}
