@@ -26,6 +26,7 @@ Ids = Sequence[int]  # of a sentence's words
 L2_PENALTY = 1.0
 _MOST_EVIDENCE = 2.0  # for or against one word; with more, sentences fill up with that word
 _CONFIDENT = 4.0  # the log-odds beyond which a draft gains nothing more
+_OBEYED = 1.0  # the log-odds below which a sentence counts as not of the wanted class
 _TAG_EVIDENCE = 2.0  # multiplies log p(tag | word)
 
 
@@ -62,6 +63,10 @@ class WordGuide:
         """Say how well a sentence obeys, in log-odds. A score of 0, the highest, is fully."""
         raise NotImplementedError
 
+    def rejects(self, ids: Ids) -> bool:
+        """Say whether a sentence plainly fails the guide, so that an edit should try harder."""
+        return False
+
 
 @dataclass(frozen=True, eq=False)
 class ClassGuide(WordGuide):
@@ -80,10 +85,18 @@ class ClassGuide(WordGuide):
         return -self.weight * self._margin(alone + F.pad(pairs, (1, 0)) + F.pad(pairs, (0, 1)))
 
     def score(self, ids: Ids) -> float:
+        # A weight above 1 makes the guide a requirement, which `rejects` enforces. If it raised the
+        # score too, an edit would trade other words away for a little more confidence.
+        return min(1.0, self.weight) * min(0.0, self._log_odds(ids) - _CONFIDENT)
+
+    def rejects(self, ids: Ids) -> bool:
+        return self.weight > 0 and self._log_odds(ids) < _OBEYED
+
+    def _log_odds(self, ids: Ids) -> float:
         # A repeated word counts once, as in training, so that repeating it gains nothing.
         _, first = np.unique(ngram_keys(ids, self.words), return_index=True)
         logits = self._contributions(ids)[:, first].sum(1) + self.classifier.biases
-        return self.weight * min(0.0, float(self._margin(logits)) - _CONFIDENT)
+        return float(self._margin(logits))
 
     def _contributions(self, ids: Ids) -> Tensor:
         """Look up the weights of a sentence's words, and then of its pairs: [classes, 2n − 1]."""

@@ -47,8 +47,10 @@ Words = list[str]
 
 DRAFTS, EDIT_DRAFTS = 8, 32  # for `candidates=0`: under any control, and for a rewrite
 # A draft's score is its pseudo-log-likelihood, plus and minus these for the guides and its changes.
-GUIDE_REWARD, CHANGE_COST = 3.0, 2.0
-_OBJECTION = 1.0  # the log-odds at which a word is erased from half of the drafts
+GUIDE_REWARD, CHANGE_COST = 1.5, 4.0
+_OBJECTION = 3.0  # the log-odds at which a word is erased from half of the drafts
+_INSISTENCE = 3.0  # multiplies the guides' weights, for an edit whose first drafts all failed
+_REJECTION = 1000.0  # what a draft loses if a guide with a weight above 1 rejects it
 _WIDEN = 0.25  # the chance that an erased word takes a neighbour with it
 _GROWTH = {-1: 0.15, 0: 0.5, 1: 0.25, 2: 0.1}  # the chance that a gap gains this many words
 
@@ -111,6 +113,20 @@ class WordModel(TextModel):
 
         With neither, random words are erased. `strength` is the largest fraction that may be.
         """
+        edits = self._edit(texts, seeds, strength, keep)
+        # The context may insist on the old words, as a restaurant's name does on its neighbour.
+        if failed := [row for row, text in enumerate(edits) if self._is_rejected(text)]:
+            bolder = (replace(own, weight=_INSISTENCE * own.weight) for own in self.guides)
+            again = replace(self, guides=tuple(bolder))._edit(
+                [texts[row] for row in failed], [seeds[row] + 1 for row in failed], strength, keep
+            )
+            for row, text in zip(failed, again, strict=True):
+                edits[row] = edits[row] if self._is_rejected(text) else text
+        return edits
+
+    def _edit(
+        self, texts: Sequence[str], seeds: Sequence[int], strength: float, keep: Sequence[str]
+    ) -> list[str]:
         model = replace(self, guides=(*self.guides, *self._label_guide()))
         sources, count = list(map(split_words, texts)), self._drafts(EDIT_DRAFTS)
         layouts, seeds = list[Layout](), _draft_seeds(seeds, count)
@@ -119,6 +135,10 @@ class WordModel(TextModel):
             own = seeds[index * count : (index + 1) * count]
             layouts += model._erasures(words, kept, math.ceil(strength * len(words)), own)
         return model._best(model._fill(layouts, seeds), count, sources)
+
+    def _is_rejected(self, text: str) -> bool:
+        ids = self.space.vocabulary.ids(split_words(text))
+        return any(guide.rejects(ids) for guide in self.guides)
 
     def blend(self, ends: Sequence[str], weight: float, seed: int, strength: float) -> str:
         """Join the start of the first sentence to the end of the second, by a gap to fill in."""
@@ -275,9 +295,9 @@ class WordModel(TextModel):
     def _times(self, layouts: Sequence[Layout]) -> Rows:
         """Count each layout's sampling steps. A few free words need only a few."""
         free = np.array([own.count(None) for own in layouts], np.int64)
-        return np.select([free == 0, free == 1, free <= 4], [0, 2, 8], 10**6).clip(
-            max=self.config.sampling_steps
-        )
+        most = self.config.sampling_steps
+        few = np.select([free == 0, free == 1, free <= 4, free <= 8], [0, 2, 4, 8], most)
+        return few.clip(max=most)
 
     def _best(
         self, drafts: Sequence[Words], count: int, sources: Sequence[Words] = ()
@@ -292,6 +312,7 @@ class WordModel(TextModel):
         def score(words: Words, source: Words | None) -> float:
             ids = self.space.vocabulary.ids(words)
             total = GUIDE_REWARD * sum(guide.score(ids) for guide in self.guides)
+            total -= _REJECTION * sum(own.weight > 1 and own.rejects(ids) for own in self.guides)
             if source is None:
                 return total + fluency[tuple(words)] * self._mean_length
             changes = _changes(source, words)
@@ -348,13 +369,21 @@ class WordModel(TextModel):
 
     def _evidence(self, sentences: Sentences) -> Tensor:
         """Add up the guides' evidence at the free positions: [f, v], or [1, v] if all share it."""
-        table = self._guide_evidence
-        return table if len(table) == 1 else table[sentences.free % sentences.ids.shape[1]]
+        (shared, by_position), (rows, length) = self._guide_evidence, sentences.ids.shape
+        if not self.guides:
+            return shared
+        # A classifier counts a word once, so a sentence that has it gains nothing by repeating it.
+        given = shared[0, sentences.ids].clamp(max=0)
+        table = shared.expand(rows, -1).scatter(1, sentences.ids, given)[sentences.free // length]
+        return table.add_(by_position[sentences.free % length % len(by_position)])
 
     @cached_property
-    def _guide_evidence(self) -> Tensor:
-        none = torch.zeros(1, len(self.space.vocabulary))
-        return send(sum((own.evidence() for own in self.guides), none), self.space.compute.device)
+    def _guide_evidence(self) -> list[Tensor]:
+        """Sum the evidence [1, v] that holds at any position, and apart from it the tags'."""
+        sums = [torch.zeros(1, len(self.space.vocabulary))] * 2
+        for guide in self.guides:
+            sums[bool(guide.length)] = sums[bool(guide.length)] + guide.evidence()
+        return [send(own, self.space.compute.device) for own in sums]
 
     @cached_property
     def _rare(self) -> Tensor:

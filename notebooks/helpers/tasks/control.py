@@ -1,7 +1,7 @@
 """The control tasks on E2E: change one fact, follow a tag sequence, and state three fields."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from ldlm_core.runtime.batching import read_in_batches
 from notebooks.helpers.tasks.e2e_corpus import published_targets
 
 FLUENCY_STEPS = 300  # for which GPT-2 is fine-tuned, to judge fluency
+WEIGHT = 2.0  # of a guide toward a required value, which keeps its rivals out of the sentence
 THREE = ("name", "food", "near")
 _TAGGED_SENTENCES, _GUIDE_SENTENCES = 5000, 6000
 _THEIR_FIELDS = {"Type": "eatType", "price": "priceRange", "family friendly": "familyFriendly"}
@@ -85,7 +86,7 @@ class Control:
         targets, tagger = self._targets("target_compose_pos_attr"), self.tagger(run)
         probes, texts, present, stated = self._probes(run), [], [], []
         for seed, (tags, (field, value)) in enumerate(targets):
-            guides = [tagger.toward(tags), probes[field].toward(canonical(field, value))]
+            guides = [tagger.toward(tags), probes[field].toward(canonical(field, value), WEIGHT)]
             keywords = [_FRIENDLY.get(value, value)]
             texts += run.generate(keywords=keywords, guides=guides, seed=seed, **options)
             present.append(keywords[0] in texts[-1])
@@ -99,12 +100,15 @@ class Control:
         }
 
     def three_fields(self, run: Run, **options: Any) -> dict[str, Any]:
-        """Give the name, food and neighbour of real inputs as keywords."""
+        """Give the name, food and neighbour of real inputs, each as a keyword and as a guide."""
         table = e2e_table(self._split)
         asked = pd.DataFrame(map(requested_facts, table["mr"]))[list(THREE)].dropna()
         asked = asked.sample(self._n, random_state=0)
         requests = asked.to_numpy().tolist()
-        texts = [run.generate(keywords=own, seed=i, **options)[0] for i, own in enumerate(requests)]
+        probes, texts = self._probes(run), []
+        for seed, values in enumerate(requests):
+            guides = [probes[k].toward(own, WEIGHT) for k, own in zip(THREE, values, strict=True)]
+            texts += run.generate(keywords=values, guides=guides, seed=seed, **options)
         pairs = list(zip(requests, texts, strict=True))
         return {
             "all_present": float(np.mean([all(k in text for k in own) for own, text in pairs])),
@@ -142,6 +146,7 @@ class Control:
         texts = random_subset(self._train, _TAGGED_SENTENCES)["text"].tolist()
         return list(map(split_words, texts)), self._tags_of(texts)
 
+    @cache  # noqa: B019 (a notebook makes one task)
     def _probes(self, run: Run) -> dict[str, Any]:
         """Fit a guide for each field, to training sentences and their meaning representations."""
         table = e2e_table("train").drop_duplicates("text")

@@ -36,6 +36,10 @@ class Describe:
             "one_sentence": float(np.mean(list(map(is_one_sentence, texts)))),
         }
 
+    def shuffled(self, texts: Sequence[str]) -> dict[str, float]:
+        """Score each source with another's description, as if the model had ignored it."""
+        return self.scores([texts[row] for row in np.random.default_rng(0).permutation(len(texts))])
+
     def diversity_curves(self) -> Iterator[dict[str, Any]]:
         """Vary two single drafts: by their plans with greedy decoding, or else by temperature."""
         greedy: dict[str, Any] = {"decoding": "greedy"}
