@@ -41,6 +41,7 @@ sphinx:
     bibtex_default_style: plain
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    html_js_files: [book.js]
     html_show_copyright: false
     html_theme_options:
       use_download_button: false

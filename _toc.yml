@@ -28,6 +28,7 @@ parts:
       - file: book/chapters/limits
   - caption: Appendix
     chapters:
+      - file: book/chapters/glossary
       - file: book/chapters/appendix
       - file: book/chapters/gallery
       - file: book/chapters/plan

@@ -36,7 +36,7 @@ study = open_study(results)
 # | Grid | Cells | Denoisers | Scored by |
 # |---|---|---|---|
 # | published | The 30 of {cite:t}`dolman2023`, from its tables | 46 to 137 million parameters, 50,000 steps | GPT-2 Large |
-# | laptop | E2E and SST × three encoders × three sizes, with LoRA twins and two more seeds | The same design, 128 to 256 wide, 1,000 steps | GPT-2 and BERT, n = 300 |
+# | laptop | E2E and SST × three encoders × three sizes, with paired LoRA runs and two more seeds | The same design, 128 to 256 wide, 1,000 steps | GPT-2 and BERT, n = 300 |
 # | answers | SST × three encoders × two depths × three seeds, by [a plan fixed beforehand](plan.md) | Compact, 384 wide, 1,200 steps | GPT-2 and BERT, n = 1,000 |
 #
 # **An effect of ours is the answers grid's, unless we name the laptop grid**, which alone has E2E and LoRA. Of the answers grid's
@@ -80,7 +80,7 @@ cells = study.cells.query("task == 'sst' and decoder == 'tuned'")
 require(len(cells) > 1, "models of SST with a tuned decoder to compare")
 require("mauve" in cells, "run with enough samples for MAUVE")
 cells = cells[cells["grid"] == cells["grid"].iloc[0]]  # one grid at a time
-lora = " + lora" if cells["lora"].any() else ""  # where the grid has twins
+lora = " + lora" if cells["lora"].any() else ""  # where the grid has such runs
 fit = smf.ols(f"mauve ~ 0 + encoder + doublings{lora}", cells).fit()
 page.table(
     coefficients(fit).loc[["doublings"]],

@@ -68,7 +68,7 @@ on_agreement = effects(study.cells, "label_agreement")
 require(len(on_agreement), "grid from which to estimate an effect on label agreement")
 page.figure(
     charts.forest(on_agreement),
-    "Effects on the share of labels obeyed. The band is what counts as nothing.",
+    "Effects on the share of labels obeyed. An effect within the grey band is too small to matter.",
 )
 page.figure(
     charts.forest(effects(study.with_published, "class_alignment"), margin=0),

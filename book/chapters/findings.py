@@ -70,7 +70,7 @@ assert fields.obeyed["three fields", "guides"] > fields.obeyed["three fields", "
 page.figure(
     charts.forest(effects(study.with_published, "mauve")),
     "Four changes to the model, and their effects on MAUVE with 95% intervals. Each row is a grid of models, a "
-    "task and a decoder. The band is what counts as nothing.",
+    "task and a decoder. An effect within the grey band is too small to matter.",
     page.BOTH,
 )
 

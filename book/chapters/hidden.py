@@ -85,7 +85,7 @@ page.figure(
 # Judged by its loss, the naive run is far the better: {eval}`last.loss["naive"]` against
 # {eval}`last.loss["stable"]`. Yet its decoder can no longer read one sentence back.
 #
-# The thesis's LoRA models score much as their twins do, so they can't have collapsed. Yet it mentions
+# The thesis's LoRA models score much as those without LoRA do, so they can't have collapsed. Yet it mentions
 # nothing that would prevent it. The training loop that it builds on {cite:p}`lovelace2022` runs the
 # encoder without gradient, and adapters added there would never move. That would give exactly its null
 # result. Whether it is what happened, we can't know.

@@ -39,7 +39,7 @@ assert not answers["lora"].any()
 # - **Nothing was trained at the thesis's scale.** Our denoisers are about a third to a hundredth of its sizes, and train for a fiftieth
 #   of its steps. An effect here says nothing certain about one there.
 # - **The grid that was planned to answer its questions is unfinished.** Its {eval}`len(answers)` finished cells took {eval}`minutes`
-#   minutes of one core each, once their encoder's latents and tuned decoder were made. Its deep cells have one or two seeds of three, and no LoRA twin has run.
+#   minutes of one core each, once their encoder's latents and tuned decoder were made. Its deep cells have one or two seeds of three, and none of its runs with LoRA has been made.
 # - The laptop grid has one training seed for most cells, denoisers too narrow for their latents, and a bound on length that cuts some sentences.
 # - **No GPU has been run**, and neither has BART-small.
 # - The runs ran on several virtual machines, whose speed drifts. Times are compared only within one record.

@@ -43,8 +43,8 @@ page.effects(
 )
 
 # %% [markdown] tags=["conclusion"]
-# Only the laptop grid has twins, two on each task, and their adapters trained for only 100 steps. **The question stays open.** With our noise,
-# showing that there is no effect would take some twenty pairs of models, with adapters that train long enough to move.
+# Only the laptop grid has pairs of runs with and without LoRA, two on each task, and their adapters trained for only 100 steps. **The question stays open.** Seeds of our larger
+# models differ much less than those of the small ones, so a few pairs of those could settle it, but they have not been run.
 #
 # A null result also has two readings: that adapting the encoder doesn't help, or that it didn't happen. The
 # thesis doesn't say how the gradient reached its adapters, and [the obvious way destroys the latents](hidden.ipynb).

@@ -84,7 +84,7 @@ page.figure(
 #
 # ## Perplexity
 #
-# Perplexity is the oracle's surprise at a sentence of $T$ tokens:
+# Perplexity is the exponential of the oracle's mean negative log-likelihood, for a sentence of $T$ tokens:
 #
 # $$\exp\Big(-\frac1T \sum_{i=1}^{T} \log p(w_i \mid w_{<i})\Big).$$
 #

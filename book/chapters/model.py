@@ -18,6 +18,7 @@
 # out follows their first release. The code on this page is the package's own.
 #
 # ```{figure} ../figures/pipeline.svg
+# :figclass: ldlm-diagram
 # :alt: In training, a sentence is encoded and noised, and the denoiser estimates the clean latent. In sampling, the denoiser refines noise step by step, and the decoder turns the result into text.
 #
 # Only the denoiser is trained. The encoder is needed for training alone, and the decoder for sampling alone.
@@ -137,6 +138,7 @@ page.figure(
 # $$W' = W + BA .$$
 #
 # ```{figure} ../figures/lora.svg
+# :figclass: ldlm-diagram
 # :alt: In training, the input passes through a frozen matrix W and, beside it, through two thin trained matrices A and B; the results are added. Afterwards one matrix, W plus BA, does the same work.
 #
 # $B$ starts at zero, so training starts from the pretrained model. Afterwards $BA$ is added into $W$, and costs nothing.

@@ -115,8 +115,8 @@ page.figure(
 
 # %% [markdown] tags=["conclusion"]
 # MAUVE is level from 10 steps, but it is a poor guide here. A perplexity far below real text's means that the decoder, given a vague
-# latent, has fallen back on commonplace English. By 25 steps most of that is mended, and beams gain nothing measurable, so the `laptop`
-# preset takes 25 and decodes greedily. This is one small model on one corpus, so `thesis` keeps the published settings.
+# latent, has fallen back on commonplace English. Going from 5 steps to 25 closes only about a third of that gap. Beams gain nothing
+# measurable, so the `laptop` preset, which has to be quick, takes 25 steps and decodes greedily. This is one small model on one corpus, so `thesis` keeps the published settings.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -124,6 +124,8 @@ points = pd.DataFrame(curve["points"]).set_index(["decoding", "sampling_steps"])
 level = points.mauve[[("greedy", 10), ("greedy", 25), ("greedy", 250), ("beam", 25)]]
 assert level.max() - level.min() < 0.02
 assert points.perplexity_median["greedy", 10] < 0.8 * points.perplexity_median["greedy", 25]
+few, usual = (points.perplexity_median["greedy", steps] for steps in (5, 25))
+assert 0.3 < (usual - few) / (curve["reference"]["perplexity_median"] - few) < 0.4
 
 # %% [markdown]
 # ## A larger corpus

@@ -45,10 +45,11 @@ def command(study: Study, run: str) -> str:
     """Return the shell command that repeats a run, from the settings in its record."""
     config = Config(**stored_settings(study.record(f"runs/{run}/result")["config"]))
     usual = config.as_preset().model_dump() | {"preset": None, "latent": "tokens"}
-    words = ["papermill", "run_experiment.ipynb", "out.ipynb"]
+    words = ["ldlm", "train"]
     for setting, value in config.model_dump().items():
         if value != usual[setting]:
-            words += ["-p", setting, ",".join(value) if isinstance(value, list) else str(value)]
+            text = ",".join(value) if isinstance(value, list) else str(value)
+            words += [f"--{setting.replace('_', '-')}", text]
     return shlex.join(words)
 
 

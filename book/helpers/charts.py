@@ -7,11 +7,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from book.helpers import published
-from book.helpers.factorial import FITS, MARGIN
+from book.helpers.factorial import MARGIN
 from book.helpers.names import heading, name
 from ldlm_core.study.figures import GREY, ORANGE, SERIES, new_figure, one_legend, series
 
 _ENCODERS = ["bart_base", "t5_small", "t5_base", "bart_small"]
+_CORPORA = ["e2e", "sst", "yelp"]
+_GRIDS = {published.GRID: "The thesis", "answers": "Our larger models", "laptop": "Our small models"}
 
 
 def lines(
@@ -32,8 +34,8 @@ def lines(
     panels = [(k, value, own) for k in metrics for value, own in _groups(rows, across)]
     figure, axes = _panels(len(panels), 3.0)
     keys = sorted((key for key, _ in _groups(rows, by)), key=str)
-    if set(keys) <= set(_ENCODERS):  # so that each has one colour in every chart
-        keys = _ENCODERS
+    # An encoder or a corpus has one colour in every chart.
+    keys = next((known for known in (_ENCODERS, _CORPORA) if set(keys) <= set(known)), keys)
     styles = {key: series(number) for number, key in enumerate(keys)}
     for panel, (metric, value, own) in zip(axes, panels, strict=True):
         own = own.assign(**{x: own[x] if own[x].dtype.kind in "iuf" else own[x].map(name)})
@@ -54,11 +56,12 @@ def lines(
 def forest(effects: pd.DataFrame, across: str = "effect", margin: float = MARGIN) -> Figure:
     """Draw a forest plot of `factorial.effects`. The band marks effects too small to matter."""
     within = "metric" if across == "effect" else "effect"
-    labels = effects[FITS].map(name).agg(", ".join, axis=1)
+    fits = effects[["grid", "task", "decoder"]].to_numpy()
+    labels = pd.Series([f"{_GRIDS.get(g, g)}\n{name(t)}, {d} decoder" for g, t, d in fits])
     groups, kinds = list(_groups(effects, across)), list(effects[within].unique())
     places = {label: place for place, label in enumerate(labels.unique())}
-    figure, axes = _panels(len(groups), 0.9 + (0.16 + 0.1 * len(kinds)) * len(places))
-    effects, labels = effects.reset_index(drop=True), labels.reset_index(drop=True)
+    figure, axes = _panels(len(groups), 0.9 + (0.3 + 0.06 * len(kinds)) * len(places))
+    effects = effects.reset_index(drop=True)
     for panel, (title, own) in zip(axes, _groups(effects, across), strict=True):
         panel.axvspan(-margin, margin, color=GREY, alpha=0.15, lw=0)
         panel.axvline(0, color=GREY, lw=1)
@@ -69,7 +72,7 @@ def forest(effects: pd.DataFrame, across: str = "effect", margin: float = MARGIN
             label = heading(kind) + ", published" * bool(is_published)
             panel.hlines(y, part["low"], part["high"], color=colour)
             panel.plot(part["estimate"], y, mark, color=colour, markersize=4, label=label)
-        panel.set_yticks(list(places.values()), list(places))
+        panel.set_yticks(list(places.values()), list(places), fontsize=8)
         panel.set(title=heading(title), ylim=(len(places) - 0.5, -0.5))
         panel.locator_params(axis="x", nbins=5)  # more would overlap
     return one_legend(figure)

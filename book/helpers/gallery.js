@@ -11,12 +11,12 @@ for (const root of document.querySelectorAll(".ldlm-gallery:not([data-ready])"))
     add(add(form, "label", { textContent: title }), tag, { autocomplete: "off", ...properties });
   const menus = facets.map((title) => field(title, "select"));
   const search = field("Containing", "input", { type: "search" });
-  const runs = menus[facets.indexOf("Run")];
+  const [runs, writers] = ["Run", "Written by"].map((title) => menus[facets.indexOf(title)]);
   const command = add(root, "pre", { className: "ldlm-command" });
   const count = add(root, "p", { role: "status" });
   const list = add(root, "ul", { className: "ldlm-samples" });
   const more = add(root, "button", { textContent: "Show more" });
-  let shown = PAGE;
+  let [shown, unknownRun] = [PAGE, null];
 
   const passes = (row, except) =>
     menus.every((menu, i) => i === except || !menu.value || row[i] === menu.value);
@@ -32,10 +32,12 @@ for (const root of document.querySelectorAll(".ldlm-gallery:not([data-ready])"))
 
   const draw = () => {
     const word = search.value.toLowerCase();
-    const found = rows.filter((row) => passes(row) && row[TEXT].toLowerCase().includes(word));
+    const matches = (row) => passes(row) && row[TEXT].toLowerCase().includes(word);
+    const found = unknownRun ? [] : rows.filter(matches);
     count.textContent = `${found.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")} sentences`;
+    if (unknownRun) count.textContent = `There is no run called ${unknownRun}. Choose one above.`;
     command.hidden = !runs.value;
-    command.textContent = runs.value && commands[runs.value];
+    command.textContent = runs.value && `# In any folder, once the package is installed:\n${commands[runs.value]}`;
     list.replaceChildren();
     for (const row of found.slice(0, shown)) {
       const item = add(list, "li");
@@ -52,18 +54,28 @@ for (const root of document.querySelectorAll(".ldlm-gallery:not([data-ready])"))
     fillMenus();
     draw();
   };
-  // A table's link to a cell ends in #run=NAME.
+  // A link ends in #run=NAME, and in &by=VARIANT where it means one of the run's controls.
   const follow = () => {
-    const asked = new URLSearchParams(location.hash.slice(1)).get("run");
-    if (asked === null) return;
+    const asked = new URLSearchParams(location.hash.slice(1));
+    if (!asked.has("run")) return;
     for (const control of [...menus, search]) control.value = "";
     fillMenus();
-    runs.value = asked;
+    unknownRun = Object.hasOwn(commands, asked.get("run")) ? null : asked.get("run");
+    runs.value = asked.get("run");
+    fillMenus();
+    // A run whose decoder was never tuned has no separate frozen one.
+    const offered = [...writers.options].map((option) => option.value);
+    if (asked.has("by")) writers.value = offered.includes(asked.get("by")) ? asked.get("by") : "model";
     update();
     root.scrollIntoView({ block: "start" });
   };
 
-  form.addEventListener("input", update);
+  form.addEventListener("input", () => {
+    unknownRun = null;
+    update();
+    const chosen = new URLSearchParams({ run: runs.value, ...(writers.value && { by: writers.value }) });
+    history.replaceState(null, "", runs.value ? `#${chosen}` : location.pathname);
+  });
   more.addEventListener("click", () => {
     shown += PAGE;
     draw();

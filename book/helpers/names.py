@@ -6,6 +6,7 @@ from ldlm_core.evaluation.scores import HEADINGS
 _KNOWN = {
     "e2e": "E2E",
     "sst": "SST",
+    "yelp": "Yelp",
     "bart_small": "BART-small",
     "bart_base": "BART-base",
     "t5_small": "T5-small",

@@ -5,17 +5,19 @@ import io
 from collections.abc import Collection, Iterable
 from html import escape
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import urlencode
 
 import pandas as pd
 from IPython.display import display
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator
 
 from book.helpers import charts
 from book.helpers.factorial import FITS, MARGIN, with_intervals
 from book.helpers.names import heading, name
+from ldlm_core.evaluation.scores import FROZEN_DECODER, MODEL
 from ldlm_core.study.display import without_formulas
 from ldlm_core.study.report import format_number
 
@@ -29,7 +31,7 @@ def table(rows: pd.DataFrame, caption: str, by: Collection[str] = OURS) -> None:
     if rows.empty:
         return notice(f"No record: {_subject(caption)}.")
     flat = rows.reset_index(drop=not any(rows.index.names))
-    cells = {heading(k): flat[k].map(_link if k == "run" else _cell) for k in flat.columns}
+    cells = {heading(k): _links(flat) if k == "run" else flat[k].map(_cell) for k in flat.columns}
     head = "".join(f"<th>{as_text(title)}</th>" for title in cells)
     body = "".join(
         f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in zip(*cells.values(), strict=True)
@@ -42,13 +44,13 @@ def effects(rows: pd.DataFrame, caption: str, margin: float = MARGIN) -> None:
     """Show one effect from `Study.effects`, as a forest plot and as a table."""
     figure(
         charts.forest(rows, "metric", margin),
-        f"{caption}. The band is what counts as nothing.",
+        f"{caption}. An effect within the grey band is too small to matter.",
         BOTH,
     )
     numbers = with_intervals(rows).pivot_table(
         "interval", [*FITS, "models"], "metric", "first", sort=False
     )
-    table(numbers, "The same, as estimates and 95% intervals.", BOTH)
+    table(numbers, f"{caption}, as estimates and 95% intervals.", BOTH)
 
 
 def figure(drawn: Figure, caption: str, by: Collection[str] = OURS) -> None:
@@ -107,6 +109,8 @@ def for_a_phone(drawn: Figure) -> Figure:
     column = drawn.add_gridspec(len(panels))
     for place, panel in enumerate(panels):
         panel.set_subplotspec(column[place])
+        if isinstance(panel.xaxis.get_major_locator(), MaxNLocator):  # more ticks would overprint
+            panel.locator_params(axis="x", nbins=3)
     for legend in list(drawn.legends):
         labels = [text.get_text() for text in legend.get_texts()]
         entries: Any = legend.legend_handles, labels
@@ -127,8 +131,14 @@ def _cell(value: Any) -> str:
     return as_number(value) if isinstance(value, float) else as_text(name(value))
 
 
-def _link(run: str) -> str:
-    return f'<a href="gallery.html#run={quote(run, safe="")}">{as_text(run)}</a>'
+def _links(rows: pd.DataFrame) -> Any:
+    """Link each row's run to the samples that the row is about."""
+    links = []
+    for row in rows.to_dict("records"):
+        by = {"frozen": FROZEN_DECODER, "tuned": MODEL}.get(row.get("decoder", ""), row.get("variant"))
+        address = urlencode({"run": row["run"]} | ({"by": name(by)} if by else {}))
+        links.append(f'<a href="gallery.html#{escape(address)}">{as_text(row["run"])}</a>')
+    return links
 
 
 def _subject(caption: str) -> str:

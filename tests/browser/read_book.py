@@ -73,11 +73,13 @@ def test_a_page_is_whole(visit, name):
     assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
     tables = page.locator(".ldlm-scroll, .pst-scrollable-table-container")
     assert tables.evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth + 1)")
+    captions = page.locator("figcaption").all_inner_texts()
+    assert len(set(captions)) == len(captions)
     for address in map(urlsplit, page.evaluate("[...document.links].map(link => link.href)")):
         if address.scheme == "file":
             target = Path(unquote(address.path))
             assert target.exists()
-            assert not address.fragment or unquote(address.fragment) in anchors(target)
+            assert not address.fragment or unquote(address.fragment.split("&")[0]) in anchors(target)
 
 
 def test_the_gallery_filters(visit):
@@ -114,6 +116,11 @@ def test_a_page_fits_a_phone(visit, name):
     # Labels of 10 points are then at least 11 pixels high.
     charts = page.locator("picture img")
     assert charts.evaluate_all("all => all.every(one => one.width > 0.85 * one.naturalWidth)")
+    diagrams = page.locator(".ldlm-diagram img")
+    assert diagrams.evaluate_all("all => all.every(one => one.width > 0.85 * one.naturalWidth)")
+    boxes = page.locator(".ldlm-scroll, .pst-scrollable-table-container, .ldlm-diagram")
+    clipped = boxes.evaluate_all("all => all.filter(b => b.scrollWidth > b.clientWidth + 1).length")
+    expect(page.locator(".ldlm-scroll-hint:visible")).to_have_count(clipped)
 
 
 @pytest.mark.parametrize(
@@ -128,6 +135,21 @@ def test_a_phone_can_open_the_menus(visit, button, link):
     expect(page.locator(link)).not_to_be_in_viewport()
     page.locator(f"{button}:visible").click()
     expect(page.locator(link)).to_be_in_viewport()
+    page.locator(link).click()
+    expect(page.locator(link)).not_to_be_in_viewport()
+
+
+def test_the_gallerys_address_follows_its_run(visit):
+    page = visit("book/chapters/gallery.html")
+    gallery, address = page.locator(".ldlm-gallery"), page.url
+    page.goto(f"{address}#run=absent")
+    expect(gallery).to_contain_text("There is no run called absent")
+    expect(gallery.locator("li")).to_have_count(0)
+    gallery.get_by_label("Run").select_option("tuned-sst")
+    gallery.get_by_label("Written by").select_option("frozen decoder")
+    assert page.url == f"{address}#run=tuned-sst&by=frozen+decoder"
+    page.reload()
+    expect(gallery.locator("li").first).to_contain_text("tuned-sst · frozen decoder")
 
 
 def test_a_cell_leads_to_its_samples_and_command_also_after_back(visit):
@@ -135,7 +157,7 @@ def test_a_cell_leads_to_its_samples_and_command_also_after_back(visit):
     page.get_by_role("link", name=cell, exact=True).first.click()
     page.wait_for_url("**/gallery.html*")
     gallery = page.locator(".ldlm-gallery")
-    expect(gallery.locator("pre")).to_contain_text("-p encoder t5_base -p dim 128")
+    expect(gallery.locator("pre")).to_contain_text("--encoder t5_base --dim 128")
     expect(gallery.locator("li").first).to_contain_text(cell)
     gallery.get_by_label("Encoder").select_option("")
     gallery.get_by_label("Run").select_option(other)

@@ -162,8 +162,7 @@ def test_headers_and_empty_lines_do_not_shift_the_labels(save, headers):
     [
         ({"train_text.txt": 180, "train_labels.txt": 179}, "180 rows of text.* 179 of labels"),
         ({"train_text.txt": 180, "train_labels.txt": 180, "train_id.txt": 180}, "several train"),
-        ({"train_src.txt": 180, "train_trg.txt": 180}, "parallel corpus"),
-        ({"train.source": 180, "train.target": 179}, "parallel corpus"),
+        ({"train.source": 180, "train.target": 179}, "179 rows of text.* 180 of sources"),
         ({"train.de": 180, "train.en": 180}, "parallel corpus"),
     ],
 )

@@ -15,7 +15,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from ldlm_core import InputError, RunError, load_run, run_experiment
+from ldlm_core import Experiment, InputError, RunError, load_run, run_experiment
 from ldlm_core.evaluation.scores import read_scores, score_table, write_scores
 from ldlm_core.experiment.records import stored_history, stored_samples, stored_scores
 from ldlm_core.runtime import storage
@@ -201,3 +201,11 @@ def test_a_tensor_file_that_outgrows_the_disk_gives_a_run_error(tmp_path, in_a_f
 
     assert in_a_fork(write) == 0
     assert not list(tmp_path.iterdir())
+
+
+def test_a_run_on_a_users_file_called_yelp_keeps_its_folder(config, demo, tmp_path):
+    demo.train.to_csv(tmp_path / "yelp.csv", index=False)
+    config = config.replace(dataset=tmp_path / "yelp.csv")
+    today = Experiment(config, prepare=False).path
+    (earlier := today.with_name(today.name.removeprefix("own-"))).mkdir(parents=True)
+    assert earlier != today and Experiment(config, prepare=False).path == earlier

@@ -62,8 +62,8 @@ def test_a_real_run_keeps_its_scores_and_its_command(finished_run, tmp_path):
     for metric in ("perplexity", "diversity", "memorisation"):
         assert cell[metric] == pytest.approx(finished_run.metrics[metric])
     command = browser.command(study, "real")
-    assert f"-p preset {finished_run.config.preset} -p dataset demo" in command
-    assert "-p lora" not in command
+    assert f"ldlm train --preset {finished_run.config.preset} --dataset demo" in command
+    assert "--lora" not in command
 
 
 def test_a_misspelt_folder_is_no_empty_one(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from ldlm_core import InputError, run_experiment, score
 from ldlm_core.__main__ import main
 from ldlm_core.evaluation.scores import SCORING_VERSION, read_scores
+from ldlm_core.runtime import storage
 from ldlm_core.study.collect import collect
 from ldlm_core.study.rescoring import Rescoring, rescore
 
@@ -131,3 +132,11 @@ def test_a_rescoring_replaces_an_earlier_one_but_no_file_of_the_users(demo, tmp_
     for seed in (0, 1):
         rescored(file, dataset="demo", name="other", seed=seed)
     assert set(read_scores(tmp_path / "mine-other.csv")["seed"]) == {1}
+
+
+def test_a_record_with_withheld_samples_is_no_fair_draw(finished_run, tmp_path):
+    (record,) = collect([finished_run.scoring_path], tmp_path / "results")
+    first, *rest = storage.read_lines(record / "samples.jsonl")
+    storage.write_lines(record / "samples.jsonl", [first | {"text": None}, *rest])
+    with pytest.raises(InputError, match="withholds samples"):
+        rescored(record)
