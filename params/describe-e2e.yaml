@@ -5,3 +5,4 @@ source_column: mr
 train_limit: 0
 hold_out: false
 writer_steps: 1300
+candidates: 3

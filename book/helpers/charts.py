@@ -13,7 +13,11 @@ from ldlm_core.study.figures import GREY, ORANGE, SERIES, new_figure, one_legend
 
 _ENCODERS = ["bart_base", "t5_small", "t5_base", "bart_small"]
 _CORPORA = ["e2e", "sst", "yelp"]
-_GRIDS = {published.GRID: "The thesis", "answers": "Our larger models", "laptop": "Our small models"}
+_GRIDS = {
+    published.GRID: "The thesis",
+    "answers": "Our larger models",
+    "laptop": "Our small models",
+}
 
 
 def lines(

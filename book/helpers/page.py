@@ -135,7 +135,9 @@ def _links(rows: pd.DataFrame) -> Any:
     """Link each row's run to the samples that the row is about."""
     links = []
     for row in rows.to_dict("records"):
-        by = {"frozen": FROZEN_DECODER, "tuned": MODEL}.get(row.get("decoder", ""), row.get("variant"))
+        by = {"frozen": FROZEN_DECODER, "tuned": MODEL}.get(
+            row.get("decoder", ""), row.get("variant")
+        )
         address = urlencode({"run": row["run"]} | ({"by": name(by)} if by else {}))
         links.append(f'<a href="gallery.html#{escape(address)}">{as_text(row["run"])}</a>')
     return links

@@ -43,13 +43,13 @@ def generate_targets(
 
 
 def minimum_bayes_risk(drafts: Sequence[str]) -> str:
-    """Choose the draft with the highest mean BLEU against the others (Kumar and Byrne, 2004).
+    """Choose the draft with the highest mean chrF against the others (Kumar and Byrne, 2004).
 
-    A fact that one draft drops or invents is missing from the others, so such a draft loses.
+    chrF weighs recall above precision, so a draft that drops a fact which the others state loses.
     """
     if len(distinct := list(dict.fromkeys(drafts))) == 1:
         return drafts[0]
     import sacrebleu  # slow to import
 
-    bleu = sacrebleu.BLEU(lowercase=True, effective_order=True)
-    return max(distinct, key=lambda own: sum(bleu.sentence_score(own, [x]).score for x in drafts))
+    chrf = sacrebleu.CHRF(lowercase=True)
+    return max(distinct, key=lambda own: sum(chrf.sentence_score(own, [x]).score for x in drafts))

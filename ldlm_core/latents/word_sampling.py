@@ -45,7 +45,8 @@ if TYPE_CHECKING:
 Layout = list[str | None]
 Words = list[str]
 
-DRAFTS, EDIT_DRAFTS = 8, 32  # for `candidates=0`: under any control, and for a rewrite
+# For `candidates=0`: the drafts of a sentence with no control, under any, and in a rewrite.
+FREE_DRAFTS, DRAFTS, EDIT_DRAFTS = 4, 8, 32
 # A draft's score is its pseudo-log-likelihood, plus and minus these for the guides and its changes.
 GUIDE_REWARD, CHANGE_COST = 1.5, 4.0
 _OBJECTION = 3.0  # the log-odds at which a word is erased from half of the drafts
@@ -75,9 +76,7 @@ class WordModel(TextModel):
         opening = split_words(constraints.get("prompt", ""))
         keywords = [split_words(word) for word in constraints.get("keywords", ())]
         given = len(opening) + sum(map(len, keywords))
-        count = self._drafts(DRAFTS if given or self.guides else 1)
-        if callback and count > 1:
-            raise InputError("callback follows one draft of each sentence. Set candidates=1.")
+        count = self._drafts(DRAFTS if given or self.guides else FREE_DRAFTS)
         seeds = _draft_seeds(sentence_seeds(seed, n), count)
         # Keywords may not fit every length, so their drafts differ in it. Others share theirs, or
         # the choice would favour one length.
@@ -86,7 +85,11 @@ class WordModel(TextModel):
         layouts: list[Layout] = [[*opening, *[None] * (own - len(opening))] for own in lengths]
         for index, keyword in enumerate(keywords):
             layouts = self._with_keyword(layouts, seeds, keyword, keywords[index + 1 :])
-        texts = self._best(self._fill(layouts, seeds, callback), count)
+        texts = self._best(drafts := self._fill(layouts, seeds), count)
+        if callback:  # which sees the chosen drafts, sampled once more from their seeds
+            written = list(map(join_words, drafts))
+            chosen = [written.index(text, count * row) for row, text in enumerate(texts)]
+            self._fill([layouts[i] for i in chosen], [seeds[i] for i in chosen], callback)
         if on_batch:
             on_batch(n)
         return Generated(texts, 0)
@@ -152,8 +155,8 @@ class WordModel(TextModel):
         return self._best(self._fill([layout] * count, _draft_seeds([seed], count)), count)[0]
 
     def trajectory(self, seed: int, length: int | None = None) -> list[str]:
-        steps, model = list[Step](), replace(self, config=self.config.replace(candidates=1))
-        model.generate(1, seed, length=length, callback=steps.append)
+        steps = list[Step]()
+        self.generate(1, seed, length=length, callback=steps.append)
         return self.decode([step.estimates[0] for step in steps], [seed] * len(steps))
 
     # Guides

@@ -26,7 +26,7 @@ from ldlm_core.errors import InputError
 from ldlm_core.generation.decoding import Strategy
 from ldlm_core.latents.space import LatentSpace, body_flops, require_positions
 from ldlm_core.latents.word_guides import fit_ngram_weights
-from ldlm_core.latents.word_sampling import WordModel
+from ldlm_core.latents.word_sampling import FREE_DRAFTS, WordModel
 from ldlm_core.runtime.batching import Rows, pad_tokens
 from ldlm_core.runtime.device import seeded, send
 from ldlm_core.runtime.pretrained import Pretrained
@@ -197,7 +197,10 @@ class WordSpace(LatentSpace):
             * passes
             * token
             * (1 + config.has_baseline),
-            "sampling": denoised * config.sampling_steps * max(1, config.candidates) * token,
+            "sampling": denoised
+            * config.sampling_steps
+            * (config.candidates or FREE_DRAFTS)
+            * token,
         }
 
     def _encoder(self) -> tuple[Any, Any]:

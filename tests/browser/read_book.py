@@ -79,7 +79,9 @@ def test_a_page_is_whole(visit, name):
         if address.scheme == "file":
             target = Path(unquote(address.path))
             assert target.exists()
-            assert not address.fragment or unquote(address.fragment.split("&")[0]) in anchors(target)
+            assert not address.fragment or unquote(address.fragment.split("&")[0]) in anchors(
+                target
+            )
 
 
 def test_the_gallery_filters(visit):
