@@ -1,6 +1,7 @@
 """Read a results folder into the tables and records that the book's chapters use."""
 
 import os
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -140,6 +141,18 @@ class Study:
     def records(self, subfolder: str) -> dict[str, dict[str, Any]]:
         """Read every JSON record in a subfolder, by its name."""
         return {p.stem: storage.read_record(p) for p in self._paths(f"{subfolder}/*.json")}
+
+    def task(self, name: str) -> pd.DataFrame:
+        """Read one part of a task, such as `words-yelp-transfer`, with a row for each seed."""
+        return pd.DataFrame(map(storage.read_record, self._paths(f"tasks/{name}-seed_*.json")))
+
+    def task_means(self, names: Mapping[str, str], metrics: Sequence[str]) -> pd.DataFrame:
+        """Average parts of tasks over their training seeds. `names` maps a row's title to a part."""
+        rows = {}
+        for title, name in names.items():
+            seeds = self.task(name)
+            rows[title] = {"seeds": len(seeds), **seeds.filter(metrics).mean()}
+        return pd.DataFrame.from_dict(rows, orient="index")
 
     def table(self, name: str) -> pd.DataFrame:
         """Read a CSV record, such as `calibration/sst`."""

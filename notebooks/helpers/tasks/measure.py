@@ -12,6 +12,7 @@ from ldlm_core import Config, Experiment, InputError, Run
 from ldlm_core.config import listed
 from ldlm_core.experiment.run import read_weights
 from ldlm_core.runtime import storage
+from ldlm_core.runtime.device import keeping_freed_memory
 from ldlm_core.runtime.provenance import provenance
 from notebooks.helpers.benchmark.timing import Work, alternate
 from notebooks.helpers.tasks.beam_rival import BeamRival
@@ -25,9 +26,20 @@ Parts = dict[str, Callable[[], dict[str, Any]]]
 STEPS = (4, 8, 16, 32, 64)  # of sampling, on the curve of quality against steps
 _CURVE_SOURCES = 120  # for the curves of diversity, and for the guides toward a style
 _STYLE_NOISE = 0.3  # of the plan: a guide acts only through what the writer sees of it
+_KEPT_OUTPUTS = 100  # in a record
+_TIMED_STEPS = 20  # of training, in each round
 _TEXT_FILES = {
-    "words-yelp/transfer": "yelp-transfer.txt",
-    "describe-e2e/describe": "e2e-describe.txt",
+    "words-yelp-transfer": "yelp-transfer.txt",
+    "describe-e2e-describe": "e2e-describe.txt",
+}
+# These sentences are our own, so that a page can show an edit beside its source.
+_EXAMPLES = {
+    "the soup was cold and our waiter was rude .": "positive",
+    "i would never bring my car to this garage again .": "positive",
+    "we waited an hour for a table at zorblat 's .": "positive",
+    "the rooms are clean and the staff is very helpful .": "negative",
+    "best pad thai in town , and at a fair price .": "negative",
+    "my kids loved the pancakes here !": "negative",
 }
 
 
@@ -36,30 +48,27 @@ def measure(
 ) -> Iterator[Path]:
     """Train the model of a parameter file if need be, measure it, and yield each record's path."""
     settings = yaml.safe_load(file.read_text("utf-8")) | {"seed": seed}
-    experiment = Experiment(
-        Config(**{"dataset": settings.get("dataset") or control_corpus()} | settings)
-    )
-    made_by, _ = provenance(experiment.compute), experiment.train()
-    run, training = (
-        Run(experiment.path, experiment.scoring_path, experiment.config),
-        read_weights(experiment.path)[1],
-    )
+    settings["dataset"] = settings.get("dataset") or control_corpus()
+    experiment = Experiment(Config(**settings))
+    experiment.train()
+    run = Run(experiment.path, experiment.scoring_path, experiment.config)
     kind = _describe if run.config.is_paired else _transfer if run.labels else _control
     parts = kind(experiment, run, split, n)
     names = listed(wanted) or [name for name in parts if name != "speed"]
     if unknown := set(names) - parts.keys():
         raise InputError(f"There is no part {min(unknown)!r}. Choose from {', '.join(parts)}.")
+    about = {"run": run.path.name, "seed": seed, "split": split}
+    about |= {"training": read_weights(run.path)[1], "provenance": provenance(experiment.compute)}
     for name in names:
-        found = parts[name]()
-        if (text_file := _TEXT_FILES.get(f"{file.stem}/{name}")) and (split, seed, n) == (
-            "test",
-            0,
-            None,
-        ):
-            storage.write_text(folder / text_file, "".join(f"{t}\n" for t in found.pop("outputs")))
-        about = {"run": run.path.name, "seed": seed, "split": split, "training": training}
-        record = folder / f"{file.stem}-{name}-seed_{seed}.json"
-        storage.write_record(record, {**found, **about, "provenance": made_by})
+        found, text_file = parts[name](), _TEXT_FILES.get(f"{file.stem}-{name}")
+        outputs = found.pop("outputs", [])
+        if text_file and (split, seed, n) == ("test", 0, None):
+            storage.write_text(folder / text_file, "".join(f"{text}\n" for text in outputs))
+        elif outputs:
+            found["outputs"] = outputs[:_KEPT_OUTPUTS]
+        storage.write_record(
+            record := folder / f"{file.stem}-{name}-seed_{seed}.json", found | about
+        )
         yield record
 
 
@@ -69,9 +78,18 @@ def _transfer(experiment: Experiment, run: Run, split: str, n: int | None) -> Pa
     def rewritten(**options: Any) -> dict[str, Any]:
         return task.scores(texts := task.rewritten(run, **options)) | {"outputs": texts}
 
+    def examples() -> dict[str, Any]:
+        texts = run.rewrite(list(_EXAMPLES), label=list(_EXAMPLES.values()))
+        return {
+            "outputs": [
+                [*asked, text] for asked, text in zip(_EXAMPLES.items(), texts, strict=True)
+            ]
+        }
+
     return {
         "transfer": rewritten,
-        "one_pass": lambda: rewritten(sampling_steps=1) | {"outputs": None},
+        "one_pass": partial(rewritten, sampling_steps=1),
+        "examples": examples,
         "others": lambda: {"rows": {k: task.scores(own) for k, own in task.others().items()}},
     }
 
@@ -91,10 +109,12 @@ def _control(experiment: Experiment, run: Run, split: str, n: int | None) -> Par
         return found | {"rival_training": rival.notes}
 
     def unconditional() -> dict[str, Any]:
-        return task.against_real_text(texts := run.generate(n or 300)) | {"outputs": texts[:100]}
+        return task.against_real_text(texts := run.generate(n or 300)) | {"outputs": texts}
 
     def curve() -> dict[str, Any]:
-        texts = {steps: run.generate(n or 100, sampling_steps=steps) for steps in STEPS}
+        texts = {
+            steps: run.generate(n or 100, sampling_steps=steps, candidates=1) for steps in STEPS
+        }
         return {"rows": [{"steps": steps, **task.quality(own)} for steps, own in texts.items()]}
 
     return {
@@ -105,21 +125,31 @@ def _control(experiment: Experiment, run: Run, split: str, n: int | None) -> Par
         "unconditional": unconditional,
         "steps": curve,
         "tags_by_beam_search": by_beam_search,
-        "speed": partial(_speed, experiment, run, n or 200),
+        "speed": partial(_speed, experiment, run, n or 100),
     }
 
 
 def _speed(experiment: Experiment, run: Run, n: int) -> dict[str, Any]:
-    """Time unconditional sampling, and compare its FLOP/s with those of `torch.mm`."""
+    """Time training, and compare the FLOP/s of unconditional sampling with those of `torch.mm`."""
+    compute, space = experiment.compute, experiment.variants.model().space
+    trainer = space.new_trainer(run.config, space.new_diffusion(0), experiment.corpus, ())
+
+    def train() -> None:
+        for _ in range(_TIMED_STEPS):
+            trainer.step(trainer.order.rows(trainer.steps_done))
+
     with FlopCounterMode(display=False) as counter:
         run.generate(n)
-    compute, sampling = experiment.compute, {"sampling": Work(partial(run.generate, n), n)}
-    seconds = alternate("Timing", sampling, 3, compute)["sampling"]
-    rate, most = counter.get_total_flops() / n / seconds["median"], compute.matmul_rate()
+    sides = {"sentence": Work(partial(run.generate, n), n), "step": Work(train, _TIMED_STEPS)}
+    with keeping_freed_memory():  # as the training loop does
+        train()
+        seconds = alternate("Timing", sides, 3, compute)
+    rate = counter.get_total_flops() / n / seconds["sentence"]["median"]
     return {
-        "seconds_per_sentence": seconds,
+        "seconds": seconds,
+        "training_minutes": run.config.steps * seconds["step"]["median"] / 60,
         "flops_per_second": rate,
-        "fraction_of_matmul": rate / most,
+        "fraction_of_matmul": rate / compute.matmul_rate(),
     }
 
 
