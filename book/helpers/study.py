@@ -147,7 +147,7 @@ class Study:
         return pd.DataFrame(map(storage.read_record, self._paths(f"tasks/{name}-seed_*.json")))
 
     def task_means(self, names: Mapping[str, str], metrics: Sequence[str]) -> pd.DataFrame:
-        """Average parts of tasks over their training seeds. `names` maps a row's title to a part."""
+        """Average parts of tasks over training seeds. `names` maps each row's title to a part."""
         rows = {}
         for title, name in names.items():
             seeds = self.task(name)
