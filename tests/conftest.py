@@ -23,6 +23,7 @@ from ldlm_core.evaluation.models import Classifier
 from ldlm_core.latents.space import choose_compute
 from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime.pretrained import find_model
+from ldlm_core.runtime.progress import log
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 
@@ -38,6 +39,8 @@ def own_folders(tmp_path, monkeypatch, caplog):
     """No test sees another's runs or caches, or the user's."""
     monkeypatch.setenv("LDLM_RUNS_DIR", str(tmp_path / "runs"))
     monkeypatch.setenv("LDLM_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(log, "handlers", [])  # a notebook installs its own
+    monkeypatch.setattr(log, "propagate", True)
     caplog.set_level(logging.INFO, "ldlm_core")
 
 
@@ -140,7 +143,7 @@ def tuned_run(config, tiny, shared_run):
 def sentence_run(config, tiny, shared_run):
     """Sentence vectors, trained just long enough to write the demo grammar. Shared too."""
     models = {"encoder": tiny["classifier"], "writer": tiny["writer"], "oracle": tiny["gpt2"]}
-    recipe = {"train_limit": 0, "vector_size": 16, "steps": 60, "batch_size": 64}
+    recipe = {"train_limit": 0, "vector_size": 16, "steps": 200, "batch_size": 64}
     recipe |= {"writer_steps": 200, "writer_learning_rate": 2e-3, "decoding": "sample"}
     scoring = {"sampling_steps": 10, "gaussian_floor": True, "sampling_repeats": 1}
     here = {name: getattr(config, name) for name in ("dataset", "device", "precision")}

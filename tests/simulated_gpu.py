@@ -50,6 +50,8 @@ class SimulatedGpu(TorchFunctionMode):
         if name in ("numpy", "__array__") and on_gpu(args[0]):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
         operands = tensors_in((args, kwargs))
+        if name == "__deepcopy__":  # its memo holds every tensor that has been copied so far
+            operands = [args[0]]
         if name in ("__getitem__", "__setitem__") and on_gpu(args[0]):  # indices may be on the host
             operands = tensors_in((args[0], args[2:]))
         placed = {on_gpu(tensor) for tensor in operands if tensor.ndim or on_gpu(tensor)}

@@ -11,7 +11,9 @@ def test_a_missing_file_is_told_from_a_misspelt_name(save, tmp_path, monkeypatch
     monkeypatch.chdir(save(as_csv()).parent)
     with pytest.raises(InputError, match=r"no file or folder at .*Did you mean 'reviews.csv'"):
         load_corpus("review.csv")
-    with pytest.raises(InputError, match=r"not one of auto, e2e, sst, demo.*Did you mean 'demo'"):
+    with pytest.raises(
+        InputError, match=r"not one of auto, e2e, sst, yelp, demo.*Did you mean 'demo'"
+    ):
         load_corpus("dmeo")
     with pytest.raises(InputError, match="not one of"):
         load_corpus("")

@@ -118,7 +118,7 @@ def test_a_labeller_replaces_the_labels_and_is_recorded(config, tiny, demo, monk
 def test_a_classifier_that_doesnt_fit_is_refused(config, tiny):
     with pytest.raises(InputError, match="not a text classifier"):
         Experiment(config.replace(labeller=tiny["gpt2"]))
-    with pytest.raises(InputError, match="this model has none"):
+    with pytest.raises(InputError, match="the text has none"):
         Experiment(config.replace(classifier=tiny["classifier"], class_conditioning=False))
     assert (
         Experiment(config.replace(classifier="auto", class_conditioning=False)).classifier is None

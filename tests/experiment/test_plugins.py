@@ -65,7 +65,7 @@ def code(tmp_path, monkeypatch):
 
 
 def test_the_built_in_names_are_the_parts_that_exist():
-    tables = DENOISERS, built_in_schedules(1), ["ddim"], METRICS
+    tables = [*DENOISERS, "pretrained"], built_in_schedules(1), ["ddim"], METRICS
     assert list(BUILT_IN_PARTS.values()) == list(map(tuple, tables))
 
 

@@ -9,7 +9,7 @@ TEXTS = [str(number) for number in range(400)]
 
 
 def probe_of(features, labels):
-    return fit_probe(TEXTS[: len(labels)], labels, lambda _: features, "these vectors")
+    return fit_probe(TEXTS[: len(labels)], labels, features, "these vectors")
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,6 +1,7 @@
 """A run on sentence vectors, as its user meets it."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 from ldlm_core import Config, InputError, load_run, run_experiment
 from ldlm_core.data import demo_label
+from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import PLAIN_WRITER
 from ldlm_core.experiment.pipeline import Experiment
 from ldlm_core.training.loop import Trainer
@@ -40,8 +42,11 @@ def test_it_writes_its_stored_samples_again_whatever_the_batch(run):
     assert np.mean([demo_label(text) is not None for text in run.generate(40)]) > 0.5
 
 
-def test_the_denoiser_is_scored_beside_its_gaussian(run):
-    losses = run.scores.query("metric == 'denoiser_loss'").set_index("variant")["value"]
+def test_the_denoiser_is_scored_beside_its_gaussian(run, demo):
+    assert len(run.scores.query("metric == 'denoiser_loss'")) == 2
+    # The run's own ten sentences are too few to show the difference.
+    model = replace(run._model, config=run.config.replace(samples=200))
+    losses = {row["variant"]: row["value"] for row in model.own_scores(Scorer(demo, None))}
     assert losses["model"] < losses["fitted_gaussian"]
     assert set(run.samples["variant"]) == {"model", "fitted_gaussian"}
 
@@ -130,7 +135,7 @@ def test_a_bad_request_names_its_cause(run, demo, tone, call, message):
 def test_a_guide_fits_only_the_vectors_it_was_made_for(tone, brief, finished_run):
     with pytest.raises(InputError, match="another run's vectors"):
         run_experiment(brief.replace(writer_steps=1)).generate(guides=[tone.toward("positive")])
-    with pytest.raises(InputError, match="preset='quick'"):
+    with pytest.raises(InputError, match="preset='words' or 'quick'"):
         finished_run.generate(guides=[tone.toward("positive")])
 
 
@@ -138,7 +143,7 @@ def test_a_guide_fits_only_the_vectors_it_was_made_for(tone, brief, finished_run
     ("settings", "message"),
     [
         ({"writer": "gpt2"}, "need latent='sentence'"),
-        ({"preset": "quick", "lora": True}, "lora needs a vector for each token"),
+        ({"preset": "quick", "lora": True}, "lora needs an encoder-decoder"),
         ({"preset": "quick", "writer": "none"}, "needs a writer"),
     ],
 )

@@ -69,10 +69,10 @@ def test_every_control_combines(words_run, demo):
         assert len(split_words(text)) == 8
 
 
-def test_a_rewrite_flips_the_label_and_keeps_the_other_words(words_run, demo):
+def test_a_rewrite_flips_the_label_and_keeps_the_other_words(words_run, demo, classifier):
     sources, wanted = demo.test["text"][:20].tolist(), demo.test["label"][:20].map(OPPOSITE)
     texts = words_run.rewrite(sources, label=wanted.tolist())
-    assert np.mean(np.equal(labels_of(texts), wanted.to_numpy(object))) >= 0.7
+    assert classifier.agreement(texts, wanted.tolist()) >= 0.8
     pairs = (map(split_words, pair) for pair in zip(sources, texts, strict=True))
     assert np.mean([np.isin(before, after).mean() for before, after in pairs]) >= 0.6
     assert words_run.rewrite(sources, label=wanted.tolist(), strength=0) == sources

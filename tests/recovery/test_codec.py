@@ -43,7 +43,7 @@ def test_an_unknown_word_is_never_recovered(transformer):
 @pytest.mark.parametrize(
     ("texts", "settings", "message"),
     [
-        ("One string.", {}, "Give a list of sentences"),
+        ("One string.", {}, "is a str. Give a list"),
         ([], {}, "at least one"),
         (["We", " \n"], {}, r"texts\[1\] is empty"),
         ([None], {}, "not text"),

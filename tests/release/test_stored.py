@@ -11,6 +11,7 @@ from release.write_runs import STEPS, STOPPED_AT, TEXTS, model_outputs
 from safetensors.torch import load_file
 
 from ldlm_core import Config, load_results, load_run, run_experiment
+from ldlm_core.generation.editing import LatentEditor
 
 RUNS = {
     "4b24c9c": ["tokens", "lora", "muon"],
@@ -42,7 +43,7 @@ def assert_holds(table, expected):
     pd.testing.assert_frame_equal(table[expected.columns], expected, check_dtype=False)
 
 
-def test_a_run_opens_whole_and_its_weights_give_the_same_outputs(stored):
+def test_a_run_opens_whole_and_its_weights_give_the_same_outputs(stored, monkeypatch):
     run, scoring = load_run(stored.finished, device="cpu"), stored.finished / stored.scoring
     result = json.loads((scoring / "result.json").read_text())
     assert run.result.items() >= result.items()
@@ -52,6 +53,8 @@ def test_a_run_opens_whole_and_its_weights_give_the_same_outputs(stored):
     assert_holds(run.scores, pd.read_csv(scoring / "scores.csv")[["metric", "variant", "value"]])
     assert run.labels == run.corpus().labels == ("negative", "positive")
 
+    # One run has an untrained T5, whose edits are refused today but still show its weights.
+    monkeypatch.setattr(LatentEditor, "_require_round_trips", lambda *_: None)
     assert model_outputs(run) == stored.outputs
     if stored.latents:
         expected = [torch.tensor(latent) for latent in stored.latents]

@@ -14,7 +14,7 @@ from ldlm_core.study.request import Request
         ({"level": "high"}, "level='high'"),
         ({"label": "postive"}, "Did you mean 'positive'"),
         ({"rewrite": "film " * 30}, "rewrite takes 32 tokens"),
-        ({"toward": "positive"}, "preset='quick'"),
+        ({"toward": "positive"}, "preset='words' or 'quick'"),
         ({"prompt": "The ___"}, "Use infill"),
         ({"interpolate_from": "The film."}, "both"),
     ],
