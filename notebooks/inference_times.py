@@ -11,12 +11,11 @@
 # %% [markdown]
 # # Time a grid's models
 #
-# In each of several rounds, every finished cell but the controls is loaded and writes n sentences. Run this on one device,
-# with nothing else running. It needs the run folders, since records hold no weights. A pass that is
-# stopped goes on when the command is repeated.
+# In each of several rounds, every cell but the controls writes n sentences of fixed lengths. No cell needs to be trained. Run this
+# on one device, with nothing else running. A pass that is stopped goes on when the command is repeated.
 #
 # ```
-# papermill inference_times.ipynb out.ipynb -p grid ../params/grid-laptop.yaml -p results ../book/results
+# papermill inference_times.ipynb out.ipynb -p grid ../params/grid-thesis.yaml -p n 4 -p repeats 2 -p results ../book/results
 # ```
 
 # %% tags=["parameters"]
@@ -24,8 +23,9 @@
 grid = "../params/grid-laptop.yaml"  # The grid's file
 results = None  # The results folder that the grid wrote; None is the grid's default
 n = 50  # Sentences in each timing; the thesis has 1000
-repeats = 3  # Timings of each cell, with different seeds
-trajectories = 3  # Sentences of each cell to keep step by step, for the book's player
+repeats = 3  # Timings of each cell
+trained = None  # Run folders, between commas, to time with and without their trained weights
+trajectories = 3  # Sentences of each finished cell to keep step by step, for the book's player
 device = "auto"  # auto, cpu, cuda or cuda:N
 
 # %%
@@ -36,23 +36,26 @@ notebook.use_helpers()
 import pandas as pd
 
 from book.helpers.study import Study
+from ldlm_core.config import listed
 from ldlm_core.runtime import storage
 from ldlm_core.study import display
 from ldlm_core.study.grid.plan import read_grid
 from notebooks.helpers import inference
 
 notebook.show_progress()
-notebook.read_parameters(globals(), "grid results n repeats trajectories device")
+notebook.read_parameters(globals(), "grid results n repeats trained trajectories device")
 study = Study(results or storage.default_results_dir())
-cells = inference.finished_cells(read_grid(grid))
+planned = read_grid(grid)
 
 # %%
-inference.time_cells(cells, study.folder, n, repeats, device)
+inference.time_grid(planned, study.folder, n, repeats, device)
+if trained:
+    inference.time_trained(listed(trained), study.folder, n, repeats, device)
 for timing in study.records("inference").values():
     display.show(pd.DataFrame({name: own["seconds"] for name, own in timing["cells"].items()}).T)
 
 # %% [markdown]
-# While the models are at hand, a few of their sentences are decoded at every step. This isn't timed.
+# For each finished cell whose run folder is here, a few sentences are decoded at every step. This isn't timed.
 
 # %%
-inference.trace_cells(cells, study.folder, trajectories, device)
+inference.trace_cells(planned, study.folder, trajectories, device)

@@ -123,9 +123,12 @@ class Study:
 
     def timed_cells(self, timing: dict[str, Any]) -> pd.DataFrame:
         """Return the cells that an `inference` record timed, each with its mean `seconds`."""
-        seconds = pd.Series({k: pd.Series(v["seconds"]).mean() for k, v in timing["cells"].items()})
-        cells = self.cells.drop_duplicates("run")
-        return cells.join(seconds.rename("seconds"), on="run", how="inner")
+        cells = pd.DataFrame.from_dict(timing["cells"], orient="index")
+        cells["seconds"] = cells["seconds"].map(np.mean)
+        if "encoder_m" in cells:
+            return cells
+        # A record from an earlier release leaves each cell's sizes to its run's record.
+        return self.cells.drop_duplicates("run").join(cells["seconds"], on="run", how="inner")
 
     def rescored(self, name: str) -> pd.DataFrame:
         """Load the scores of the rescoring `name`."""

@@ -1,83 +1,110 @@
-"""A pass of its own over a grid's trained models, for inference times that can be compared.
+"""Time a grid's models from noise to text, and trace the trained ones for the book's player.
 
-The times in a run's record won't do: its cells may have run on different or busy machines.
+The times in a run's record can't be compared, since its cells may have run on different or busy
+machines. Timing needs no training: with the lengths fixed, any weights do the same arithmetic.
 """
 
 import json
 import time
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 import torch
+from transformers import AutoModelForSeq2SeqLM
 
 from book.helpers.study import CONTROL, TRAJECTORIES
-from ldlm_core.config import Config
+from ldlm_core import Config, InputError, Run, load_corpus, load_run
+from ldlm_core.data.corpus import random_subset
+from ldlm_core.denoisers import count_parameters
 from ldlm_core.diffusion import sampling_times
-from ldlm_core.errors import InputError, require_count
+from ldlm_core.errors import require_count
 from ldlm_core.experiment import records
-from ldlm_core.experiment.run import Run, load_run
+from ldlm_core.experiment.run import read_weights
+from ldlm_core.generation.decoding import strategy_for
+from ldlm_core.generation.sampling import TextModel
 from ldlm_core.latents.space import choose_compute
+from ldlm_core.latents.tokens import TokenSpace
 from ldlm_core.runtime import storage
+from ldlm_core.runtime.batching import Rows
+from ldlm_core.runtime.pretrained import Pretrained, find_model, load_tokenizer
 from ldlm_core.runtime.progress import log
 from ldlm_core.runtime.provenance import provenance
 from ldlm_core.study.grid.plan import Grid, scoring_folder
+from notebooks.helpers.benchmark.steps import randomise
 
 BUSY_CORES = 0.25  # other processes' load, above which a CPU's times are not to be trusted
+_LENGTH_SENTENCES = 2000  # of the training text, from which the lengths are taken
+# How BART-small differs from BART-base. It gives the 70 million parameters that the thesis states.
+_BART_SMALL = {"d_model": 512} | {
+    f"{half}_{size}": value
+    for half in ("encoder", "decoder")
+    for size, value in {"attention_heads": 8, "ffn_dim": 2048}.items()
+}
+
+Timed = tuple[Config, Path | None]  # a model's settings, and its run folder if it is trained
 
 
-def finished_cells(grid: Grid) -> dict[str, Path]:
-    """The scoring folder of each cell whose model is on this machine. The grid is the user's own,
-    so any code that these name is trusted. Controls stay out, as they do of the regression."""
-    scorings = {k: scoring_folder(c) for k, c in grid.cells.items() if not k.startswith(CONTROL)}
-    finished = {name: folder for name, folder in scorings.items() if records.is_scored(folder)}
-    if not finished:
-        raise InputError(
-            f"No cell of {grid.name} has a finished run in {storage.runs_dir()}. Run the grid "
-            "first, or set LDLM_RUNS_DIR to where it ran."
-        )
-    if absent := [name for name in scorings if name not in finished]:
-        log.warning("These cells have no finished run, and are left out: %s", ", ".join(absent))
-    return finished
+def time_grid(grid: Grid, results: Path, n: int, repeats: int, device: str) -> None:
+    """Time every cell but the controls, with untrained denoisers."""
+    cells = {
+        k: c.replace(device=device) for k, c in grid.cells.items() if not k.startswith(CONTROL)
+    }
+    _time_in_rounds({k: (c, None) for k, c in cells.items()}, results / "inference", n, repeats)
 
 
-def time_cells(cells: Mapping[str, Path], results: Path, n: int, repeats: int, device: str) -> None:
-    """In rounds, each in another order, so that a machine's drift falls on all cells alike.
+def time_trained(runs: Sequence[str], results: Path, n: int, repeats: int, device: str) -> None:
+    """Time each run with its trained denoiser and with an untrained one, which should agree."""
+    models: dict[str, Timed] = {}
+    for run in map(partial(load_run, device=device), runs):
+        models[f"{run.path.name} trained"] = run.config, run.path
+        models[f"{run.path.name} untrained"] = run.config, None
+    _time_in_rounds(models, results / "inference" / "trained", n, repeats)
+
+
+def _time_in_rounds(models: Mapping[str, Timed], folder: Path, n: int, repeats: int) -> None:
+    """Time in rounds, each in another order, so that a machine's drift falls on all cells alike.
 
     Each device, way of sampling and set of cells has its own record.
     """
     require_count("n", n, least=1)
     require_count("repeats", repeats, least=2)
-    storage.ensure_writable(results / "inference", "results")
-    opened = {
-        name: partial(load_run, f, device=device, trust_code=True) for name, f in cells.items()
-    }
+    storage.ensure_writable(folder, "results")
     passes: dict[str, list[str]] = {}
-    for name, load in opened.items():
-        passes.setdefault(json.dumps(_setting(load().config, n, repeats)), []).append(name)
+    for name, (config, _) in models.items():
+        if config.latent != "tokens" or config.is_paired:
+            raise InputError(
+                f"{name} can't be timed here: it needs latent='tokens', and no source."
+            )
+        passes.setdefault(json.dumps(_setting(config, n, repeats)), []).append(name)
     for described, names in passes.items():
         setting = json.loads(described)
-        runs = {name: cells[name].parent.name for name in names}
-        path = results / "inference" / f"{storage.key_of([setting, runs])}.json"
-        fresh = {k: {"run": run, "seconds": [], "other_load_cores": 0} for k, run in runs.items()}
+        key = storage.key_of([setting, {k: models[k][0].model_dump(mode="json") for k in names}])
+        path = folder / f"{key}.json"
+        fresh = {name: {"seconds": [], "other_load_cores": 0} for name in names}
         timed: dict[str, Any] = storage.read_record(path)["cells"] if path.exists() else fresh
         for seed in range(repeats):
             for name in np.random.default_rng(seed).permutation(names):
                 if len(timed[name]["seconds"]) == seed:
                     log.info("Timing %s, round %d of %d", name, seed + 1, repeats)
-                    _time(opened[name](), n, seed, timed[name])
+                    _time(*models[name], n, timed[name])
                     storage.write_record(path, {"setting": setting, "cells": timed})
 
 
-def trace_cells(cells: Mapping[str, Path], results: Path, count: int, device: str) -> None:
-    """Keep each cell's first `count` sentences step by step, for the book's player."""
+def trace_cells(grid: Grid, results: Path, count: int, device: str) -> None:
+    """Keep the first sentences of each finished cell step by step, if its run is on this machine.
+
+    The grid is the user's own, so any code that it names is trusted.
+    """
     require_count("trajectories", count)
-    for name, folder in cells.items():
+    for name, config in grid.cells.items():
         path = results / "runs" / name / TRAJECTORIES
-        if count and records.is_scored(path.parent) and not path.exists():
+        is_wanted = count and records.is_scored(path.parent) and not path.exists()
+        if is_wanted and records.is_scored(folder := scoring_folder(config)):
             log.info("Tracing %s", name)
             run = load_run(folder, device=device, trust_code=True)
             storage.write_lines(path, (_trace(run, seed) for seed in range(count)))
@@ -100,12 +127,61 @@ def _setting(config: Config, n: int, repeats: int) -> dict[str, Any]:
     return {**machine, **sampling, "n": n, "repeats": repeats, "interleaved": True}
 
 
-def _time(run: Run, n: int, seed: int, timing: dict[str, Any]) -> None:
-    """Adds one round to the cell's `timing`."""
-    compute = choose_compute(run.config)
-    run.generate(min(n, 4), sampling_steps=2)  # loads the model, and warms it up
+def fixed_work(config: Config, run: Path | None, n: int) -> tuple[TextModel, Rows]:
+    """Build a model that always decodes to one length, and choose the lengths of n latents.
+
+    These are evenly spaced quantiles of the training text's, and the output has their mean length.
+    """
+    texts, labels = _sample_of(config.dataset)
+    space = TokenSpace(config, {"encoder": _encoder(config.encoder)})
+    model = space.text_model(labels, read_weights(run)[0] if run else None)
+    if not run:
+        randomise(model.diffusion.denoiser)
+    quantiles = (np.arange(n) + 0.5) / n
+    lengths = np.quantile(space.latent_lengths(texts), quantiles, method="nearest")
+    space.max_length = round(lengths.mean())
+    return model, lengths
+
+
+def write_fixed(model: TextModel, lengths: Rows) -> list[str]:
+    """Go from noise to text, with EOS banned until the last position."""
+    strategy = replace(
+        strategy_for(model.config), slack=None, min_length=model.space.max_length - 1
+    )
+    return model.write(
+        range(len(lengths)),
+        lengths,
+        lambda _, noise, mask: model.sample(model.estimator(mask), noise),
+        strategy,
+    )
+
+
+@cache
+def _sample_of(dataset: str) -> tuple[list[str], Sequence[str]]:
+    corpus = load_corpus(dataset)
+    return random_subset(corpus.train, _LENGTH_SENTENCES)["text"].tolist(), corpus.labels
+
+
+@cache
+def _encoder(name: str) -> Pretrained:
+    """Find an encoder-decoder. BART-small is built from its shape, and needs no download."""
+    if name != "bart_small":
+        return find_model("encoder", name)
+    base, folder = find_model("encoder", "bart_base"), storage.cache_dir() / "untrained-bart-small"
+    architecture = base.architecture()
+    architecture.update(_BART_SMALL)
+    AutoModelForSeq2SeqLM.from_config(architecture).save_pretrained(folder)
+    load_tokenizer(base.folder).save_pretrained(folder)
+    return find_model("encoder", str(folder))
+
+
+def _time(config: Config, run: Path | None, n: int, timing: dict[str, Any]) -> None:
+    """Add one round to a cell's `timing`."""
+    model, lengths = fixed_work(config, run, n)
+    compute = model.space.compute
+    write_fixed(model.with_options(sampling_steps=2), lengths)  # to warm up
     others, start = _others_cpu_seconds(), compute.clock()
-    run.generate(n, seed=seed)
+    write_fixed(model, lengths)
     seconds = compute.clock() - start
     load = max(0.0, _others_cpu_seconds() - others) / seconds
     if load > BUSY_CORES and compute.device.type == "cpu":
@@ -116,7 +192,15 @@ def _time(run: Run, n: int, seed: int, timing: dict[str, Any]) -> None:
         )
     timing["seconds"].append(round(seconds, 3))
     timing["other_load_cores"] = max(timing["other_load_cores"], round(load, 2))
-    timing["provenance"] = provenance(compute)
+    timing |= {
+        "task": Path(config.dataset).name,
+        "encoder": Path(config.encoder).name,
+        **config.model_dump(include={"dim", "layers", "lora"}),
+        "encoder_m": model.space.parameter_counts()["encoder_decoder"] / 1e6,
+        "denoiser_m": count_parameters(model.diffusion.denoiser) / 1e6,
+        "lengths": lengths.tolist(),
+        "provenance": provenance(compute),
+    }
 
 
 def _others_cpu_seconds() -> float:

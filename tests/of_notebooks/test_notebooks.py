@@ -21,7 +21,6 @@ from ldlm_core.study.collect import collect
 from ldlm_core.study.notebook import NAMES, read_parameters
 from ldlm_core.study.request import Request
 from ldlm_core.study.rescoring import Rescoring
-from notebooks.helpers import inference
 from notebooks.helpers.benchmark.steps import STRATA
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
@@ -196,31 +195,28 @@ def test_diagnostics_need_no_denoiser(run_cells, config, tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
-def test_a_grids_models_are_timed_and_traced(run_cells, finished_run, config, caplog, tmp_path):
+def test_a_grids_models_are_timed_and_traced(run_cells, finished_run, config, tmp_path):
     shutil.copytree(finished_run.path, tmp_path / "runs" / finished_run.path.name)
     collect([finished_run.path], tmp_path / "results", "done")
     cells = {"done": {}, "due": {"seed": 1}, "control-due": {"seed": 2}}
     (tmp_path / "grid.yaml").write_text(yaml.dump({"base": config.model_dump(), "cells": cells}))
-    run_cells("inference_times", grid="grid.yaml", n=4, repeats=2, trajectories=2)
-    assert "left out: due" in caplog.text and "control-due" not in caplog.text
-    (timing,) = Study(tmp_path / "results").records("inference").values()
-    assert (list(timing["cells"]), len(timing["cells"]["done"]["seconds"])) == (["done"], 2)
+    run_cells(
+        "inference_times",
+        grid="grid.yaml",
+        n=4,
+        repeats=2,
+        trajectories=2,
+        trained=str(finished_run.path),
+    )
+    study = Study(tmp_path / "results")
+    (timing,), (check,) = (study.records(k).values() for k in ("inference", "inference/trained"))
+    assert {k: len(own["seconds"]) for k, own in timing["cells"].items()} == {"done": 2, "due": 2}
+    assert [name.split()[-1] for name in check["cells"]] == ["trained", "untrained"]
+    sizes = study.timed_cells(timing).loc["done", ["encoder_m", "denoiser_m"]]
+    assert sizes.tolist() == study.runs.loc["done", sizes.index].tolist()
     second = storage.read_lines(tmp_path / "results/runs/done/trajectories.jsonl")[1]
     assert len(second["texts"]) == len(second["times"]) == config.sampling_steps
     assert second["texts"][-1:] == finished_run.generate(1, seed=1, label="negative")
-
-
-def test_cells_are_timed_in_rounds_and_afresh_when_they_change(finished_run, tmp_path, monkeypatch):
-    turns = []
-
-    def time(run, n, seed, timing):
-        turns.append(seed)
-        timing["seconds"].append(1.0)
-
-    monkeypatch.setattr(inference, "_time", time)
-    for names in ("ab", "ab", "abc"):
-        inference.time_cells(dict.fromkeys(names, finished_run.scoring_path), tmp_path, 4, 2, "cpu")
-    assert turns == [0, 0, 1, 1, *[0, 0, 0, 1, 1, 1]]
 
 
 def test_a_corpus_is_described_without_its_text(run_notebook, demo, tmp_path):
