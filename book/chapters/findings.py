@@ -11,12 +11,21 @@
 # %% [markdown]
 # # Latent diffusion language models
 #
-# A language model usually writes one word after another. A *latent diffusion* language model first makes up what a sentence will be,
-# as a block of numbers, by cleaning random noise step by step. A pretrained model then turns those numbers into words. Since the whole
-# sentence is there at every step, it can be steered by any property of the whole.
+# Most language models write one word after another. A *latent diffusion* language model first generates a whole sentence as a block of
+# numbers, its *latent*, and then turns that into words. Since the whole sentence is there at every step, it can be edited and steered
+# as a whole.
 #
-# We rebuild the study of {cite:t}`dolman2023` on two CPU cores, test its claims on its own tables and on our models, and go on to a design
-# that writes better.
+# ```{figure} ../figures/pipeline.svg
+# :figclass: ldlm-diagram
+# :alt: In training, a sentence is encoded and noised, and the denoiser estimates the clean latent. In sampling, the denoiser refines noise step by step, and the decoder turns the result into text.
+#
+# A pretrained *encoder* turns a sentence into its latent, and the *denoiser* learns to remove noise from it. To generate, the denoiser
+# starts from pure noise, and a pretrained *decoder* writes out the result.
+# ```
+#
+# This book rebuilds the study of {cite:t}`dolman2023`, which we call *the thesis*, with models small enough for two CPU cores. The thesis
+# takes its encoder and decoder from BART or T5, two families of pretrained models, and asks what improves the text. We test its answers,
+# and then try two other kinds of latent. The [glossary](glossary.md) explains our terms.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -37,42 +46,61 @@ study = open_study(results)
 
 # %% tags=["conclusion", "remove-input"]
 encoder, denoiser, swap = "larger encoder", "doubled denoiser", "T5 for BART"
+ran = study.runs["grid"].eq("answers").sum()
+planned = list(study.planned.values()).count("grid-answers")
+flipped = study.task("words-yelp-transfer")["label_accuracy"].mean()
+tagged = study.task("words-e2e-tags")["tags_obeyed"].mean()
 fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).set_index(["task", "method"])
 
 # %% [markdown]
-# ## What we found
+# ## The thesis's questions
 
 # %% [markdown] tags=["conclusion"]
-# Effects are on MAUVE, which runs from 0 to 1 as text comes to resemble real text, and on film reviews. Brackets are 95% intervals.
+# Each effect below is a change in MAUVE, a score from 0 to 1 for how closely samples resemble real text, with its 95% interval in
+# brackets. The text is sentences from film reviews (the SST corpus). The thesis leaves its decoder *frozen*, as it was pretrained. We
+# score each model with that decoder, and with one that is *tuned* on imperfect latents. Of the {eval}`planned` models that
+# [we planned](plan.md), {eval}`ran` have been trained.
 #
-# - **[A larger pretrained model helps.](size.ipynb)** It adds {eval}`study.effect(encoder)`, and in the thesis's tables
-#   {eval}`study.effect(encoder, grid="published")`. On simple restaurant descriptions, neither finds a gain.
-# - **[A larger denoiser helps little.](size.ipynb)** Doubling it adds at most {eval}`study.effect(denoiser).high`, and
-#   [its parameters cost the most time](inference.ipynb).
-# - **[T5's loss to BART is mostly its frozen decoder's](encoder.ipynb)**: {eval}`study.effect(swap, decoder="frozen")`, and
-#   {eval}`study.effect(swap)` once that is tuned, when a second judge finds no loss at all. Its German [needs no diffusion](hidden.ipynb).
-# - **[LoRA on the encoder does nothing in the thesis's tables.](lora.ipynb)** Our models leave the question open.
-# - **[A label steers the text, but weakly](control.ipynb)**, and [a fine-tuned GPT-2 writes better](tuned.ipynb) than the thesis's
-#   method at this size.
-# - **[One vector for the whole sentence writes well, and any attributes can steer it.](sentence.ipynb)** A fact that is asked of a
-#   restaurant's description is in {eval}`f"{fields.obeyed['one field', 'guides']:.0%}"` of its sentences, and three at once in
-#   {eval}`f"{fields.obeyed['three fields', 'guides']:.0%}"`. But a Gaussian in the trained denoiser's place does about as well.
+# - **[A larger encoder-decoder helps.](size.ipynb)** In the thesis's tables, BART-base gains {eval}`study.effect(encoder, grid="published")` over
+#   BART-small. Our T5-base gains {eval}`study.effect(encoder)` over T5-small with a tuned decoder. With a frozen one, as in the thesis, it gains only
+#   {eval}`study.effect(encoder, decoder="frozen")`, an interval that includes zero. On simple restaurant descriptions (the E2E corpus), neither study finds a gain.
+# - **[A larger denoiser helps little.](size.ipynb)** Doubling ours adds {eval}`study.effect(denoiser)` with a tuned decoder, and
+#   [a denoiser's parameters cost the most time](inference.ipynb).
+# - **[T5 does worse than BART, mostly because of its frozen decoder.](encoder.ipynb)** The gap is {eval}`study.effect(swap, decoder="frozen")` with
+#   frozen decoders, and {eval}`study.effect(swap)` with tuned ones. The thesis found that T5 often writes German.
+#   [It does so from real sentences' latents too](hidden.ipynb), so diffusion is not the cause.
+# - **[Fine-tuning the encoder has no effect in the thesis's tables.](lora.ipynb)** It uses LoRA, which trains small added matrices, and
+#   that changes MAUVE by {eval}`study.effect("LoRA", grid="published")`. Our own runs with LoRA are too few and too small to say.
+# - **[At our size, a fine-tuned GPT-2 writes better](tuned.ipynb)** than the thesis's method, and
+#   [asking that method for a positive or a negative review](control.ipynb) steers it only weakly.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 assert study.effect(encoder).low > 0 < study.effect(encoder, grid="published").low
+assert study.effect(encoder, decoder="frozen").low < 0
 assert all(study.effect(encoder, grid=grid, task="e2e").low < 0 for grid in ("laptop", "published"))
 assert study.effect(swap, decoder="frozen").high < study.effect(swap).low
-assert study.effect(swap, "judge_mauve").low > -0.05 and study.effect(denoiser).is_within(0.05)
-assert fields.obeyed["three fields", "guides"] > fields.obeyed["three fields", "plain, best of 4"]
+assert study.effect(denoiser).is_within(0.05)
 
 # %% tags=["hide-input"]
 page.figure(
     charts.forest(effects(study.with_published, "mauve")),
-    "Four changes to the model, and their effects on MAUVE with 95% intervals. Each row is a grid of models, a "
-    "task and a decoder. An effect within the grey band is too small to matter.",
+    "Four changes to the model, and their effects on MAUVE with 95% intervals. Each row is a set of models, a "
+    "corpus and a decoder. An effect within the grey band is too small to matter.",
     page.BOTH,
 )
+
+# %% [markdown] tags=["conclusion"]
+# ## Two other kinds of latent
+#
+# - **[With a vector for each word, a model edits a sentence and keeps the other words.](latents.ipynb)** It reverses the sentiment of
+#   {eval}`f"{flipped:.0%}"` of Yelp review sentences. Given a part of speech for every position, it obeys at {eval}`f"{tagged:.0%}"` of them.
+#   Simple rivals without diffusion come close on both tasks.
+# - **[With one vector for the whole sentence, a model writes fluently and its meaning can be steered.](sentence.ipynb)** When we ask
+#   for one attribute of a restaurant, such as Italian food, {eval}`f"{fields.obeyed['one field', 'guides']:.0%}"` of the descriptions contain it.
+#   When we ask for three, {eval}`f"{fields.obeyed['three fields', 'guides']:.0%}"` contain them all. The fluency comes from the language model that
+#   decodes the vector: a fitted Gaussian in the denoiser's place does about as well.
+# - **[That model can also describe a list of given facts](pairs.ipynb)**, about as well as the E2E challenge's baseline.
 
 # %% [markdown]
 # ## What the models write
@@ -86,7 +114,7 @@ page.sentences(
 )
 
 # %% [markdown] tags=["conclusion"]
-# The first two runs have one vector for a sentence. The others have the thesis's design, at our largest size and with a tuned decoder. The [gallery](gallery.ipynb) has many more, and
+# The runs whose names start with "sentence" have one vector for a sentence. The others have the thesis's design, at our largest size and with a tuned decoder. The [gallery](gallery.ipynb) has many more, and
 # shows a sentence coming out of noise.
 #
 # ## How sure this is
@@ -101,5 +129,5 @@ page.sentences(
 # |---|---|
 # | Learn how diffusion works | [Background](background.ipynb), then [the model](model.ipynb) |
 # | Weigh the evidence | [What the metrics see](seeing.ipynb), and [how we compare](comparing.ipynb) |
-# | Train a model | [Install](../manual/install.md), and [your own text](../manual/own-data.md) |
+# | Train a model on your own text | [Install](../manual/install.md), and [the tutorial](../manual/tutorial.md) |
 # | Run the study yourself | [Grids and clusters](../manual/grids.md) |

@@ -58,11 +58,10 @@ def samples(count: str, *runs: str) -> str:
     return _text(text for run in runs for text in _study().first(run, int(count)))
 
 
-def guided(count: str) -> str:
-    """List guided sentences on E2E, each after the three attributes that were requested."""
-    trials = _study().record("steering/sentence-e2e")["trials"]
-    (trial,) = (own for own in trials if (own["task"], own["method"]) == ("three fields", "guides"))
-    return _text(f"[{request}] {text}" for request, text in trial["samples"][: int(count)])
+def edits() -> str:
+    """List the Yelp model's edits of our own sentences, each under its source."""
+    rows = _study().task("words-yelp-examples")["outputs"][0]
+    return _text(f"{source}\n  → {label}: {text}" for source, label, text in rows)
 
 
 def costs() -> str:
@@ -83,14 +82,14 @@ def findings() -> str:
     """Tabulate the effects on MAUVE for SST, in the thesis's tables and in our grids."""
     fits = {
         (published.GRID, "frozen"): "The thesis's tables",
-        ("answers", "frozen"): "Answers grid, frozen decoder",
-        ("answers", "tuned"): "Answers grid, tuned",
-        ("laptop", "tuned"): "Laptop grid, tuned",
+        ("answers", "frozen"): "Ours, frozen decoder",
+        ("answers", "tuned"): "Ours, tuned decoder",
+        ("laptop", "tuned"): "Our small models, tuned decoder",
     }
     found = with_intervals(effects(_study().with_published, "mauve").query("task == 'sst'"))
     table = found.pivot(index="effect", columns=["grid", "decoder"], values="interval")
     table = table.reindex(index=EFFECTS, columns=list(fits)).set_axis(list(fits.values()), axis=1)
-    return _markdown(table.fillna("not run").rename(heading).rename_axis("Effect on MAUVE, SST"))
+    return _markdown(table.fillna("not run").rename(heading).rename_axis("Change, on film reviews"))
 
 
 def _text(lines: Iterable[str]) -> str:

@@ -1,0 +1,198 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # What should the latent hold?
+#
+# The *latent* is the block of numbers that stands for a sentence while the denoiser works on it. What it holds decides what a
+# model is good for. This chapter sets our three latent spaces side by side, and then tests the third on the tasks that motivate
+# diffusion for text: editing a sentence, and controlling its whole form.
+#
+# | | Token latents | A sentence vector | Word embeddings |
+# |---|---|---|---|
+# | `latent`, and its preset | `tokens`, `laptop` | `sentence`, `quick` | `words`, `words` |
+# | The latent holds | An encoder's state for each token, which depends on the whole sentence | One vector for the sentence's meaning | A fixed vector of 32 numbers for each word |
+# | Text comes from | A pretrained decoder | A fine-tuned language model | The denoiser itself, which predicts each word |
+# | Grammar comes from | The denoiser, helped by the decoder | That language model | The denoiser alone |
+# | An edit keeps | Some of the wording | The gist | Every word that need not change |
+# | It suits | [The thesis's questions](model.ipynb) | [Free generation](sentence.ipynb) and [paired text](pairs.ipynb) | Editing, and control of words and syntax |
+
+# %% tags=["parameters", "remove-cell"]
+# Parameters
+results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
+
+# %% tags=["remove-input"]
+from ldlm_core.study import notebook
+
+notebook.use_helpers()
+
+import pandas as pd
+
+from book.helpers import charts, page
+from book.helpers.chapter import open_study
+
+study = open_study(results)
+
+# %% [markdown]
+# ## Diffusion over word embeddings
+#
+# This is the family of Diffusion-LM {cite:p}`li2022` and CDCD {cite:p}`dieleman2022`. Each word $v$ of the vocabulary has a fixed
+# vector $e_v$, and all of them have the same length. At the signal-to-noise ratio $s$, a position whose word has the vector $e$ holds
+#
+# $$y = s\,e + \sqrt{s}\,\epsilon, \qquad \epsilon \sim \mathcal N(0, I).$$
+#
+# So $y \cdot e_v$ is the log-likelihood of the word $v$ at that position, up to a constant. The denoiser is a small transformer that
+# adds what the other positions say, and it is trained by cross-entropy:
+#
+# $$\log p(v \mid \text{all positions}) = y \cdot e_v + f_\theta(\text{all positions})_v + \text{const}.$$
+#
+# Every control is one more term in this sum. A *guide*, which is a small classifier of words or tags, adds its log-odds for each word.
+# A given word has no noise, and is copied. That is why the controls combine freely. Sampling draws a word for each position, reveals a
+# little more about it, and repeats:
+#
+# ```{literalinclude} ../../ldlm_core/word_diffusion.py
+# :pyobject: sample_words
+# ```
+#
+# Several *drafts* are sampled for each request. The one that is kept obeys the guides, and is the most fluent by the denoiser's own
+# pseudo-likelihood. All settings were chosen on validation text, and the tables give means over training seeds on test text.
+# `tasks.ipynb` makes their records.
+#
+# ## Changing a review's sentiment
+#
+# The task of {cite:t}`li2018` is to give 1,000 sentences from Yelp reviews the opposite sentiment, and to change nothing else.
+# `run.rewrite(texts, label=…)` erases the words that speak against the label, and samples others in their place. Its rival fills the
+# same gaps in one pass of the same network, as a masked language model would, and chooses among as many drafts.
+
+# %%
+metrics = ["label_accuracy", "reference_bleu", "source_bleu", "perplexity_median"]
+ours = {"Diffusion": "words-yelp-transfer", "One pass": "words-yelp-one_pass"}
+others = pd.DataFrame(study.task("words-yelp-others")["rows"][0]).T[metrics]
+titles = {"latentops": "LatentOps's outputs", "people": "People's edits", "copy": "The input"}
+transfer = pd.concat([study.task_means(ours, metrics), others.rename(titles)])
+page.table(
+    transfer.astype({"seeds": "Int64"}).rename_axis("method"),
+    "Sentiment transfer on 1,000 Yelp sentences, all scored by us in one way. Label accuracy is "
+    "by a DistilBERT trained on SST-2, and perplexity is by GPT-2.",
+)
+
+# %% tags=["hide-input"]
+page.sentences(
+    [
+        (label, f"{source} → {text}")
+        for source, label, text in study.task("words-yelp-examples")["outputs"][0]
+    ],
+    "Edits of six sentences that we wrote beforehand, each after the label that was asked for.",
+)
+
+# %% tags=["conclusion", "remove-input"]
+flipped, bleu = (100 * transfer["label_accuracy"]).round().astype(int), transfer["reference_bleu"]
+
+# %% [markdown] tags=["conclusion"]
+# **The model changes the sentiment of {eval}`flipped["Diffusion"]`% of the sentences, and keeps more of their words than LatentOps**
+# {cite:p}`liu2023`, which edits a sentence vector. The same classifier accepts {eval}`flipped["People's edits"]`% of the edits that
+# people wrote. Copying the input has the highest BLEU against those edits, so BLEU means nothing here without the accuracy beside it.
+# Our training text is drawn from whole reviews, and is not the set that LatentOps trained on.
+#
+# **Diffusion adds little to a single pass.** One pass reaches {eval}`flipped["One pass"]`%, with a slightly higher BLEU. Most gaps are one or
+# two words long, so there is little for the steps to agree on.
+#
+# The edits often read worse than these scores suggest. In a sentence with two judgements the model may change only one, and a sentence
+# with no word of sentiment gets an arbitrary edit.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert 0 < flipped["Diffusion"] - flipped["One pass"] < 6
+assert bleu["LatentOps's outputs"] < bleu["Diffusion"] < bleu["One pass"] < bleu["The input"]
+assert transfer.source_bleu["Diffusion"] > transfer.source_bleu["LatentOps's outputs"]
+
+# %% [markdown]
+# ## Controlling facts and syntax
+#
+# One model of E2E's restaurant descriptions does all the tasks below, with no further training. The targets for parts of speech are
+# the 200 of {cite:t}`li2022`, and their sentences are kept out of the training text.
+#
+# A keyword is copied, so it is present by construction, and success alone proves nothing. Beside it stands the negative log-likelihood
+# (NLL) of the outputs, divided by that of real text. It comes from a GPT-2 that was fine-tuned on E2E and took no part in generating.
+# A description *contradicts* itself if it has no name, or two names, foods or neighbours.
+
+# %%
+tasks = {
+    "Change one fact": ("fact", "changed"),
+    "Follow part-of-speech tags": ("tags", "tags_obeyed"),
+    "The same, by beam search": ("tags_by_beam_search", "tags_obeyed"),
+    "Follow tags, and state a value": ("tags_and_value", "tags_obeyed"),
+    "State a name, a food and a neighbour": ("three_fields", "all_present"),
+}
+quality = ["nll_ratio", "contradictions", "repetition"]
+records = {title: study.task(f"words-e2e-{part}") for title, (part, _) in tasks.items()}
+control = study.task_means({k: f"words-e2e-{part}" for k, (part, _) in tasks.items()}, quality)
+control.insert(1, "obeyed", [records[k][success].mean() for k, (_, success) in tasks.items()])
+page.table(
+    control.rename_axis("task"),
+    "Control on E2E, with 300 edits and 200 requests for each other task. For tags, Obeyed is the "
+    "fraction of words that spaCy tags as asked.",
+)
+
+# %% tags=["hide-input"]
+fact, tags, _, valued, three = (own["outputs"][0][:2] for own in records.values())
+page.sentences(
+    [(f"{field} → {value}", text) for _, field, value, text in fact]
+    + [("tags", text) for text in tags]
+    + [(f"tags, {value}", text) for _, value, text in valued]
+    + [(", ".join(values), text) for *values, text in three],
+    "The first two outputs of each task, each after its request.",
+)
+
+# %% tags=["conclusion", "remove-input"]
+edit, diffusion, beam, both, fields = (own for _, own in control.iterrows())
+kept, stated = records[edit.name]["others_kept"].mean(), records[both.name]["value_stated"].mean()
+
+# %% [markdown] tags=["conclusion"]
+# **An edit changes the requested fact in {eval}`f"{edit.obeyed:.0%}"` of the descriptions, and keeps {eval}`f"{kept:.0%}"` of their
+# other facts.** Tags are followed at {eval}`f"{diffusion.obeyed:.0%}"` of the words. With a required value as well, that is
+# {eval}`f"{both.obeyed:.0%}"`, and the value is stated in {eval}`f"{stated:.0%}"` of the sentences. On the same targets {cite:t}`li2022` publish 90.0% for tags,
+# and 69.1% for tags with 63.7% for the value. They use another tagger, and keep every sample where we keep the best of eight drafts. Three values at once are all
+# present here, where [a sentence vector](sentence.ipynb) with guides alone drops one in most descriptions.
+#
+# BEAM
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert fields.obeyed == 1
+
+# %% [markdown]
+# ## Without any control
+
+# %%
+free = ["judge_mauve", "judge_detector", *quality]
+free = study.task_means({"Word embeddings": "words-e2e-unconditional"}, free)
+page.table(
+    free.rename_axis("model"),
+    "Free generation on E2E, for 300 sentences against as many held-out ones. The detector is a "
+    "classifier of BERT's features, and 0.5 means that it can't tell samples from real text.",
+)
+curve = pd.concat(map(pd.DataFrame, study.task("words-e2e-steps")["rows"]))
+page.figure(
+    charts.lines(curve, "steps", ["nll_ratio", "contradictions"], log_x=True),
+    "Quality against the number of sampling steps, for 100 sentences with one draft each. The "
+    "preset takes 32 steps, and the best of four drafts.",
+)
+
+# %% [markdown] tags=["conclusion"]
+# **Free generation is this model's weakness.** The detector tells its samples from real text
+# {eval}`f"{free.judge_detector.item():.0%}"` of the time, and {eval}`f"{free.contradictions.item():.0%}"` of them contradict themselves. More steps
+# make a sentence more fluent, but a denoiser this small doesn't reliably keep distant words consistent. It also has no pretrained
+# grammar to lean on, so on a small and varied corpus such as SST, use a sentence vector.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert free.judge_detector.item() > 0.6
+assert curve.groupby("steps")["nll_ratio"].mean().is_monotonic_decreasing
