@@ -1,4 +1,9 @@
-"""Latent diffusion language models. The public names are those listed in the manual's API page."""
+"""This package trains, samples and scores latent diffusion language models.
+
+`experiment/pipeline.py` shows a whole experiment. The loss and the sampler are in `diffusion.py`,
+the training step is in `training/denoiser.py`, and each latent space has a file in `latents/`.
+The public names are those listed in the manual's API page.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

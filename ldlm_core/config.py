@@ -252,7 +252,7 @@ class Config(Settings):
 
     denoiser: str = _training(
         "thesis",
-        "Architecture of the denoiser: thesis, compact, vector, pretrained or your module:name",
+        "Denoiser architecture: thesis, compact, vector, pretrained or your module:name",
     )
     dim: int = _training(512, "Width of the denoiser, a multiple of 64", ge=_HEAD_WIDTH, le=16_384)
     layers: int = _training(10, "Number of blocks in the denoiser", ge=1, le=1000)

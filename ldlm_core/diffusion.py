@@ -1,7 +1,8 @@
 """Gaussian diffusion over sequences of vectors: schedules, the loss, the sampler and guidance.
 
 This module knows tensors only. A clean latent x and a noisy latent z are [batch, length, width],
-and a mask [batch, length] is false on padding.
+and a mask [batch, length] is false on padding. Word embeddings have their own loss and sampler, in
+`word_diffusion.py`.
 """
 
 import math

@@ -56,7 +56,7 @@ writer_noise = None  # Fraction of noise in the vector that the writer decodes
 plain_writer = None  # As a control, also fine-tune and score the writer with no vector
 #
 # The denoiser
-denoiser = None  # Architecture of the denoiser: thesis, compact, vector, pretrained or your module:name
+denoiser = None  # Denoiser architecture: thesis, compact, vector, pretrained or your module:name
 dim = None  # Width of the denoiser, a multiple of 64
 layers = None  # Number of blocks in the denoiser
 dropout = None  # Dropout in the denoiser's attention and MLPs

@@ -19,7 +19,7 @@
 # :figclass: ldlm-diagram
 # :alt: In training, a sentence is encoded and noised, and the denoiser estimates the clean latent. In sampling, the denoiser refines noise step by step, and the decoder turns the result into text.
 #
-# A pretrained *encoder* turns a sentence into its latent, and the *denoiser* learns to remove noise from it. To generate, the denoiser
+# In the thesis's design, a pretrained *encoder* turns a sentence into its latent, and the *denoiser* learns to remove noise from it. To generate, the denoiser
 # starts from pure noise, and a pretrained *decoder* writes out the result.
 # ```
 #
@@ -58,14 +58,14 @@ fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).set_index
 # %% [markdown] tags=["conclusion"]
 # Each effect below is a change in MAUVE, a score from 0 to 1 for how closely samples resemble real text, with its 95% interval in
 # brackets. The text is sentences from film reviews (the SST corpus). The thesis leaves its decoder *frozen*, as it was pretrained. We
-# score each model with that decoder, and with one that is *tuned* on imperfect latents. Of the {eval}`planned` models that
+# score each model with that decoder, and with one that is *tuned* on noised latents. Of the {eval}`planned` models that
 # [we planned](plan.md), {eval}`ran` have been trained.
 #
 # - **[A larger encoder-decoder helps.](size.ipynb)** In the thesis's tables, BART-base gains {eval}`study.effect(encoder, grid="published")` over
 #   BART-small. Our T5-base gains {eval}`study.effect(encoder)` over T5-small with a tuned decoder. With a frozen one, as in the thesis, it gains only
 #   {eval}`study.effect(encoder, decoder="frozen")`, an interval that includes zero. On simple restaurant descriptions (the E2E corpus), neither study finds a gain.
 # - **[A larger denoiser helps little.](size.ipynb)** Doubling ours adds {eval}`study.effect(denoiser)` with a tuned decoder, and
-#   [a denoiser's parameters cost the most time](inference.ipynb).
+#   [each of its parameters costs far more time than one of the encoder-decoder's](inference.ipynb).
 # - **[T5 does worse than BART, mostly because of its frozen decoder.](encoder.ipynb)** The gap is {eval}`study.effect(swap, decoder="frozen")` with
 #   frozen decoders, and {eval}`study.effect(swap)` with tuned ones. The thesis found that T5 often writes German.
 #   [It does so from real sentences' latents too](hidden.ipynb), so diffusion is not the cause.
@@ -86,7 +86,7 @@ assert study.effect(denoiser).is_within(0.05)
 page.figure(
     charts.forest(effects(study.with_published, "mauve")),
     "Four changes to the model, and their effects on MAUVE with 95% intervals. Each row is a set of models, a "
-    "corpus and a decoder. An effect within the grey band is too small to matter.",
+    "corpus and a decoder. The grey band marks effects under 0.05, which we count as none.",
     page.BOTH,
 )
 
@@ -94,13 +94,14 @@ page.figure(
 # ## Two other kinds of latent
 #
 # - **[With a vector for each word, a model edits a sentence and keeps the other words.](latents.ipynb)** It reverses the sentiment of
-#   {eval}`f"{flipped:.0%}"` of Yelp review sentences. Given a part of speech for every position, it obeys at {eval}`f"{tagged:.0%}"` of them.
-#   Simple rivals without diffusion come close on both tasks.
+#   {eval}`f"{flipped:.0%}"` of Yelp review sentences. When we ask for a sequence of parts of speech, {eval}`f"{tagged:.0%}"` of the words have the right one.
+#   Rivals without diffusion come close: one pass of a masked language model on the first task, and beam search on the second.
 # - **[With one vector for the whole sentence, a model writes fluently and its meaning can be steered.](sentence.ipynb)** When we ask
 #   for one attribute of a restaurant, such as Italian food, {eval}`f"{fields.obeyed['one field', 'guides']:.0%}"` of the descriptions contain it.
-#   When we ask for three, {eval}`f"{fields.obeyed['three fields', 'guides']:.0%}"` contain them all. The fluency comes from the language model that
-#   decodes the vector: a fitted Gaussian in the denoiser's place does about as well.
-# - **[That model can also describe a list of given facts](pairs.ipynb)**, about as well as the E2E challenge's baseline.
+#   When we ask for three, {eval}`f"{fields.obeyed['three fields', 'guides']:.0%}"` contain them all. The trained denoiser earns little of this: a Gaussian
+#   fitted to the vectors writes and steers about as well.
+# - **[Trained on pairs, the same design describes a list of given facts](pairs.ipynb)** about as well as TGen, the sequence-to-sequence
+#   baseline of the E2E challenge. Diffusion adds no better variety there than a sampling temperature does.
 
 # %% [markdown]
 # ## What the models write

@@ -17,7 +17,8 @@
 #
 # | | Token latents | A sentence vector | Word embeddings |
 # |---|---|---|---|
-# | `latent`, and its preset | `tokens`, `laptop` | `sentence`, `quick` | `words`, `words` |
+# | Setting | `latent="tokens"` | `latent="sentence"` | `latent="words"` |
+# | Preset | `laptop` | `quick` | `words` |
 # | The latent holds | An encoder's state for each token, which depends on the whole sentence | One vector for the sentence's meaning | A fixed vector of 32 numbers for each word |
 # | Text comes from | A pretrained decoder | A fine-tuned language model | The denoiser itself, which predicts each word |
 # | Grammar comes from | The denoiser, helped by the decoder | That language model | The denoiser alone |
@@ -44,7 +45,7 @@ study = open_study(results)
 # ## Diffusion over word embeddings
 #
 # This is the family of Diffusion-LM {cite:p}`li2022` and CDCD {cite:p}`dieleman2022`. Each word $v$ of the vocabulary has a fixed
-# vector $e_v$, and all of them have the same length. At the signal-to-noise ratio $s$, a position whose word has the vector $e$ holds
+# vector $e_v$, made from a pretrained model's embeddings, and all of them have the same norm. At the signal-to-noise ratio $s$, a position whose word has the vector $e$ holds
 #
 # $$y = s\,e + \sqrt{s}\,\epsilon, \qquad \epsilon \sim \mathcal N(0, I).$$
 #
@@ -53,22 +54,24 @@ study = open_study(results)
 #
 # $$\log p(v \mid \text{all positions}) = y \cdot e_v + f_\theta(\text{all positions})_v + \text{const}.$$
 #
-# Every control is one more term in this sum. A *guide*, which is a small classifier of words or tags, adds its log-odds for each word.
-# A given word has no noise, and is copied. That is why the controls combine freely. Sampling draws a word for each position, reveals a
-# little more about it, and repeats:
+# A *guide*, which is a small classifier that steers sampling, adds one more term to this sum: its log-odds for each word. A word that the
+# user gives has no noise, and is copied. So the controls combine freely.
+#
+# Each sampling step draws a word for every free position, and adds a little of that word's vector to $y$, which raises $s$. It first
+# forgets a fraction of $y$, so that an early mistake can be undone:
 #
 # ```{literalinclude} ../../ldlm_core/word_diffusion.py
 # :pyobject: sample_words
 # ```
 #
-# Several *drafts* are sampled for each request. The one that is kept obeys the guides, and is the most fluent by the denoiser's own
+# Several *drafts* are sampled for each request: 4 with no control, 8 under a control and 32 for an edit. The one that is kept obeys the guides, and is the most fluent by the denoiser's own
 # pseudo-likelihood. All settings were chosen on validation text, and the tables give means over training seeds on test text.
-# `tasks.ipynb` makes their records.
+# The notebook `notebooks/tasks.ipynb` trains and measures the models.
 #
 # ## Changing a review's sentiment
 #
 # The task of {cite:t}`li2018` is to give 1,000 sentences from Yelp reviews the opposite sentiment, and to change nothing else.
-# `run.rewrite(texts, label=…)` erases the words that speak against the label, and samples others in their place. Its rival fills the
+# `run.rewrite(texts, label=…)` erases the words that an n-gram classifier counts against the label, and samples others in their place. Its rival fills the
 # same gaps in one pass of the same network, as a masked language model would, and chooses among as many drafts.
 
 # %%
@@ -102,7 +105,7 @@ flipped, bleu = (100 * transfer["label_accuracy"]).round().astype(int), transfer
 # Our training text is drawn from whole reviews, and is not the set that LatentOps trained on.
 #
 # **Diffusion adds little to a single pass.** One pass reaches {eval}`flipped["One pass"]`%, with a slightly higher BLEU. Most gaps are one or
-# two words long, so there is little for the steps to agree on.
+# two words long, and one pass can already fill those well.
 #
 # The edits often read worse than these scores suggest. In a sentence with two judgements the model may change only one, and a sentence
 # with no word of sentiment gets an arbitrary edit.
@@ -121,15 +124,16 @@ assert transfer.source_bleu["Diffusion"] > transfer.source_bleu["LatentOps's out
 #
 # A keyword is copied, so it is present by construction, and success alone proves nothing. Beside it stands the negative log-likelihood
 # (NLL) of the outputs, divided by that of real text. It comes from a GPT-2 that was fine-tuned on E2E and took no part in generating.
-# A description *contradicts* itself if it has no name, or two names, foods or neighbours.
+# A description *contradicts* itself if it has no name, or two names, foods or nearby landmarks. *Repetition* is the fraction of
+# outputs that [repeat themselves](../manual/scoring.md).
 
 # %%
 tasks = {
     "Change one fact": ("fact", "changed"),
     "Follow part-of-speech tags": ("tags", "tags_obeyed"),
     "The same, by beam search": ("tags_by_beam_search", "tags_obeyed"),
-    "Follow tags, and state a value": ("tags_and_value", "tags_obeyed"),
-    "State a name, a food and a neighbour": ("three_fields", "all_present"),
+    "Follow tags, and state one fact": ("tags_and_value", "tags_obeyed"),
+    "State a name, a food and a landmark": ("three_fields", "all_present"),
 }
 quality = ["nll_ratio", "contradictions", "repetition"]
 records = {title: study.task(f"words-e2e-{part}") for title, (part, _) in tasks.items()}
@@ -157,10 +161,10 @@ kept, stated = records[edit.name]["others_kept"].mean(), records[both.name]["val
 
 # %% [markdown] tags=["conclusion"]
 # **An edit changes the requested fact in {eval}`f"{edit.obeyed:.0%}"` of the descriptions, and keeps {eval}`f"{kept:.0%}"` of their
-# other facts.** Tags are followed at {eval}`f"{diffusion.obeyed:.0%}"` of the words. With a required value as well, that is
-# {eval}`f"{both.obeyed:.0%}"`, and the value is stated in {eval}`f"{stated:.0%}"` of the sentences. On the same targets {cite:t}`li2022` publish 90.0% for tags,
-# and 69.1% for tags with 63.7% for the value. They use another tagger, and keep every sample where we keep the best of eight drafts. Three values at once are all
-# present here, where [a sentence vector](sentence.ipynb) with guides alone drops one in most descriptions.
+# other facts.** Tags are followed at {eval}`f"{diffusion.obeyed:.0%}"` of the words. When the sentence must also state a fact, such as Italian food, that is
+# {eval}`f"{both.obeyed:.0%}"`, and the fact is stated in {eval}`f"{stated:.0%}"` of the sentences. On the same targets {cite:t}`li2022` publish 90.0% for tags,
+# and on the combined task 69.1% for tags and 63.7% for the fact. They use another tagger, and keep every sample where we keep the best draft. Three facts at once cost
+# some fluency, but none is dropped, where [a sentence vector](sentence.ipynb) with guides alone drops one in most descriptions.
 #
 # BEAM
 

@@ -17,7 +17,7 @@
 #
 # - With **a sentence vector**, the language model that decodes the vector, which we call the *writer*, also reads the source. The
 #   source says what to say, and the vector is a *plan* for how to say it.
-# - With **token latents**, the denoiser cross-attends to the source, as in the second release of {cite:t}`lovelace2022`.
+# - With **token latents**, the denoiser cross-attends to the source, as in the 2023 version of {cite:t}`lovelace2022`.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -39,8 +39,8 @@ study = open_study(results)
 # %% [markdown]
 # ## Describing the facts
 #
-# The *slot error rate* counts the facts that are missing, wrong or added, over the facts that were asked for. The control gives each
-# output another source's references, which is what a model that ignored its source would score.
+# The *slot error rate* counts the facts that are missing, wrong or added, over the facts that were asked for. The rows with shuffled sources
+# score each output as if it had been written for another source, which is what a model that ignored its source would get.
 
 # %%
 metrics = ["reference_bleu", "chrf", "rouge_l", "slot_error_rate"]
@@ -64,8 +64,8 @@ vector, _, tokens, ignored = (own for _, own in scores.iterrows())
 # %% [markdown] tags=["conclusion"]
 # **The sentence model describes the facts about as well as the challenge's baseline**, with a BLEU of
 # {eval}`f"{vector.reference_bleu:.1f}"` and a slot error rate of {eval}`f"{vector.slot_error_rate:.1%}"`. The published figures are 65.9 and
-# 3.6% for that baseline, TGen, and 66.2 and 1.3% for the winner, Slug. Our patterns for finding facts are close to the challenge's,
-# and not the same. The model keeps the best of three drafts, each by beam search.
+# 3.6% for that baseline, TGen, and 66.2 and 1.3% for the winner, Slug. Our regular expressions for finding facts are close to the challenge's,
+# and not the same. The model writes three drafts by beam search, and keeps the one that is most like the other two (minimum Bayes risk by chrF).
 #
 # TOKENS
 
@@ -76,8 +76,8 @@ assert abs(vector.reference_bleu - 65.9) < 1.5
 # %% [markdown]
 # ## Are sampled plans a better source of variety?
 #
-# There are two ways to get different descriptions of the same facts. One samples a plan, and decodes it greedily; the less noise the
-# writer sees on the plan, the more the outputs vary. The other hides the plan from the same writer, and samples words at a temperature.
+# There are two ways to get different descriptions of the same facts. One samples a plan, and decodes it greedily. The setting
+# `writer_noise` blurs the plan, so the lower it is, the more closely the writer follows each plan and the more the outputs differ. The other way hides the plan from the same writer, and samples words at a temperature.
 # If diffusion helps, then at equal variety the plans should keep a higher BLEU, or make fewer errors.
 
 # %%
@@ -110,9 +110,9 @@ assert gaps["reference_bleu"].max() < 2.5 and gaps["slot_error_rate"].max() < 0.
 # %% [markdown]
 # ## Can a guide set the style?
 #
-# A temperature can't be told what kind of variety is wanted, and a plan can. A *guide* is a linear classifier of plans, which steers
-# sampling toward one class. We fit one to tell single sentences from several, and one to tell long descriptions from short ones with
-# as many facts.
+# A temperature can't be told what kind of variety is wanted, and a plan can. A *guide* is a small classifier, here of plans, that steers
+# sampling toward one class. We fit one to tell single sentences from several, and one to tell long descriptions from short ones among those that state
+# the same number of facts.
 
 # %%
 styles = pd.concat(map(pd.DataFrame, study.task("describe-e2e-style")["rows"]))

@@ -71,7 +71,7 @@ def costs() -> str:
         result = _study().record(f"runs/{run}/result")
         memory = max(stage["host_gb"] for stage in result["peak_memory"].values())
         rows[command] = {
-            "Minutes in its stages": round(sum(result["timings"].values()) / 60),
+            "Minutes, without set-up": round(sum(result["timings"].values()) / 60),
             "Peak memory, GB": round(memory, 1),
             "On": "{hardware}, {precision}".format(**result["provenance"]),
         }
@@ -84,7 +84,6 @@ def findings() -> str:
         (published.GRID, "frozen"): "The thesis's tables",
         ("answers", "frozen"): "Ours, frozen decoder",
         ("answers", "tuned"): "Ours, tuned decoder",
-        ("laptop", "tuned"): "Our small models, tuned decoder",
     }
     found = with_intervals(effects(_study().with_published, "mauve").query("task == 'sst'"))
     table = found.pivot(index="effect", columns=["grid", "decoder"], values="interval")

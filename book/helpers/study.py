@@ -154,7 +154,7 @@ class Study:
         rows = {}
         for title, name in names.items():
             seeds = self.task(name)
-            rows[title] = {"seeds": len(seeds), **seeds.filter(metrics).mean()}
+            rows[title] = {"seeds": len(seeds), **seeds.filter(list(metrics)).mean()}
         return pd.DataFrame.from_dict(rows, orient="index")
 
     def table(self, name: str) -> pd.DataFrame:

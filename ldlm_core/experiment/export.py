@@ -17,7 +17,7 @@ import torch
 import yaml
 from safetensors.torch import save_file
 
-from ldlm_core.config import SPACE_MODELS, plugins_in, stored_settings
+from ldlm_core.config import SPACE_MODELS, is_active, plugins_in, stored_settings
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scores import score_summary
 from ldlm_core.experiment import records
@@ -162,7 +162,7 @@ def _model_card(run: "Run", name: str, guides: Mapping[str, Any]) -> str:
         + " (model-labelled)" * run.result.get("model_labelled", False),
     ]
     shown = ["preset", "latent", *SPACE_MODELS, "denoiser", "dim", "layers", "steps", "seed"]
-    shown += ["sampler", "sampling_steps", "decoding"] if settings["latent"] != "words" else []
+    shown += [k for k in ("sampler", "sampling_steps", "decoding") if is_active(run.config, k)]
     failure = [f"THIS RUN FAILED: it {run.result['failure']}."] if run.result["failure"] else []
     sections = {
         "Usage": usage,

@@ -1,7 +1,8 @@
 """What every latent space provides: a way from text to vectors and back, and its own training.
 
 A new latent space is one file in this folder, named as the setting `latent` names it. It holds a
-subclass of `LatentSpace`, and usually a subclass of `TextModel` for the controls that it adds.
+subclass of `LatentSpace` under the name `SPACE`, and usually a subclass of `TextModel` for the
+controls that it adds. `config.py` lists its name, its preset and the settings that apply to it.
 The rest of the package calls these two classes, and never asks which space it has.
 """
 

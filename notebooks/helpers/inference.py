@@ -138,7 +138,7 @@ def fixed_work(config: Config, run: Path | None, n: int) -> tuple[TextModel, Row
     if not run:
         randomise(model.diffusion.denoiser)
     quantiles = (np.arange(n) + 0.5) / n
-    lengths = np.quantile(space.latent_lengths(texts), quantiles, method="nearest")
+    lengths = np.quantile(space.latent_lengths(texts), quantiles, method="nearest").astype(int)
     space.max_length = round(lengths.mean())
     return model, lengths
 

@@ -69,7 +69,8 @@ class Describe:
             (words > usual).map({True: "long", False: "short"}),  # for its number of facts
         ]
         probes = [run.fit_guide(train["text"], own) for own in labels]
-        guides = {"no guide": []} | {k: [own.toward(k)] for own in probes for k in own.labels}
+        guides: dict[str, list[Any]] = {"no guide": []}
+        guides |= {k: [own.toward(k)] for own in probes for k in own.labels}
         for style, own in guides.items():
             texts = self.write(run, guides=own, candidates=1, decoding="greedy")
             yield {"style": style, **self.scores(texts), "outputs": texts[:5]}
