@@ -28,95 +28,106 @@ import statsmodels.formula.api as smf
 
 from book.helpers import charts, page, published
 from book.helpers.chapter import open_study
-from book.helpers.factorial import coefficients
+from book.helpers.factorial import coefficients, with_intervals
 
 study = open_study(results)
 
-# %% [markdown] tags=["conclusion"]
-# **A parameter of the denoiser costs about ten times as much as one of the encoder-decoder**, in the thesis's times and in ours.
-# Since [the encoder-decoder is also where parameters help](size.ipynb), it is the cheaper half to grow.
-
 # %% [markdown]
 # ## The regression
+#
+# The thesis times each of its 30 models as it writes 1,000 sentences, with 250 sampling steps and four beams. It fits, by least squares,
+#
+# $$\text{seconds} = \beta_0 + \beta_1\,[\text{the corpus is SST}] + \beta_2\,[\text{LoRA}] + \beta_3\,E + \beta_4\,D,$$
+#
+# where $E$ and $D$ are the millions of parameters in the encoder-decoder and in the denoiser.
 
 
 # %%
-shown = ["seconds", "residual"]
-
-
 def fitted(cells):
-    terms = [
-        term for term in ("task", "lora", "encoder_m", "denoiser_m") if cells[term].nunique() > 1
-    ]
-    fit = smf.ols(f"seconds ~ {' + '.join(terms)}", cells).fit()
+    terms = ["task", "lora", "encoder_m", "denoiser_m"]
+    formula = "seconds ~ " + " + ".join(["1", *(k for k in terms if cells[k].nunique() > 1)])
+    fit = smf.ols(formula, cells.astype({"lora": int})).fit()
     # Least squares gives each cell's error, had it been left out, without fitting again.
-    left_out = fit.get_influence().resid_press
-    return fit, cells.assign(predicted=fit.fittedvalues, residual=fit.resid, left_out=left_out)
+    return fit, cells.assign(residual=fit.resid, left_out=fit.get_influence().resid_press)
+
+
+def summary(fit, cells):
+    terms = with_intervals(coefficients(fit))["interval"]
+    error = (cells["left_out"] / cells["seconds"]).abs().mean()
+    return terms.to_dict() | {"R²": fit.rsquared, "Error on a cell left out": f"{error:.1%}"}
 
 
 fit, thesis = fitted(published.cells())
-page.table(
-    coefficients(fit).assign(stated=pd.Series(published.COEFFICIENTS)),
-    "Our fit to the thesis's Table 4.6, in seconds for 1,000 sentences on a GTX 1080 Ti.",
-    page.PUBLISHED,
-)
 page.figure(
-    charts.lines(thesis, "denoiser_m", shown, by="encoder"),
-    "The thesis's times, and the fit's residuals.",
+    charts.lines(thesis, "denoiser_m", ["seconds", "residual"], by="encoder"),
+    "The thesis's times for 1,000 sentences on a GTX 1080 Ti, and the residuals of our fit to them.",
     page.PUBLISHED,
 )
 
 # %% [markdown]
-# The stated coefficients come back, up to the rounding of the table. Only the denoiser's differs from zero. Many residuals are
-# far larger than a cell's spread over seeds, so something outside the model changed between cells, such as the load on a shared machine.
+# Many residuals are far larger than a model's spread over seeds, so something outside the regression changed between models, such as the load on a shared machine.
 #
 # ## Our times
 #
-# The times that a run records while it is scored can't be used, since cells run on different days and machines.
-# `inference_times.ipynb` makes a pass of its own on one idle device, and each pass gets its own fit.
+# Timing needs no trained weights, so `notebooks/inference_times.ipynb` can time a grid's models at their true sizes without training them.
+# The latents' lengths are evenly spaced quantiles of the corpus's, and the decoder must write their mean length. All the models take
+# turns on one idle device, in a new order each round, so that any drift in its speed falls on all alike.
 
 # %%
-fits = {"published": (fit, thesis)}
+fits = {"Fitted to the thesis's times": (fit, thesis)}
 for number, timing in enumerate(study.records("inference").values(), 1):
-    own, cells = fits[f"our pass {number}"] = fitted(study.timed_cells(timing))
-    about = "{n} sentences on {hardware}, in {precision}".format(**timing["setting"])
-    about += ", interleaved" if timing["setting"].get("interleaved") else ""
-    page.table(coefficients(own), f"Pass {number}, in seconds for {about}.")
+    setting, cells = timing["setting"], study.timed_cells(timing)
+    cells = cells.assign(seconds=cells["seconds"] * 1000 / setting["n"]).round({"denoiser_m": 1})
+    title = "Ours" if number == 1 else f"Ours, pass {number}"
+    ours, cells = fits[title] = fitted(cells)
+    about = "{hardware}, in {precision}, with {sampling_steps} steps and {decoding} decoding"
     page.figure(
-        charts.lines(cells.round({"denoiser_m": 1}), "denoiser_m", shown, by="encoder"),
-        f"The times of pass {number}, and the fit's residuals.",
+        charts.lines(cells, "denoiser_m", ["seconds", "residual"], by="encoder"),
+        f"{title}: seconds for 1,000 sentences, scaled up from {setting['n']}, and the residuals. "
+        f"On {about.format(**setting)}.",
     )
+table = pd.DataFrame({title: summary(*own) for title, own in fits.items()})
+table.insert(0, "Stated in the thesis", pd.Series(published.COEFFICIENTS))
+page.table(
+    table.rename_axis("term"),
+    "The coefficients with their 95% intervals, in seconds for 1,000 sentences.",
+    page.BOTH,
+)
 
-
-# %%
-def summary(fit, cells):
-    return {
-        "cells": len(cells),
-        "denoiser's cost over encoder's": fit.params["denoiser_m"] / fit.params["encoder_m"],
-        "R²": fit.rsquared,
-        "error on a cell left out, %": 100 * (cells["left_out"] / cells["seconds"]).abs().mean(),
-    }
-
-
-passes = pd.DataFrame([summary(*own) for own in fits.values()], pd.Index(fits, name="times"))
-page.table(passes, "How well each fit predicts.", page.BOTH)
+# %% tags=["conclusion", "remove-input"]
+ratio = {k: own.params["denoiser_m"] / own.params["encoder_m"] for k, own in enumerate([fit, ours])}
 
 # %% [markdown] tags=["conclusion"]
-# The ratio depends on the number of sampling steps and on the way of decoding, so the agreement is partly chance: we take a tenth
-# of the thesis's steps, and a quarter of its beams. No pass of ours covers a whole grid, since a pass needs the weights and the cells ran on several
-# machines. Passes 1 and 3, on the laptop grid, timed one cell after another, so a machine's drift may be in their coefficients.
-#
-# Pass 2 interleaves five cells of the answers grid, which spreads any drift over them all. It gives the same ratio, but five cells are too few:
-# both of its slopes' intervals include zero, and it misses a cell left out by {eval}`passes.iloc[2, -1]`% on average.
+# CONCLUSION
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert passes["denoiser's cost over encoder's"].between(8, 12).all()
 assert list(fit.pvalues.drop("Intercept") < 0.05) == [False, False, False, True]
-settings = [timing["setting"] for timing in study.records("inference").values()]
-assert ["interleaved" in setting for setting in settings] == [False, True, False]
-interleaved, cells = fits["our pass 2"]
-assert len(cells) == 5 and (interleaved.pvalues.drop("Intercept") > 0.05).all()
+
+# %% [markdown] tags=["conclusion"]
+# ## Do untrained weights take the same time?
+
+# %% tags=["conclusion"]
+(check,) = study.records("inference/trained").values()
+times = study.timed_cells(check)
+times["weights"] = times.index.str.split().str[-1]
+times = times.pivot(index="encoder", columns="weights", values="seconds")
+page.table(
+    times,
+    f"Seconds for {check['setting']['n']} sentences from two small models of SST, each with its "
+    "trained denoiser and with a random one.",
+)
+apart = (times["untrained"] / times["trained"] - 1).abs().max()
+
+# %% [markdown] tags=["conclusion"]
+# They do: the two differ by at most {eval}`f"{apart:.0%}"`.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert apart < 0.1
+
+# %% [markdown]
+# ## The thesis's times
 
 # %% tags=["hide-input"]
 page.table(

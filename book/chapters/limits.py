@@ -41,7 +41,7 @@ assert not answers["lora"].any()
 # - **The grid that was planned to answer its questions is unfinished.** Its {eval}`len(answers)` finished cells took {eval}`minutes`
 #   minutes of one core each, once their encoder's latents and tuned decoder were made. Its deep cells have one or two seeds of three, and none of its runs with LoRA has been made.
 # - The laptop grid has one training seed for most cells, denoisers too narrow for their latents, and a bound on length that cuts some sentences.
-# - **No GPU has been run**, and neither has BART-small.
+# - **No GPU has been run**, and BART-small has only been timed, with random weights.
 # - The runs ran on several virtual machines, whose speed drifts. Times are compared only within one record.
 # - The laptop grid's MAUVE by GPT-2, and the scores of the runs in the chapter on the tuned recipe, are from before
 #   [spacing was normalised](../manual/scoring.md#spacing). On these corpora that moves MAUVE [very little](seeing.ipynb).

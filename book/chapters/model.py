@@ -76,7 +76,7 @@ assert exact[0.5] > 0.8 > 0.1 > exact[1.0]
 #
 # $$\mathcal L = \mathbb E_{x, t, \epsilon}\, \lVert \hat x_\theta(z_t, t) - x \rVert_1 .$$
 #
-# ```{literalinclude} ../../ldlm_core/diffusion/objective.py
+# ```{literalinclude} ../../ldlm_core/diffusion.py
 # :pyobject: diffusion_loss
 # ```
 #
@@ -107,7 +107,7 @@ page.figure(
 #
 # The sampler is [the last chapter's](background.ipynb), over evenly spaced timesteps:
 #
-# ```{literalinclude} ../../ldlm_core/diffusion/samplers.py
+# ```{literalinclude} ../../ldlm_core/diffusion.py
 # :pyobject: ddim
 # ```
 #
@@ -163,7 +163,7 @@ page.figure(
 #
 # $$\mathcal L = -\log p\big(s \mid \operatorname{damage}(x)\big).$$
 #
-# ```{literalinclude} ../../ldlm_core/training/corruption.py
+# ```{literalinclude} ../../ldlm_core/latents/adaptation.py
 # :pyobject: noise_and_swaps
 # ```
 #

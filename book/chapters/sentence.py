@@ -120,8 +120,8 @@ assert (model - gaussian)[compared].abs().max(axis=None) < seeds_apart
 #
 # $$\hat x \leftarrow \hat x + w\,\operatorname{Var}[x \mid z_t]\,\nabla \log p(y \mid \hat x).$$
 #
-# ```{literalinclude} ../../ldlm_core/diffusion/guidance.py
-# :pyobject: _guided
+# ```{literalinclude} ../../ldlm_core/diffusion.py
+# :pyobject: with_classifier_guidance
 # ```
 #
 # Guides add, so any attributes can be asked for at once. Their rival is *best of k*: the plain writer drafts k sentences, and the same
