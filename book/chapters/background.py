@@ -34,12 +34,12 @@ _ = torch.manual_seed(0)
 # %% [markdown]
 # ## The forward process
 #
-# Blend the data $x$ with standard Gaussian noise $\epsilon$. At timestep $t$, a share $\alpha_t$ of the
+# Blend the data $x$ with standard Gaussian noise $\epsilon$. At timestep $t$, a fraction $\alpha_t$ of the
 # variance is still signal:
 #
 # $$z_t = \sqrt{\alpha_t}\,x + \sqrt{1 - \alpha_t}\,\epsilon .$$
 #
-# Any timestep is reached in one line, with no need to pass through those before it.
+# This formula reaches any timestep directly, with no need to pass through those before it.
 
 # %%
 alpha = alphas(linear)
@@ -57,13 +57,15 @@ page.figure(
 # ## The schedule
 #
 # The *schedule* says how fast $\alpha_t$ falls. Training draws $t$ uniformly, so the schedule decides
-# which noise levels the model practises on. The thesis takes
+# which noise levels the model is trained on. The study that this book rebuilds {cite:p}`dolman2023`, which we call
+# *the thesis*, takes
 #
 # $$\alpha_t = \prod_{s \le t} (1 - \beta_s),$$
 #
-# with $\beta_s$ linear from 0.0001 to 0.02 over 1,000 timesteps. (Its text gives that range for $\alpha$.)
+# with $\beta_s$ linear from 0.0001 to 0.02 over 1,000 timesteps. (The thesis's text gives that range for $\alpha$, not $\beta$.)
 #
-# A wide latent repeats itself, and so stays readable under much noise. {cite:t}`shabalin2025` therefore
+# For text, $x$ is a *latent*: the vectors that stand for a sentence. A high-dimensional latent is redundant, and so can
+# still be decoded under much noise. {cite:t}`shabalin2025` therefore
 # propose $\alpha = 1 / (1 + d^2 \tan^2(\pi t / 2))$, with $t$ from 0 to 1, which spends more of its
 # steps in heavy noise as $d$ grows. At $d = 1$ it is the cosine schedule.
 
@@ -71,12 +73,14 @@ page.figure(
 schedules = {"linear": alpha, "cosine": alphas(tan), "tan, d = 9": alphas(lambda t: tan(t, d=9))}
 
 # %% tags=["remove-input"]
-page.figure(teaching.schedules(schedules), "Three schedules.", by=())
+page.figure(
+    teaching.schedules(schedules), "How the signal falls under three noise schedules.", by=()
+)
 
 # %% [markdown]
 # ## The denoiser
 #
-# A network $\hat x_\theta$ sees $z_t$ and $t$, and is trained to guess $x$:
+# The *denoiser* is a network $\hat x_\theta$ that sees $z_t$ and $t$, and is trained to guess $x$:
 #
 # $$\mathcal L = \mathbb E_{x, t, \epsilon}\, \lVert \hat x_\theta(z_t, t) - x \rVert .$$
 #
@@ -89,7 +93,7 @@ page.figure(teaching.schedules(schedules), "Three schedules.", by=())
 # ## Sampling
 #
 # Start from pure noise. Guess $x$, move a little towards the guess, and add a little fresh noise. From
-# timestep $t$ to an earlier $s$, DDIM with $\eta = 1$ {cite:p}`song2021` takes
+# timestep $t$ to an earlier $s$, the DDIM sampler with $\eta = 1$ {cite:p}`song2021` takes
 #
 # $$z_s = \sqrt{\alpha_s}\,\hat x + \sqrt{1 - \alpha_s - \sigma^2}\;\hat\epsilon + \sigma\epsilon .$$
 #
@@ -126,9 +130,9 @@ page.figure(
 #
 # Each step revises the whole sample. A left-to-right model can't change its first word in the light of
 # its last, but a diffusion model can be steered by any property of the whole sentence: a label, a
-# length, or words that must stand at the end.
+# length, or words that must come at the end.
 #
 # The obstacle is that words aren't numbers, and Gaussian noise can't be added to them. One answer is to
 # corrupt the tokens themselves {cite:p}`austin2021`. Another is to learn word embeddings and diffuse
 # those {cite:p}`li2022`. The [next chapter](model.ipynb) takes a third, from {cite:t}`lovelace2022`:
-# borrow a continuous space from a model that has already learnt one.
+# diffuse in the continuous space that a pretrained encoder-decoder has already learnt.

@@ -11,8 +11,10 @@
 # %% [markdown]
 # # How we compare
 #
-# A *cell* is one trained model: a task, an encoder, a size of denoiser, LoRA or none, and a training seed. A *grid* is a
-# set of cells. Every table and figure is badged with its source.
+# A *cell* is one trained model, defined by its task, its encoder, the size of its denoiser, its training seed, and whether LoRA fine-tunes
+# the encoder. The task is a corpus: restaurant descriptions (E2E) or film reviews (SST). A *grid* is a set of cells. The *published* grid is that of
+# the thesis that this book rebuilds, the *laptop* grid has our small models, and the *answers* grid has our larger ones. A badge on every table and
+# figure says whether its numbers are published or ours.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -36,12 +38,12 @@ study = open_study(results)
 # | Grid | Cells | Denoisers | Scored by |
 # |---|---|---|---|
 # | published | The 30 of {cite:t}`dolman2023`, from its tables | 46 to 137 million parameters, 50,000 steps | GPT-2 Large |
-# | laptop | E2E and SST × three encoders × three sizes, with paired LoRA runs and two more seeds | The same design, 128 to 256 wide, 1,000 steps | GPT-2 and BERT, n = 300 |
-# | answers | SST × three encoders × two depths × three seeds, by [a plan fixed beforehand](plan.md) | Compact, 384 wide, 1,200 steps | GPT-2 and BERT, n = 1,000 |
+# | laptop | E2E and SST × three encoders × three sizes, with paired runs with and without LoRA, and two more seeds | The thesis's design, 128 to 256 wide, 1,000 steps | GPT-2 and BERT, n = 300 |
+# | answers | SST × three encoders × two depths × three seeds, by [a plan fixed beforehand](plan.md) | Our `compact` design, 384 wide, 1,200 steps | GPT-2 and BERT, n = 1,000 |
 #
-# **An effect of ours is the answers grid's, unless we name the laptop grid**, which alone has E2E and LoRA. Of the answers grid's
+# **Our effects come from the answers grid, unless we name the laptop grid**, which is our only one with E2E and LoRA. Of the answers grid's
 # {eval}`list(study.planned.values()).count("grid-answers")` planned cells, {eval}`int((study.runs["grid"] == "answers").sum())` have
-# finished: three seeds of each encoder with two blocks, one or two with six, and the controls.
+# finished: for each encoder, three seeds with a two-block denoiser and one or two with a six-block one, and also the control runs described below.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -49,11 +51,12 @@ finished = study.cells.query("grid == 'answers'").groupby(["layers", "encoder"])
 assert finished[2].tolist() == [3, 3, 3] and finished[6].between(1, 2).sum() == 3
 
 # %% [markdown]
-# The grids' scores are never set against each other, since their oracles and sample sizes differ. What can be compared is
-# whether the same change moves them the same way.
+# Our main score is [MAUVE](metrics.ipynb), which says from 0 to 1 how closely n samples resemble real text. We compute it from the features of GPT-2 (the *oracle*)
+# and of BERT (the *judge*). We never compare scores across grids, since their oracles and sample sizes differ. We only ask whether the same
+# change to the model moves their scores in the same direction.
 #
-# Each cell of ours is scored twice from the same latents. The **frozen** decoder is the thesis's method. The **tuned**
-# decoder shows whether a finding survives once the decoder is no longer the weakest part.
+# Each of our cells is scored twice, by decoding the same generated latents with two decoders. The **frozen** decoder is left as it was pretrained, as in the thesis. The **tuned**
+# decoder is fine-tuned on imperfect latents, and shows whether a finding survives once the decoder is no longer the weakest part.
 #
 # ## From records to cells
 #
@@ -62,15 +65,18 @@ assert finished[2].tolist() == [3, 3, 3] and finished[6].between(1, 2).sum() == 
 # %%
 require(any(study.folder.glob("runs/*/result.json")), "finished run")
 scores = load_results(study.folder)
-page.table(scores[["run", "variant", "metric", "n", "value"]].head(3), "The first rows.")
+page.table(
+    scores[["run", "variant", "metric", "n", "value"]].head(3),
+    "The first rows of the scores. The variant says whose text was scored.",
+)
 
 # %% [markdown]
-# The chapters take them from `study.cells`. It has a row for each trained model and decoder, with each metric at its
-# largest n, as the mean over sampling seeds. Sampling one model five times tells more about that model, but makes no new ones.
+# The chapters take their scores from `study.cells`. It has a row for each trained model and decoder, with each metric at its
+# largest n, as the mean over sampling seeds. Five samplings of one model measure that model better, but they still count as one model.
 #
 # ## One regression model
 #
-# Every effect in this book comes from one least-squares regression, fitted to each grid, task and decoder apart.
+# Every effect in this book comes from one least-squares regression, fitted separately for each grid, task and decoder.
 # `doublings` is the base-2 logarithm of the denoiser's size.
 
 # %%
@@ -84,12 +90,13 @@ lora = " + lora" if cells["lora"].any() else ""  # where the grid has such runs
 fit = smf.ols(f"mauve ~ 0 + encoder + doublings{lora}", cells).fit()
 page.table(
     coefficients(fit).loc[["doublings"]],
-    "One coefficient, with its 95% interval: SST, through the tuned decoder.",
+    "The effect on MAUVE of doubling the denoiser, with its 95% interval, on SST with the tuned "
+    "decoder.",
 )
 
 # %% [markdown]
-# An encoder's effect is the difference between two encoders' coefficients. The tasks are kept apart because an effect on one
-# vanishes when it is pooled with none on the other.
+# An encoder's effect is the difference between two encoders' coefficients. The tasks are fitted separately, because an effect on one
+# task vanishes when it is pooled with no effect on the other.
 #
 # | The 95% interval | We say |
 # |---|---|
@@ -97,8 +104,8 @@ page.table(
 # | Lies within ±0.05 | There is no effect |
 # | Any other | How large an effect is ruled out |
 #
-# The intervals are somewhat too narrow: cells with one encoder and task share a tuned decoder, their starting noise and their real
-# sentences, and no allowance is made for testing many effects. The model was chosen after the laptop grid had run, and before the answers grid.
+# The intervals are somewhat too narrow: cells with the same encoder and task share a tuned decoder, their starting noise and their real
+# sentences, and we make no correction for multiple comparisons. We chose the regression model after the laptop grid had run, and before the answers grid did.
 #
 # ## How much is noise?
 
@@ -111,13 +118,13 @@ page.table(
 )
 
 # %% [markdown] tags=["conclusion"]
-# Training again gives another model. This regression's residual s.d. is {eval}`fit.scale**0.5`, so the best of many cells
-# flatters its settings. A headline here is always a mean.
+# Training with another seed gives a different model. The regression above has a residual standard deviation of {eval}`fit.scale**0.5`, so the best of many cells
+# overstates how good its settings are. Our headline results are therefore always means.
 #
 # ## Is it the machine?
 #
-# The answers grid's first two shallow seeds ran in fp32. The third, and the deep cells, ran in bf16 on other CPUs, which also tuned their own
-# decoders. That could pass for an effect of depth, so we fit again with a term for it.
+# In the answers grid, the first two seeds of the two-block cells ran in fp32. The third seed, and all six-block cells, ran in bf16 on other CPUs, where the
+# decoders were also tuned anew. That difference could be mistaken for an effect of depth, so we fit the regression again with a term for it.
 
 # %% tags=["conclusion"]
 answers = study.cells.query("grid == 'answers' and decoder == 'tuned'")
@@ -127,11 +134,11 @@ checks = {
     for judge in ("mauve", "judge_mauve")
 }
 check = pd.concat(checks, names=["metric"]).query("term in ('doublings', 'bf16')")
-page.table(check, "The answers grid through tuned decoders, with a term for bf16.")
+page.table(check, "The answers grid's regression with tuned decoders, with a term for bf16.")
 
 # %% [markdown] tags=["conclusion"]
-# The precision shows no clear effect. With its term, a doubling adds a little more, and at most
-# {eval}`check.xs("doublings", level="term").high.max()`. So the denoiser's gain is small either way, but may just pass our margin.
+# The numerical precision shows no clear effect. With its term in the regression, doubling the denoiser adds a little more MAUVE, and at most
+# {eval}`check.xs("doublings", level="term").high.max()`. So the denoiser's gain is small either way, but may just exceed 0.05, our smallest effect of interest.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -144,8 +151,8 @@ assert list(answers["bf16"]) == list((answers["layers"] == 6) | (answers["traini
 # %% [markdown] tags=["conclusion"]
 # ## Is it the protocol?
 #
-# The thesis trains for far longer than we do, and decodes with four beams. Two controls change one of these each, on BART with two blocks.
-# The first also puts a fitted Gaussian in the denoiser's place.
+# The thesis trains for far longer than we do, and decodes by beam search with four beams. Two control runs each change one of these, on BART with a two-block denoiser.
+# The longer run is also scored with no denoiser, by decoding latents drawn from a Gaussian that was fitted to real ones.
 
 # %% tags=["conclusion"]
 measures = ["mauve", "judge_mauve", "label_agreement"]
@@ -159,16 +166,18 @@ protocols = pd.concat(
     names=["protocol"],
 ).drop("reference", level="variant")
 page.table(
-    protocols, "The controls, which have one training seed each. The model has the tuned decoder."
+    protocols,
+    'The control runs, which have one training seed each. Rows marked "model" use the tuned '
+    'decoder, and "pure noise" gives that decoder noise in place of generated latents.',
 )
 gains = protocols.sub(usual.mean(), level="variant").xs("model", level="variant").iloc[1:]
 
 # %% [markdown] tags=["conclusion"]
-# **Both controls gain a little through the tuned decoder**: from {eval}`gains[measures[:2]].min(axis=None)` to
-# {eval}`gains[measures[:2]].max(axis=None)` of MAUVE, which is far less than the larger encoder's effect. Neither mends the frozen decoder. With one
-# seed and one encoder, they can't show whether an *effect* would change.
+# **Both control runs gain a little with the tuned decoder**: from {eval}`gains[measures[:2]].min(axis=None)` to
+# {eval}`gains[measures[:2]].max(axis=None)` of MAUVE, which is far less than the larger encoder's effect. Neither fixes the frozen decoder's low scores. With one
+# seed and one encoder, they can't show whether an *effect*, such as the larger encoder's, would change.
 #
-# The fitted Gaussian does worse than pure noise, and by BERT both are far below the model. With a latent for each token, the trained denoiser earns its place.
+# Latents from the fitted Gaussian score worse than pure noise, and by BERT's MAUVE both are far below the model. So when the latent has a vector for each token, the trained denoiser is needed.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims

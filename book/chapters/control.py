@@ -11,9 +11,13 @@
 # %% [markdown]
 # # Does the label steer the text?
 #
-# Control is the reason for trying diffusion on text. On SST the denoiser is shown each sentence's
-# sentiment, and in sampling we choose it. The thesis finds that this works, that LoRA doesn't improve
-# it, and that T5 harms it.
+# Controlled generation is the reason for trying diffusion on text. On SST, a corpus of film reviews, the denoiser is trained with each sentence's
+# sentiment label, and in sampling we choose that label. The thesis that this book rebuilds {cite:p}`dolman2023` finds that this works, that fine-tuning the
+# encoder with LoRA doesn't improve it, and that replacing BART with T5 harms it.
+#
+# We test this with [two grids of models](comparing.ipynb): our small ones (*laptop*) and our larger ones (*answers*, which we quote unless we name another).
+# The decoder is *tuned* on imperfect latents, unless we say that it is *frozen* as it was pretrained, as in the thesis. A label is *obeyed* when
+# a sentiment classifier gives it to the sample, and each effect comes with its 95% interval.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -44,9 +48,9 @@ def obeyed(change, **fit):
 
 
 # %% [markdown] tags=["conclusion"]
-# **Yes, but weakly.** A classifier finds the requested label in {eval}`f"{tuned.label_agreement.mean():.0%}"` of our samples, where
+# **The label steers the text, but weakly.** The classifier finds the requested label in {eval}`f"{tuned.label_agreement.mean():.0%}"` of our samples, where
 # chance is 50% and real text gets {eval}`f"{real:.0%}"`. A larger encoder adds at most
-# {eval}`obeyed("larger encoder").high` to that share, and a doubled denoiser at most {eval}`obeyed("doubled denoiser").high`.
+# {eval}`obeyed("larger encoder").high` to that fraction, and a doubled denoiser at most {eval}`obeyed("doubled denoiser").high`.
 
 # %%
 require("label_agreement" in study.cells, "labelled samples that a classifier has scored")
@@ -55,11 +59,16 @@ measures = study.with_published.melt(["grid", "decoder"], metrics, "metric").dro
 intervals = measures.groupby(["metric", "grid", "decoder"])["value"].agg(["size", "mean", "sem"])
 half = intervals.pop("sem") * stats.t.ppf(0.975, intervals["size"] - 1)
 intervals = intervals.assign(low=intervals["mean"] - half, high=intervals["mean"] + half)
-page.table(intervals, "Control, as the mean over models with its 95% interval.", page.BOTH)
+page.table(
+    intervals,
+    "Two measures of control, each as the mean over models with its 95% interval.",
+    page.BOTH,
+)
 
 # %% [markdown]
-# The thesis's measure is [class alignment](metrics.ipynb), which is 1 when the label does nothing. It also moves with topic
-# and style, and from one small draw a model can beat real text by chance. The classifier's count is the sharper test.
+# The thesis's measure is [class alignment](metrics.ipynb): the samples' similarity (MAUVE) to real text of the requested class, divided by their similarity to
+# the other class. It is 1 when the label does nothing. It also moves with topic and style, and on one small sample a model can beat real text by chance.
+# The fraction of labels obeyed is the more sensitive test.
 #
 # ## What changes it
 
@@ -68,7 +77,8 @@ on_agreement = effects(study.cells, "label_agreement")
 require(len(on_agreement), "grid from which to estimate an effect on label agreement")
 page.figure(
     charts.forest(on_agreement),
-    "Effects on the share of labels obeyed. An effect within the grey band is too small to matter.",
+    "Effects on the fraction of labels obeyed. An effect within the grey band is too small to "
+    "matter.",
 )
 page.figure(
     charts.forest(effects(study.with_published, "class_alignment"), margin=0),
@@ -77,15 +87,15 @@ page.figure(
 )
 
 # %% [markdown] tags=["conclusion"]
-# **If T5-base harms control, it is by little**: {eval}`obeyed("T5 for BART")` against BART, and {eval}`obeyed("T5 for BART", decoder="frozen")` through
-# frozen decoders. The laptop grid's frozen decoders do show a harm, {eval}`obeyed("T5 for BART", grid="laptop", decoder="frozen")`, and the
-# thesis's own tables are too noisy to: {eval}`study.effect("T5 for BART", "class_alignment", grid="published")` of class alignment.
+# **If T5-base harms control, it is by little.** Replacing BART with it changes the fraction of labels obeyed by {eval}`obeyed("T5 for BART")` with tuned decoders, and by {eval}`obeyed("T5 for BART", decoder="frozen")` with
+# frozen ones. The laptop grid's frozen decoders do show a harm: {eval}`obeyed("T5 for BART", grid="laptop", decoder="frozen")`. The
+# thesis's own tables are too noisy to show one: there, class alignment changes by {eval}`study.effect("T5 for BART", "class_alignment", grid="published")`.
 #
-# Through frozen decoders, the larger encoder is obeyed more: {eval}`obeyed("larger encoder", decoder="frozen")`. In the laptop grid, LoRA adds at most
-# {eval}`obeyed("LoRA", grid="laptop").high`. A model's share is counted on 200 sentences, so chance alone moves it by about 0.03. More
-# `class_samples` would narrow these intervals more cheaply than more seeds.
+# With frozen decoders, the larger encoder raises the fraction obeyed by {eval}`obeyed("larger encoder", decoder="frozen")`. In the laptop grid, LoRA adds at most
+# {eval}`obeyed("LoRA", grid="laptop").high`. Each model's fraction is measured on 200 sentences, so chance alone moves it by about 0.03. Generating more labelled
+# sentences (the setting `class_samples`) would narrow these intervals more cheaply than training more seeds.
 #
-# No grid uses guidance. [With it](tuned.ipynb), or with [a guide on a sentence's vector](sentence.ipynb), labels are obeyed far more often.
+# No grid uses classifier-free guidance. [With that guidance](tuned.ipynb), or with [a small classifier that steers a single vector for the sentence](sentence.ipynb), labels are obeyed far more often.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -108,6 +118,7 @@ page.sentences(
 main = published.cells().query("task == 'sst' and dim == 512 and layers == 10")
 page.table(
     main.set_index(["encoder", "lora"])[[*published.MATRIX, "class_alignment"]],
-    "The thesis's Tables 4.3 and 4.5: MAUVE of a requested label / a real class.",
+    "The thesis's Tables 4.3 and 4.5. A column named for two labels gives the MAUVE of samples "
+    "for the first label against real text of the second.",
     page.PUBLISHED,
 )

@@ -11,10 +11,15 @@
 # %% [markdown]
 # # Does the kind of encoder matter?
 #
-# T5 {cite:p}`raffel2020` is an encoder-decoder like BART, with another upbringing. BART learnt to
+# T5 {cite:p}`raffel2020` is an encoder-decoder like BART, but it was pretrained differently. BART learnt to
 # restore its whole input. T5 learnt to fill gaps, and also to translate, summarise and answer questions,
-# each when a prefix tells it to. The thesis put T5-small in BART-small's place. MAUVE fell, and many of
-# the samples were in German.
+# each when a prefix tells it to. The thesis that this book rebuilds {cite:p}`dolman2023` replaced BART-small with T5-small. [MAUVE](metrics.ipynb),
+# its score for how closely samples resemble real text, fell, and many of the samples were in German.
+#
+# We repeat the swap on film reviews (SST) and restaurant descriptions (E2E), with [two grids of models](comparing.ipynb): our small ones (*laptop*) and our larger ones (*answers*,
+# which we quote unless we name another). We compute MAUVE by the features of GPT-2 and of BERT (the *judge*), and give each effect with its 95% interval.
+# The decoder is either *frozen* as it was pretrained, as in the thesis, or *tuned* on imperfect latents. The judge's MAUVE is left empty on E2E:
+# that corpus's test text has a different distribution from its training text, so the judge fails even real text.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -34,20 +39,22 @@ study = open_study(results)
 swap = "T5 for BART"
 
 # %% [markdown] tags=["conclusion"]
-# **Most of T5's loss is its frozen decoder's.** On SST it changes MAUVE by {eval}`study.effect(swap, decoder="frozen")` by GPT-2, and by
-# {eval}`study.effect(swap, "judge_mauve", decoder="frozen")` by BERT. With the decoder tuned, GPT-2 still finds a small loss,
-# {eval}`study.effect(swap)`, and BERT finds none: {eval}`study.effect(swap, "judge_mauve")`. So the judges agree on no sign, but on a bound:
-# tuned T5 loses at most {eval}`-study.effect(swap).low`.
+# **T5 scores worse than BART mostly because of its frozen decoder.** On SST with frozen decoders, replacing BART with T5 changes MAUVE by {eval}`study.effect(swap, decoder="frozen")` according to GPT-2, and by
+# {eval}`study.effect(swap, "judge_mauve", decoder="frozen")` according to BERT. With tuned decoders, GPT-2 still finds a small drop,
+# {eval}`study.effect(swap)`, and BERT finds none: {eval}`study.effect(swap, "judge_mauve")`. So the two MAUVEs don't agree on the sign of the effect, but they agree on a bound:
+# with a tuned decoder, T5 loses at most {eval}`-study.effect(swap).low`.
 
 # %%
-page.effects(study.effects("T5 for BART", "mauve", "judge_mauve"), "From BART to T5")
+page.effects(
+    study.effects("T5 for BART", "mauve", "judge_mauve"), "The change in MAUVE from BART to T5"
+)
 
 # %% [markdown] tags=["conclusion"]
-# We set T5-base against BART-base, which has less than two thirds of its parameters, and that should favour T5. The judges' intervals don't overlap, so more seeds
-# are unlikely to reconcile them. They [see different faults](seeing.ipynb), and choosing between them would take readers.
+# We compare T5-base with BART-base, which has less than two thirds as many parameters, so the comparison should favour T5. With tuned decoders, GPT-2's and BERT's intervals don't overlap, so more seeds
+# are unlikely to reconcile them. The two [are sensitive to different faults](seeing.ipynb), and choosing between them would take human evaluation.
 #
-# The laptop grid also finds a loss through frozen decoders by GPT-2, and none through tuned ones. Its frozen decoders all score near zero by BERT,
-# which can't rank them.
+# By GPT-2's MAUVE, the laptop grid also shows a drop with frozen decoders, and none with tuned ones. By BERT's, all of its frozen decoders score near zero,
+# so BERT can't rank them.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -66,26 +73,26 @@ assert sizes["bart_base"] < 2 / 3 * sizes["t5_base"]
 # %% [markdown]
 # ## The language
 #
-# A language identifier reads every sample. If tuning the decoder brings the English back from the same latents, the denoiser
+# We run a language identifier on every sample. If the tuned decoder writes English from the same latents, then the denoiser, which generated them,
 # was never at fault. [A later chapter](hidden.ipynb) takes the denoiser away altogether.
 
 # %%
 page.figure(
     charts.lines(study.cells, "encoder", "english", by="decoder", across="task"),
-    "The share of samples that are English. A mark for each model.",
+    "The fraction of samples that are English. Each point is one model.",
 )
 worst = study.cells.sort_values("english")["run"].iloc[0]
 require(study.runs["tune_decoder"][worst], f"tuned decoder for {worst}")
 both = zip(study.first(worst, 3, "frozen_decoder"), study.first(worst, 3), strict=True)
 page.sentences(
     [pair for texts in both for pair in zip(("frozen", "tuned"), texts, strict=True)],
-    f"The first latents of {worst}, which has the least English, through each decoder.",
+    f"The first latents of {worst}, the run with the least English, as each decoder writes them.",
 )
 
 # %% [markdown]
 # ## What the decoder does alone
 #
-# A tuned decoder could take credit that looks like the denoiser's. Here it reads pure noise in place of the denoiser's latents.
+# A good score could come from the tuned decoder, and not from the denoiser. To check, we give that decoder pure noise in place of the denoiser's latents.
 
 # %%
 on_sst = study.runs.query("dataset == 'sst' and not lora")[["grid", "encoder"]].dropna()
@@ -96,17 +103,18 @@ mauves = list(texts.filter(["mauve", "judge_mauve"]))
 means = texts.pivot_table(mauves, ["grid", "encoder", "variant"])
 page.table(
     means[mauves],
-    "SST, as the mean over sizes and seeds. The model has the tuned decoder.",
+    'MAUVE on SST, as the mean over denoiser sizes and seeds. Rows marked "model" decode the '
+    "denoiser's latents with the tuned decoder.",
 )
 
 # %% [markdown] tags=["conclusion"]
-# **In the laptop grid, BART's tuned decoder does about as well from pure noise**: {eval}`means.mauve["laptop", "bart_base", "pure_noise"]` against
-# {eval}`means.mauve["laptop", "bart_base", "model"]`. At this size its score is the decoder's. T5-base gains most from its denoiser.
+# **In the laptop grid, BART's tuned decoder does about as well from pure noise as from the denoiser's latents**: a MAUVE of {eval}`means.mauve["laptop", "bart_base", "pure_noise"]` against
+# {eval}`means.mauve["laptop", "bart_base", "model"]`. At this size, BART's score comes from its decoder. T5-base gains most from its denoiser.
 #
-# **With the answers grid's denoiser, BERT sees a difference that GPT-2 hardly does.** By BERT, BART gets
-# {eval}`means.judge_mauve["answers", "bart_base", "model"]` against {eval}`means.judge_mauve["answers", "bart_base", "pure_noise"]` from noise, and by GPT-2
+# **In the answers grid, BERT sees a gain from the denoiser that GPT-2 hardly does.** By BERT's MAUVE, BART gets
+# {eval}`means.judge_mauve["answers", "bart_base", "model"]` with the denoiser against {eval}`means.judge_mauve["answers", "bart_base", "pure_noise"]` from noise. By GPT-2's, it gets
 # {eval}`means.mauve["answers", "bart_base", "model"]` against {eval}`means.mauve["answers", "bart_base", "pure_noise"]`. T5-small gains next to nothing from its
-# denoiser by either judge, while T5-base gains much.
+# denoiser by either MAUVE, while T5-base gains much.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -122,6 +130,7 @@ small = published.cells().query(
 )
 page.table(
     small.set_index(["task", "encoder"])[["mauve", "diversity", "memorisation", "perplexity"]],
-    "The thesis's Table 4.4. Mixing languages makes n-grams rarer, which flatters T5's diversity.",
+    "BART-small and T5-small in the thesis's Table 4.4. Mixing languages makes n-grams rarer, "
+    "which inflates T5's diversity.",
     page.PUBLISHED,
 )

@@ -37,8 +37,8 @@ study = open_study(results)
 # %% [markdown]
 # ## MAUVE
 #
-# MAUVE {cite:p}`pillutla2021` asks whether generated and real sentences are spread alike. An *oracle*, a
-# pretrained GPT-2 {cite:p}`radford2019`, turns each sentence into a vector. The vectors are clustered, and the two
+# MAUVE {cite:p}`pillutla2021` measures how closely the distribution of generated sentences matches that of real ones. A
+# pretrained GPT-2 {cite:p}`radford2019`, which we call the *oracle*, turns each sentence into a vector. The vectors are clustered, and the two
 # sets become histograms $P$ and $Q$. For each mixture $R = \lambda P + (1 - \lambda) Q$ there is a point
 #
 # $$\big(e^{-5\,\mathrm{KL}(Q \,\Vert\, R)},\; e^{-5\,\mathrm{KL}(P \,\Vert\, R)}\big),$$
@@ -64,7 +64,7 @@ clouds = pd.DataFrame(
 )
 page.figure(
     charts.lines(clouds, "distance, in s.d.", "mauve", by="size"),
-    "MAUVE of two simulated clouds, in five draws.",
+    "MAUVE between two simulated Gaussian clouds of n points each, with five random seeds.",
     by=(),
 )
 
@@ -74,12 +74,12 @@ page.figure(
 #
 # ## The judge, and the detectors
 #
-# The oracle's vector is its state at a sentence's last token, so it cares much for the final stop
-# {cite:p}`he2023`. The *judge* is BERT, whose states are averaged over the whole sentence. It gives a second
-# MAUVE, and [the next chapter](seeing.ipynb) shows why we trust that one more.
+# The oracle's vector is its hidden state at a sentence's last token, so it is very sensitive to the final full stop
+# {cite:p}`he2023`. We therefore compute a second MAUVE from BERT's hidden states, averaged over the whole sentence, and
+# call BERT the *judge*. [The next chapter](seeing.ipynb) shows why we trust the judge's MAUVE more.
 #
-# MAUVE can reach real text's score while the samples still have plain faults. A *detector* is a
-# logistic regression that tries to tell samples from real sentences, by either model's vectors. Its
+# MAUVE can reach real text's score while the samples still have obvious faults. A *detector* is a
+# logistic regression that tries to tell samples from real sentences, using the oracle's vectors or the judge's. Its
 # cross-validated accuracy is 0.5 when it can't.
 #
 # ## Perplexity
@@ -88,13 +88,13 @@ page.figure(
 #
 # $$\exp\Big(-\frac1T \sum_{i=1}^{T} \log p(w_i \mid w_{<i})\Big).$$
 #
-# Lower is usually called better, but a dull or looping sentence is the least surprising of all. A model
-# far *below* real text has a fault too. The thesis reports the mean over sentences, which one garbled
-# sentence can wreck, so we report the median.
+# Lower is usually called better, but a dull or looping sentence has the lowest perplexity of all. So a model
+# far *below* real text has a fault too. The thesis that this book rebuilds {cite:p}`dolman2023` reports the mean over
+# sentences. One garbled sentence can dominate that mean, so we report the median.
 #
 # ## Diversity and memorisation
 #
-# Diversity is the product of the shares of distinct n-grams, pooled over the sample:
+# Diversity is the product of the fractions of distinct n-grams, pooled over the sample:
 #
 # $$\prod_{k=2}^{4} \frac{\text{distinct } k\text{-grams}}{\text{all } k\text{-grams}} .$$
 
@@ -106,16 +106,16 @@ diversity(varied), diversity(varied + varied)
 # More sentences give more chances to repeat, so diversity falls as the sample grows. [That can be used
 # to find a sample's size.](hidden.ipynb)
 #
-# Memorisation is the share of a sample's 4-grams that occur in the training text. Nonsense scores well
-# on both metrics. The aim is to match real text, not to beat it.
+# Memorisation is the fraction of a sample's 4-grams that occur in the training text. Nonsense scores well
+# on both diversity and memorisation. The aim is to match real text, not to beat it.
 #
 # ## Class alignment
 #
-# To measure control, sample under each label $i$, and take MAUVE $M_{ij}$ against the real sentences of
-# each class $j$. Class alignment is
+# To measure how well a class label controls the text, generate sentences for each label $i$, and take their MAUVE $M_{ij}$
+# against the real sentences of each class $j$. Class alignment is
 #
 # $$\frac{\text{mean of } M_{ii}}{\text{mean of } M_{ij},\ i \ne j} .$$
 #
-# It is 1 if the label does nothing. Kind and unkind reviews have most of their words in common, so even
-# real text scores little more, and a ratio of two small MAUVEs is very noisy. We therefore also ask a
-# sentiment classifier how often the label was *obeyed*.
+# It is 1 if the label does nothing. Positive and negative reviews have most of their words in common, so even
+# real text scores little more than 1, and a ratio of two small MAUVEs is very noisy. We therefore also report how often
+# the label is *obeyed*: the fraction of samples to which a sentiment classifier gives the requested label.

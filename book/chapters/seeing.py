@@ -11,7 +11,9 @@
 # %% [markdown]
 # # What do the metrics see?
 #
-# We damaged 500 of SST's validation sentences in known ways, and scored them against 500 others.
+# To test the metrics, we damaged 500 validation sentences of SST, a corpus of film reviews, in known ways, and scored them
+# against 500 others. [MAUVE](metrics.ipynb), a score from 0 to 1 for how closely two sets of sentences match, uses the
+# features of a pretrained model. We compare GPT-2, which we call the *oracle*, with BERT and DistilBERT.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -31,29 +33,34 @@ from book.helpers.study import wide
 study = open_study(results)
 
 # %% [markdown] tags=["conclusion"]
-# **GPT-2's MAUVE punishes a missing full stop as hard as shuffled words. BERT's tells the two apart.** Neither
-# notices copied training text, and a repeated phrase barely moves them, so simple counts stand beside them.
+# **With GPT-2's features, MAUVE penalises a missing full stop as much as shuffled words. With BERT's, it tells the two apart.** Neither
+# notices copied training text, and a repeated phrase barely moves either, so we also report simple counts of those faults.
 
 # %%
 scores = study.table("calibration/sst")
 mauves = scores.query("metric in ['mauve', 'judge_mauve']")
 ruined = mauves.query("dose in [0, 1]").pivot_table("value", "damage", "oracle", sort=False)
-page.table(ruined, "MAUVE by each reader, with every sentence damaged.")
+page.table(
+    ruined,
+    "MAUVE with each model's features, when every sentence is damaged. Words are shuffled within a "
+    'sentence, and swapped between sentences. "Marks spaced" and "spaces moved" change only the '
+    'spaces around punctuation, and "20 sentences" repeats the same twenty.',
+)
 
 # %%
 kinds = ["last stop dropped", "words shuffled", "words swapped", "phrase repeated"]
 doses = mauves.query("damage in @kinds and oracle != 'distilbert'")
-doses = doses.rename(columns={"dose": "share damaged", "value": "mauve"})
+doses = doses.rename(columns={"dose": "fraction damaged", "value": "mauve"})
 page.figure(
-    charts.lines(doses, "share damaged", "mauve", by="damage", across="oracle"),
+    charts.lines(doses, "fraction damaged", "mauve", by="damage", across="oracle"),
     "MAUVE as more of the sentences are damaged.",
 )
 
 # %% [markdown] tags=["conclusion"]
-# Without its last stop, real text gets {eval}`ruined.gpt2["last stop dropped"]` from GPT-2 and
+# Without its final full stop, real text gets a MAUVE of {eval}`ruined.gpt2["last stop dropped"]` from GPT-2 and
 # {eval}`ruined.bert["last stop dropped"]` from BERT. With its words shuffled it gets
-# {eval}`ruined.gpt2["words shuffled"]` and {eval}`ruined.bert["words shuffled"]`. BERT is our judge because it
-# falls further than DistilBERT under each kind of broken sentence. Spacing moves no score, since both sides
+# {eval}`ruined.gpt2["words shuffled"]` and {eval}`ruined.bert["words shuffled"]`. We chose BERT as the *judge*, the model behind our second MAUVE, because its score
+# falls further than DistilBERT's for each kind of broken sentence. Spacing changes no score, since both sets of sentences
 # are [put into ordinary typography](../manual/scoring.md#spacing) first.
 
 # %% tags=["conclusion", "hide-input"]
@@ -74,11 +81,17 @@ assert (ruined.loc[["marks spaced", "spaces moved"]] - ruined.loc["none"]).abs()
 others = ["detector", "judge_detector", "copied", "repetition", "unfinished", "diversity"]
 rest = scores.query("metric in @others and dose in [0, 1] and oracle != 'distilbert'")
 caught = rest.pivot_table("value", "damage", "metric", sort=False)[others]
-page.table(caught, "The other metrics, with every sentence damaged.")
+page.table(
+    caught,
+    "The other metrics, when every sentence is damaged. A detector is a linear classifier that "
+    "tells damaged from real text by GPT-2's features, or by the judge's (BERT's). "
+    "An accuracy of 0.5 is chance.",
+)
 
 # %% [markdown] tags=["conclusion"]
-# Copies show in `copied` alone. A detector finds any regular difference, the missing stop too, so read it beside
-# `unfinished`. **No metric here checks that a sentence makes sense.** Read the samples.
+# Only `copied`, the fraction of sentences that occur in the training text, reveals copying. A detector finds any systematic difference,
+# even a missing full stop, so read it beside `unfinished`, the fraction of sentences with no final punctuation.
+# **No metric here checks that a sentence makes sense.** Read the samples.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -88,22 +101,26 @@ assert caught.judge_detector["last stop dropped"] > 0.9
 # %% [markdown]
 # ## Under the thesis's protocol
 #
-# The thesis's oracle is GPT-2 Large, and [its tables fit n = 100](hidden.ipynb). Here are four of our runs,
-# scored again in that way, as the mean of five draws.
+# The thesis that this book rebuilds {cite:p}`dolman2023` uses GPT-2 Large as its oracle, and [its tables fit samples of n = 100](hidden.ipynb).
+# Here are four of our runs, scored again in that way, as the mean over five random subsets of their samples.
 
 # %%
 columns = ["mauve", "perplexity", "diversity", "memorisation"]
 again = wide(study.rescored("gpt2-large"))[columns]
-page.table(again, "Our runs by GPT-2 Large, at n = 100. Each has one training seed.")
+page.table(again, "Our runs, scored by GPT-2 Large at n = 100. Each has one training seed.")
 best = published.cells().sort_values("mauve").groupby("task").last()
 theirs = pd.concat({"best model": best, "real text": published.real_text()}, names=["text"])
-page.table(theirs[columns], "The thesis's best model, and its real text.", page.PUBLISHED)
+page.table(
+    theirs[columns],
+    "The thesis's scores for its best model on each corpus, and for real text.",
+    page.PUBLISHED,
+)
 
 # %% [markdown] tags=["conclusion"]
-# Real text gets nearly the thesis's MAUVE, diversity and memorisation, so on those our rows can stand beside its
-# own. Our perplexity of real text is lower, and can't. On SST, [our tuned recipe](tuned.ipynb) gets
-# {eval}`again.mauve["tuned-sst", "model"]` against the published best of {eval}`best.mauve["sst"]`, and on E2E it
-# falls short. It has a tuned decoder, which the thesis's models lack, and the published best was chosen by this very score.
+# Our real text gets nearly the same MAUVE, diversity and memorisation as the thesis's, so the two tables can be compared on those metrics.
+# They can't be compared on perplexity, which is lower for our real text. On SST, [our best version of the thesis's method](tuned.ipynb) gets a MAUVE of
+# {eval}`again.mauve["tuned-sst", "model"]` against the published best of {eval}`best.mauve["sst"]`. On E2E, the corpus of restaurant descriptions, it
+# falls short. Our model has a fine-tuned decoder, which the thesis's models lack, and the published best was selected by this same score.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims

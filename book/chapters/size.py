@@ -11,8 +11,12 @@
 # %% [markdown]
 # # Where should parameters go?
 #
-# The model has two networks: a pretrained encoder-decoder, and a denoiser. The thesis's main finding is
-# that a larger encoder-decoder gives better text, while a larger denoiser gives little or nothing.
+# The model has two networks: a pretrained encoder-decoder, which turns text into latent vectors and back, and a denoiser, which generates those vectors.
+# The main finding of the thesis that this book rebuilds {cite:p}`dolman2023` is that a larger encoder-decoder gives better text, while a larger denoiser gives little or nothing.
+#
+# We test this on film reviews (SST) and restaurant descriptions (E2E), with [two grids of models](comparing.ipynb): our small ones (*laptop*) and our larger ones (*answers*,
+# which we quote unless we name another). Each effect is a change in [MAUVE](metrics.ipynb), with its 95% interval, by the features of GPT-2 or of BERT (the *judge*).
+# The decoder is either *frozen* as it was pretrained, as in the thesis, or *tuned* on imperfect latents.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -32,29 +36,30 @@ study = open_study(results)
 encoder, denoiser = "larger encoder", "doubled denoiser"
 
 # %% [markdown] tags=["conclusion"]
-# **Into the encoder-decoder, on hard text.** On SST the larger one adds {eval}`study.effect(encoder)` of MAUVE by GPT-2, and
-# {eval}`study.effect(encoder, "judge_mauve")` by BERT. Doubling the denoiser adds less than our smallest effect of interest, 0.05: {eval}`study.effect(denoiser)`
-# and {eval}`study.effect(denoiser, "judge_mauve")`. These are through the tuned decoder.
+# **Parameters should go into the encoder-decoder, when the text is hard.** On SST the larger one adds {eval}`study.effect(encoder)` of MAUVE by GPT-2, and
+# {eval}`study.effect(encoder, "judge_mauve")` by BERT. Doubling the denoiser adds less than 0.05, our smallest effect of interest: {eval}`study.effect(denoiser)` by GPT-2,
+# and {eval}`study.effect(denoiser, "judge_mauve")` by BERT. All four effects are with the tuned decoder.
 
 # %% [markdown]
 # ## The encoder's size
 #
-# The thesis sets BART-base against BART-small, and we set T5-base against T5-small.
+# The thesis compares BART-base with BART-small, and we compare T5-base with T5-small. The effects on this page leave the judge's MAUVE empty on E2E:
+# that corpus's test text has a different distribution from its training text, so the judge fails even real text.
 
 # %%
 page.effects(
     study.effects("larger encoder", "mauve", "judge_mauve"),
-    "From the smaller encoder to the larger",
+    "The change in MAUVE from the smaller encoder-decoder to the larger",
 )
 
 # %% [markdown] tags=["conclusion"]
-# The thesis's own effect is one on SST, {eval}`study.effect(encoder, grid="published")`. On E2E its tables give
-# {eval}`study.effect(encoder, grid="published", task="e2e")`, and our laptop grid {eval}`study.effect(encoder, grid="laptop", task="e2e")`.
-# E2E's few names and phrases ask little of an encoder.
+# The thesis's own tables show the effect on SST: {eval}`study.effect(encoder, grid="published")`. On E2E they give
+# {eval}`study.effect(encoder, grid="published", task="e2e")`, and our laptop grid gives {eval}`study.effect(encoder, grid="laptop", task="e2e")`.
+# E2E has few names and phrases, so it demands little of an encoder.
 #
-# Through a *frozen* decoder, a larger T5 gains little on SST, and does harm on E2E. [Frozen T5 writes so badly](encoder.ipynb)
-# that its size is beside the point. With a tuned decoder, the larger model also has the larger decoder, so this design can't say which
-# half earns the gain.
+# With a *frozen* decoder, a larger T5 gains little on SST, and does harm on E2E. [Frozen T5 writes so badly](encoder.ipynb)
+# that its size is beside the point. With a tuned decoder, the larger model has both the larger encoder and the larger decoder, so this experiment can't say which
+# of the two causes the gain.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -72,14 +77,16 @@ barts = published.cells().query("encoder != 't5_small' and lora == 0")
 ours = study.cells.query("lora == 0 and decoder == 'tuned'")
 page.figure(
     charts.lines(barts, "encoder_m", ["mauve", "perplexity"], by="task"),
-    "The thesis's Figure 4.1, from its Table 4.1. A mark for each model.",
+    "Scores against the encoder-decoder's size: the thesis's Figure 4.1, redrawn from its "
+    "Table 4.1. Each point is one model.",
     page.PUBLISHED,
 )
 require("mauve" in ours, "run with enough samples for MAUVE")
 for grid, cells in ours.groupby("grid"):
     page.figure(
         charts.lines(cells, "encoder", ["mauve", "judge_mauve"], by="task"),
-        f"Figure 4.1 for the grid {grid}, through the tuned decoder.",
+        f"MAUVE for each encoder in our {grid} grid, with the tuned decoder. Compare the thesis's "
+        "Figure 4.1.",
     )
 
 # %% [markdown]
@@ -87,16 +94,17 @@ for grid, cells in ours.groupby("grid"):
 
 # %%
 page.effects(
-    study.effects("doubled denoiser", "mauve", "judge_mauve"), "For each doubling of the denoiser"
+    study.effects("doubled denoiser", "mauve", "judge_mauve"),
+    "The change in MAUVE for each doubling of the denoiser",
 )
 
 # %% [markdown] tags=["conclusion"]
-# On the thesis's SST cells there is no effect: {eval}`study.effect(denoiser, grid="published")`. Through our *frozen* decoders both judges
-# find a gain: {eval}`study.effect(denoiser, decoder="frozen")` by GPT-2, and {eval}`study.effect(denoiser, "judge_mauve", decoder="frozen")` by BERT.
-# Two fits of the laptop grid also find one:
-# {eval}`study.effect(denoiser, grid="laptop", task="e2e")` on E2E, and {eval}`study.effect(denoiser, grid="laptop", decoder="frozen")` on SST
-# through the frozen decoder. That need not be capacity, since its denoisers grow wider as they grow larger, and
-# [all are too narrow to carry a latent](hidden.ipynb). The answers grid changes only the depth.
+# In the thesis's SST models, doubling the denoiser has no effect: {eval}`study.effect(denoiser, grid="published")`. With our *frozen* decoders, both MAUVEs
+# show a gain: {eval}`study.effect(denoiser, decoder="frozen")` by GPT-2, and {eval}`study.effect(denoiser, "judge_mauve", decoder="frozen")` by BERT.
+# The laptop grid also shows a gain in two cases:
+# {eval}`study.effect(denoiser, grid="laptop", task="e2e")` on E2E with the tuned decoder, and {eval}`study.effect(denoiser, grid="laptop", decoder="frozen")` on SST
+# with the frozen one. That gain may come from width and not from the number of parameters, since the laptop grid's larger denoisers are also wider, and
+# [all are too narrow to represent a whole latent](hidden.ipynb). The answers grid changes only the depth.
 #
 # Every denoiser in a grid trains for the same number of steps. A larger one that is stopped early may not have shown what it can do.
 
@@ -111,7 +119,7 @@ assert study.effect(denoiser, grid="laptop", decoder="frozen").low > 0
 # %% tags=["hide-input"]
 page.figure(
     charts.lines(barts, "denoiser_m", ["mauve", "perplexity"], by="encoder", across="task"),
-    "The thesis's Figure 4.2, from its Table 4.1.",
+    "Scores against the denoiser's size: the thesis's Figure 4.2, redrawn from its Table 4.1.",
     page.PUBLISHED,
 )
 require("mauve" in ours, "run with enough samples for MAUVE")
@@ -119,5 +127,6 @@ sized = ours.groupby("grid").filter(lambda cells: cells["doublings"].nunique() >
 for grid, cells in sized.groupby("grid"):
     page.figure(
         charts.lines(cells, "denoiser_m", "mauve", by="encoder", across="task"),
-        f"Figure 4.2 for the grid {grid}, through the tuned decoder.",
+        f"MAUVE against the denoiser's size in our {grid} grid, with the tuned decoder. Compare "
+        "the thesis's Figure 4.2.",
     )
