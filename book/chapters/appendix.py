@@ -11,7 +11,8 @@
 # %% [markdown]
 # # All results
 #
-# A run's name leads to its samples, and to the command that makes it again.
+# This page has the scores of our two *grids*, or planned sets of experiments, and those of the thesis {cite:p}`dolman2023`. The *laptop*
+# grid has our small models, and the *answers* grid our larger ones. A run's name links to its samples, and to the command that reproduces it.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -29,6 +30,9 @@ study = open_study(results)
 
 # %% [markdown]
 # ## Our grids
+#
+# A *frozen* decoder is as it was pretrained, and a *tuned* one is fine-tuned on noised latents. MAUVE is computed on GPT-2's features,
+# and on those of BERT, which we call the *judge*.
 
 # %% tags=["hide-input"]
 columns = ["mauve", "judge_mauve", "perplexity_median", "diversity", "memorisation", "english"]
@@ -36,7 +40,7 @@ for (grid, decoder), cells in study.cells.groupby(["grid", "decoder"]):
     n = study.results[study.results["run"].isin(cells["run"])].query("metric == 'mauve'")["n"].max()
     page.table(
         cells.set_index("run").reindex(columns=columns),
-        f"The grid {grid}, through the {decoder} decoder. n = {n:,}, against test text.",
+        f"The {grid} grid with the {decoder} decoder, scored against test text with n = {n:,}.",
     )
 if unfinished := [cell for cell in study.planned if cell not in study.runs.index]:
     page.notice(f"No record: {', '.join(unfinished)}.")
@@ -48,19 +52,21 @@ for run, failure in study.runs.dropna(subset=["grid", "failure"])["failure"].ite
 
 # %% tags=["hide-input"]
 where = study.runs.groupby(["grid", "hardware", "computed_in"]).size().rename("cells")
-page.table(where.to_frame(), "The machines that scored the cells.")
+page.table(where.to_frame(), "How many cells, or experiments, of each grid each machine scored.")
 
 # %% [markdown]
 # ## The thesis
 #
-# These hold its Tables 4.1 to 4.5 too. Its Table 4.6 is with [the inference times](inference.ipynb).
+# The two tables below also contain the thesis's Tables 4.1 to 4.5. Its Table 4.6 is with [the inference times](inference.ipynb).
 
 # %% tags=["hide-input"]
 thesis = published.cells().set_index(["task", "encoder", "dim", "layers", "lora"])
 scores = ["mauve", "mauve_sd", "perplexity", "diversity", "memorisation"]
-page.table(thesis[scores], "Table A.2, by GPT-2 Large.", page.PUBLISHED)
+page.table(thesis[scores], "The thesis's Table A.2, scored with GPT-2 Large.", page.PUBLISHED)
 page.table(
     thesis[[*published.MATRIX, "class_alignment"]].dropna(),
-    "Table A.3: MAUVE of a requested label / a real class. The last column is computed from it.",
+    "The thesis's Table A.3: MAUVE between the samples for a requested label (before the slash) "
+    "and real text of a class (after it). We compute the last column, the mean MAUVE where the two "
+    "agree over the mean where they differ.",
     page.PUBLISHED,
 )

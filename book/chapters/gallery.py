@@ -28,8 +28,8 @@ study = open_study(results)
 # %% [markdown]
 # ## A sentence comes out of noise
 #
-# At every step the denoiser guesses the finished latent. Here each guess is decoded, which ordinary
-# sampling does only for the last. Words that are new since the step before are marked.
+# Sampling starts from pure noise. At every step the denoiser estimates the clean *latent*, the vectors that stand for the sentence. Here
+# each estimate is decoded into text, whereas ordinary sampling decodes only the last. Words that are new since the step before are marked.
 
 # %% tags=["remove-input"]
 browser.player(study)
@@ -37,8 +37,8 @@ browser.player(study)
 # %% [markdown]
 # ## The gallery
 #
-# These are the first sentences of every run, variant and label, and none was picked. Choose a run to see the command
-# that makes it again. What the models say of any place or person is invented. For every sample, and to generate your
+# These are the first sentences of every run, for each label and each *variant* (the model itself, or a baseline or control), and none was picked. Choose a run to see the command
+# that reproduces it. What the models say of any place or person is invented. For every sample, and to generate your
 # own, use [the explorer](../manual/control.md#the-explorer).
 
 # %% tags=["remove-input"]

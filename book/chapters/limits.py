@@ -10,6 +10,8 @@
 
 # %% [markdown]
 # # Limits
+#
+# This page lists what our results can't show. *The thesis* is {cite:t}`dolman2023`, the study that this book rebuilds.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -38,29 +40,33 @@ assert not answers["lora"].any()
 #
 # - **Nothing was trained at the thesis's scale.** Our denoisers are about a third to a hundredth of its sizes, and train for a fiftieth
 #   of its steps. An effect here says nothing certain about one there.
-# - **The grid that was planned to answer its questions is unfinished.** Its {eval}`len(answers)` finished cells took {eval}`minutes`
-#   minutes of one core each, once their encoder's latents and tuned decoder were made. Its deep cells have one or two seeds of three, and none of its runs with LoRA has been made.
-# - The laptop grid has one training seed for most cells, denoisers too narrow for their latents, and a bound on length that cuts some sentences.
-# - **No GPU has been run**, and BART-small has only been timed, with random weights.
-# - The runs ran on several virtual machines, whose speed drifts. Times are compared only within one record.
-# - The laptop grid's MAUVE by GPT-2, and the scores of the runs in the chapter on the tuned recipe, are from before
-#   [spacing was normalised](../manual/scoring.md#spacing). On these corpora that moves MAUVE [very little](seeing.ipynb).
+# - **The *answers grid*, the set of larger models that was planned to answer the thesis's questions, is unfinished.** Its {eval}`len(answers)` finished runs took {eval}`minutes`
+#   minutes of one core each, not counting encoding the corpus and fine-tuning the decoder. Its deeper denoisers have one or two of the three planned seeds, and none of its runs with LoRA has been made.
+# - The *laptop grid*, our set of small models, has one training seed for most settings, denoisers too narrow for their latents, and a length limit that truncates some samples.
+# - **Nothing has been run on a GPU**, and BART-small has only been timed, with random weights.
+# - The runs used several virtual machines, whose speed drifts. So we compare only times that were measured together.
+# - The laptop grid's MAUVE on GPT-2's features, and the scores in the chapter on the `tuned` preset, were computed before scoring
+#   [normalised the spacing of text](../manual/scoring.md#spacing). On these corpora that moves MAUVE [very little](seeing.ipynb).
 
 # %% tags=["hide-input"]
 runs = study.runs.fillna({"grid": "none"})
 finished = runs.groupby("grid").agg(runs=("outdated", "size"), outdated=("outdated", "sum"))
-page.table(finished, "Finished runs, and how many were scored before spacing was normalised.")
+page.table(
+    finished,
+    "Finished runs in each grid. The outdated ones were scored before spacing was normalised.",
+)
 
 # %% [markdown]
 # ## Of the method
 #
-# - **The metrics don't read.** None checks that a sentence makes sense, and no person rated the samples.
-# - **A tuned decoder or a writer shares the credit.** Its floor shows what it does alone, but not how the parts divide the work.
-# - **Whether a label is obeyed is a classifier's view.** It was trained on SST, and errs on real text too.
+# - **The metrics don't understand the text.** None checks that a sentence makes sense, and no person rated the samples.
+# - **A fine-tuned decoder shares the credit with the denoiser**, as does the *writer*, the language model that decodes a sentence vector. Its *floor*, the score
+#   of what it writes from pure noise, shows what it does alone, but not how the parts divide the work.
+# - **A classifier decides whether a sample has the requested label.** It was trained on SST's film reviews, and errs on real text too.
 # - **The text is short, English, and of two narrow kinds.** Nothing here speaks for paragraphs.
 #
 # ## Of the replication
 #
-# - The thesis's code was not available. What it leaves unsaid follows the first release of {cite:t}`lovelace2022`.
-# - Its LoRA objective is unstated. Ours is built not to collapse, and may be a different experiment.
+# - The thesis's code was not available. Where the thesis leaves a detail out, we follow the first code release of {cite:t}`lovelace2022`.
+# - It doesn't state the objective with which LoRA trains the encoder. Ours is built to keep the latents from collapsing, and may be a different experiment.
 # - Its tables give means and standard deviations, and not each seed's score. Our tests of its claims rest on those means.

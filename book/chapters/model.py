@@ -13,9 +13,9 @@
 #
 # BART {cite:p}`lewis2020` was trained to restore damaged text, so its decoder can rebuild a sentence
 # from its encoder's states. Those states, a vector for each token, are a continuous stand-in for the
-# sentence: its *latent*. {cite:t}`lovelace2022` train a diffusion model to generate latents, and leave
-# spelling and grammar to the decoder. This is the method of {cite:t}`dolman2023`, and what its text leaves
-# out follows their first release. The code on this page is the package's own.
+# sentence: its *latent*. {cite:t}`lovelace2022` train a diffusion model, the *denoiser*, to generate latents, and leave
+# spelling and grammar to the decoder. This is also the method of {cite:t}`dolman2023`, which we call *the thesis*. Where
+# the thesis leaves a detail out, we follow the first code release of Lovelace et al. The code on this page is the package's own.
 #
 # ```{figure} ../figures/pipeline.svg
 # :figclass: ldlm-diagram
@@ -43,26 +43,27 @@ study = open_study(results)
 # %% [markdown]
 # ## The latent
 #
-# The forward process assumes data of about unit variance. So the encoder's states $h$ are centred in
+# The forward process, which adds the noise, assumes data of about unit variance. So the encoder's states $h$ are centred in
 # each dimension, and divided by one standard deviation for all of them:
 #
 # $$x = (h - \mu) / \sigma .$$
 #
-# Both come from the whole training set, where Lovelace et al. take them from the first batch. A latent is as
+# We compute $\mu$ and $\sigma$ from the whole training set, whereas Lovelace et al. use the first batch. A latent is as
 # long as its sentence, so sampling begins by drawing a length from those in the training set.
 #
-# How exact must a generated latent be? Add noise to real sentences' latents, and decode them:
+# How exact must a generated latent be? To find out, we add noise to real sentences' latents and decode them.
 
 # %%
 damaged = pd.DataFrame(study.record("diagnostics/sst-bart_base")["conditions"])
 noised = damaged.query("condition != 'components'").fillna({"level": 0})
 page.figure(
     charts.lines(noised.rename(columns={"level": "noise"}), "noise", ["exact_match", "bleu"]),
-    "BART-base reads its own latents under noise, in units of their spread. SST's validation text.",
+    "How well BART-base reconstructs sentences from noised latents. The noise is in units of the "
+    "latents' standard deviation, and the text is the validation split of SST (film reviews).",
 )
 
 # %% [markdown] tags=["conclusion"]
-# BART forgives noise of half the latents' spread, and little more. That is the denoiser's task.
+# BART tolerates noise of half the latents' standard deviation, and little more. The denoiser has to be that accurate.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -72,7 +73,7 @@ assert exact[0.5] > 0.8 > 0.1 > exact[1.0]
 # %% [markdown]
 # ## Training
 #
-# Noise a latent to a random timestep, and ask the denoiser for it back:
+# Training noises a latent $x$ to a random timestep $t$, which gives $z_t$, and asks the denoiser to estimate $x$ from it:
 #
 # $$\mathcal L = \mathbb E_{x, t, \epsilon}\, \lVert \hat x_\theta(z_t, t) - x \rVert_1 .$$
 #
@@ -81,37 +82,39 @@ assert exact[0.5] > 0.8 > 0.1 > exact[1.0]
 # ```
 #
 # The denoiser is a Pre-LN transformer without a causal mask, with T5's relative position bias and GeGLU
-# feed-forwards. Its size is written width × layers. Beside $z_t$ it is told three things:
+# feed-forward layers. We write its size as width × layers. It has three inputs besides $z_t$:
 #
 # | Input | How it enters | Why |
 # |---|---|---|
 # | The timestep | Scales and shifts each feed-forward's output | One network serves every level of noise |
-# | Its own previous guess | Cross-attention, on half of the training steps | It can refine a guess, instead of starting again {cite:p}`chen2023` |
-# | A label | Cross-attention | Control. One label in ten is hidden in training, so it can do without |
+# | Its own previous estimate (self-conditioning) | Cross-attention, on half of the training steps | It can refine an estimate, instead of starting again {cite:p}`chen2023` |
+# | A class label | Cross-attention | The label controls the text. One label in ten is hidden in training, so the model also works without one |
 #
-# The loss is L1, as in the thesis's Table A.1; its equation 3.1 has L2, which is a setting. The optimiser is AdamW
-# with warm-up, cosine decay and clipping. Sampling uses an average of the weights: a copy for 100 steps, and $k$
-# steps later a decay of $1 - (1 + k)^{-3/4}$. A step's batch, noise and dropout follow from the seed and the
-# step's number, so on one CPU a run that is killed and resumed ends on the same weights, bit for bit.
+# The loss is L1, as in the thesis's Table A.1. Its equation 3.1 has L2, which the setting `loss` also offers. The optimiser is AdamW
+# with warm-up, cosine decay and gradient clipping. Sampling uses an exponential moving average of the weights. The average copies the
+# weights for the first 100 steps, and $k$ steps later its decay is $1 - (1 + k)^{-3/4}$, up to the cap `ema_decay`. A step's batch, noise and
+# dropout follow from the seed and the step's number. So a run that is killed, and resumed on the same CPU with the same
+# micro-batch size (`batch_tokens`), ends on the same weights, bit for bit.
 
 # %%
 history = study.history("laptop-sst").melt("step", ["loss", "validation_loss"], "text", "L1 loss")
 history["text"] = history["text"].map({"loss": "training", "validation_loss": "validation"})
 page.figure(
     charts.lines(history.dropna(), "step", "L1 loss", by="text"),
-    "The loss of the run laptop-sst. Most of it can't be learnt: in heavy noise, the sentence is unknown.",
+    "The loss of the run laptop-sst, a small model of SST. Most of the loss is irreducible, "
+    "because heavy noise leaves the sentence unknown.",
 )
 
 # %% [markdown]
 # ## Sampling
 #
-# The sampler is [the last chapter's](background.ipynb), over evenly spaced timesteps:
+# The sampler is DDIM, from [the background chapter](background.ipynb), over evenly spaced timesteps:
 #
 # ```{literalinclude} ../../ldlm_core/diffusion.py
 # :pyobject: ddim
 # ```
 #
-# The decoder then reads the last guess. The [gallery](gallery.ipynb) decodes every guess on the way.
+# The decoder then turns the last estimate into text, by one of four methods. The [gallery](gallery.ipynb) decodes the earlier estimates too.
 #
 # | `decoding` | Search |
 # |---|---|
@@ -120,12 +123,12 @@ page.figure(
 # | `greedy` | The likeliest token |
 # | `sample` | Sampling from the top 90% |
 #
-# All four write no trigram twice. The first two, which are the published ones, also have a repetition penalty of
-# 1.2. The others have none, because it would keep BART from ending its sentence, and they stop 20 tokens past the
-# latent's length unless `length_bound` is off. An empty output is counted and drawn again, up to three times.
+# All four forbid a repeated trigram. The first two, which are the published ones, also have a repetition penalty of
+# 1.2. The others have none, because it would also penalise BART's EOS token, and they stop 20 tokens past the
+# latent's length unless `length_bound` is off. An empty output is counted and sampled again, up to three times.
 #
-# A model that can denoise with a label $y$ and without one can exaggerate the difference {cite:p}`ho2022`. The
-# thesis has $w = 1$, and so do our grids.
+# *Classifier-free guidance* {cite:p}`ho2022` strengthens a label $y$. It scales the difference between the estimates with and
+# without the label by a weight $w$. The thesis has $w = 1$, which is no guidance, and so do our grids of experiments.
 #
 # $$\hat x = \hat x_\varnothing + w\,(\hat x_y - \hat x_\varnothing).$$
 #
@@ -145,20 +148,21 @@ page.figure(
 # ```
 #
 # There is a trap. The encoder makes the denoiser's target, so it can lower the loss by
-# [giving every sentence the same latent](hidden.ipynb). Our `stable`
-# objective differs from that `naive` one in three ways:
+# [giving every sentence the same latent](hidden.ipynb). The `naive` objective, which is the diffusion loss alone, allows this
+# collapse. Our `stable` objective differs from it in three ways:
 #
-# - The gradient stops at the target.
-# - The gradient through the input rises from zero over the first quarter of the adapting steps.
+# - No gradient reaches the encoder through the target.
+# - The gradient through the denoiser's input rises from zero over the first quarter of the steps in which the encoder trains.
 # - The frozen decoder must rebuild the sentence from the latent with noise of s.d. 0.5 added.
 #
-# The adapters sit on the query and value projections, and train for `adapt_share` of the steps, in the middle of
-# training. A run warns when its latents' spread or its exact round trips fall below half of the frozen encoder's.
+# The adapters sit on the query and value projections, and train for the fraction `adapt_share` of the steps, in the middle of
+# training. A run warns when its latents' standard deviation, or the fraction of sentences that are reconstructed exactly, falls
+# below half of the frozen encoder's.
 #
 # ## Tuning the decoder
 #
 # The decoder has only ever read perfect latents, and a denoiser's are not perfect. The thesis leaves it
-# **frozen**. We also give it rank-16 adapters, and teach it to write a sentence $s$ from a damaged latent. That
+# **frozen**, as it was pretrained. We also fine-tune it, with rank-16 LoRA adapters, to write a sentence $s$ from a damaged latent. That
 # is the **tuned** decoder:
 #
 # $$\mathcal L = -\log p\big(s \mid \operatorname{damage}(x)\big).$$
@@ -167,8 +171,8 @@ page.figure(
 # :pyobject: noise_and_swaps
 # ```
 #
-# This damage doesn't depend on the denoiser, so all of a grid's cells with one encoder share one decoder. The
-# other kind, `decoder_corruption: denoiser`, noises a latent and lets the run's own denoiser sample it back.
+# This damage doesn't depend on the denoiser, so experiments with the same encoder and corpus share one tuned decoder. The
+# alternative, `decoder_corruption: denoiser`, noises a latent and lets the run's own denoiser restore it, errors included.
 #
 # Tuning makes the decoder partly a language model of the corpus, which could write passable text from any
-# input. So beside every tuned decoder we report its *floor*: what it writes from pure noise.
+# input. So beside every tuned decoder we report its *floor*: the score of the text that it writes from pure noise.

@@ -19,8 +19,8 @@
 #
 # $$z^\ast = \arg\max_z \sum_i \log p(s_i \mid s_{<i},\, z).$$
 #
-# Then let the model write freely from $z^\ast$. *Exact match* is the share of positions at which the two
-# sentences agree. [`ldlm_core.recover`](../manual/api.md#recovery) does this for any text.
+# Then decode from $z^\ast$ alone. *Exact match* is the fraction of positions at which the decoded sentence and $s$
+# agree, and it measures how well the sentence is *recovered*. [`ldlm_core.recover`](../manual/api.md#recovery) does this for any text.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -47,14 +47,14 @@ gpt2 = report.summary(study.recovery("gpt2-headline")).iloc[0]
 
 # %% [markdown] tags=["conclusion"]
 # **Yes. From one vector each, a frozen GPT-2 writes {eval}`f"{gpt2.whole:.0f} of {gpt2.n:.0f}"` held-out sentences
-# back exactly.** The paper's findings on LSTMs hold on ours, but for one: it is the optimiser's rate that matters, and
-# not its kind. The vectors make a poor space to diffuse in.
+# back exactly.** That paper's findings on LSTMs hold on our LSTMs too, with one exception: what matters is the learning rate of the search, and
+# not the choice of optimiser. The vectors make a poor space to diffuse in.
 
 # %% [markdown]
 # ## The paper's claims
 #
 # Each row is the mean change in exact match over the same sentences, with its 95% interval. Each LSTM is
-# trained once, on SST and E2E.
+# trained once, on SST (film reviews) and E2E (restaurant descriptions). The size of its state is $d^\ast$.
 
 
 # %%
@@ -79,15 +79,19 @@ claims = {
     "Conjugate gradient for Adam at 0.2": gain("lstm-optimiser", "search", "adam 0.2", "cg"),
 }
 changes = pd.DataFrame(claims.values(), pd.Index(claims, name="change"))
-page.table(changes, "What changes recovery in LSTMs.")
+page.table(
+    changes,
+    'How each change moves exact match in LSTMs. "A for B" means that A replaces B, and the '
+    "number after Adam is its learning rate.",
+)
 
 # %% [markdown] tags=["conclusion"]
 # The state of a two-layer LSTM of width $d$ has $d^\ast = 4d$ numbers. **Recovery rises with the size of $z$ up to
-# $d^\ast$, and then saturates**, as the paper has it: beyond, the change is {eval}`claims["A z larger than d*"]`. A
-# wider model recovers more, and longer sentences are harder. More text helps only at first.
+# $d^\ast$, and then saturates**, as the paper reports: a larger $z$ changes exact match by {eval}`claims["A z larger than d*"]`. A
+# wider model recovers more, and longer sentences are harder. More training text helps only at first.
 #
-# The paper calls the optimiser crucial. Conjugate gradient does beat Adam at its usual rate, by
-# {eval}`claims["Conjugate gradient for Adam at 0.001"]`. Against Adam at a high rate, the change is
+# The paper calls the optimiser crucial. Conjugate gradient does beat Adam at its usual learning rate, by
+# {eval}`claims["Conjugate gradient for Adam at 0.001"]`. Against Adam at a high learning rate, the difference is
 # {eval}`claims["Conjugate gradient for Adam at 0.2"]`.
 
 # %% tags=["conclusion", "hide-input"]
@@ -105,14 +109,21 @@ for name, against in {"lstm-dimension": "the size of z", "lstm-length": "length"
     )
 page.table(
     report.effective_dimension_table(study.recovery("lstm-dimension")),
-    "The effective dimension, at the paper's threshold.",
+    "The effective dimension: the smallest size of z whose exact match passes the paper's "
+    "threshold.",
 )
 page.table(
     report.randomness_table(study.recovery("lstm-starts"), study.recovery("lstm-projections")),
-    "The start of z and the projection hardly move the mean, but they do move a single sentence.",
+    "The random initialisation of z and the random projection hardly change mean recovery, but "
+    "they do change a single sentence's.",
 )
-page.table(report.study_table(study.recovery("lstm-short")), "Sentences of up to 12 tokens.")
-page.table(report.study_table(study.recovery("lstm-long")), "The longest sentences, at width 256.")
+page.table(
+    report.study_table(study.recovery("lstm-short")), "Recovery of sentences of up to 12 tokens."
+)
+page.table(
+    report.study_table(study.recovery("lstm-long")),
+    "Recovery of the longest sentences, by an LSTM of width 256.",
+)
 
 # %% [markdown]
 # ## GPT-2
@@ -120,15 +131,19 @@ page.table(report.study_table(study.recovery("lstm-long")), "The longest sentenc
 # In a transformer, $z$ is added to the residual stream before one block.
 
 # %% tags=["hide-input"]
-page.figure(report.recoverability_figure(study.recovery("gpt2-layer")), "Recovery by block.")
 page.figure(
-    report.recoverability_figure(study.recovery("gpt2-dimension")), "GPT-2 with a smaller z."
+    report.recoverability_figure(study.recovery("gpt2-layer")),
+    "Recovery in GPT-2, by the block before which z is added.",
+)
+page.figure(
+    report.recoverability_figure(study.recovery("gpt2-dimension")),
+    "Recovery in GPT-2 with a smaller z.",
 )
 
 # %% [markdown]
 # ## Could one diffuse in this space?
 #
-# That would take more than a code for each sentence. Nearby codes should mean similar things, and a code
+# Diffusion needs more than a *code*, the vector $z^\ast$, for each sentence. Nearby codes should mean similar things, and a code
 # should survive a denoiser's errors. We probe GPT-2's codes in three ways: halfway between two sentences, along the
 # direction from one sentiment's mean to the other's, and under noise. One control shuffles the labels behind
 # that direction. Another repeats every probe on sentences whose words are shuffled.
@@ -152,19 +167,32 @@ def probed(folder):
 
 
 probes = pd.DataFrame({"in order": probed("recovery"), "shuffled": probed("recovery/shuffled")})
-page.table(probes.rename_axis("probe"), "The probes, on 48 of SST's test sentences.")
+page.table(
+    probes.rename_axis("probe"),
+    "The three probes, on 48 of SST's test sentences with their words in order and shuffled. "
+    '"Whole" is the fraction of sentences that are recovered exactly.',
+)
 
 # %% tags=["hide-input"]
-page.figure(report.sentiment_figure(study.record("recovery/sentiment")), "A sentiment direction.")
-page.figure(report.noise_figure(study.record("recovery/noise")), "Codes under noise.")
+page.figure(
+    report.sentiment_figure(study.record("recovery/sentiment")),
+    "The effect of moving codes along the sentiment direction.",
+)
+page.figure(
+    report.noise_figure(study.record("recovery/noise")),
+    "How well sentences are recovered from codes with added noise.",
+)
 between = pd.DataFrame(study.record("recovery/interpolation")["examples"]).query("pair == 2")
-page.sentences(between[["mix", "text"]].to_numpy(), "From one sentence's code to another's.")
+page.sentences(
+    between[["mix", "text"]].to_numpy(),
+    "Text decoded at points on the line from one sentence's code to another's.",
+)
 
 # %% [markdown] tags=["conclusion"]
-# **The codes hold more than a bag of words, but they are brittle.** Halfway between two sentences lies a new one, far more fluent than between
-# shuffled ones. A direction ranks sentences by sentiment, which shuffled labels don't, and shuffled words do less well. But a move that flips
-# most labels leaves little of the wording, and noise that BART's latent shrugs off spoils many of GPT-2's codes. So our
-# [sentence model](sentence.ipynb) takes its vector from an encoder, and trains its writer on noise.
+# **The codes hold more than a bag of words, but they are brittle.** Halfway between two sentences' codes lies a new sentence, far more fluent than the one between
+# shuffled sentences. One direction ranks sentences by sentiment. It fails when the labels are shuffled, and does less well when the words are. But a move along it that flips
+# most labels leaves little of the wording, and noise that BART's latent tolerates spoils many of GPT-2's codes. So our
+# [sentence model](sentence.ipynb) takes its vector from an encoder, and trains its *writer*, the language model that decodes the vector, on noised vectors.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -178,14 +206,14 @@ assert moves["bleu"][moves["flipped"] > 24].max() < 20
 # ## Method and limits
 #
 # A $z$ smaller than $d^\ast$ is projected up by a fixed random matrix, and a larger one is read through attention, as
-# in the paper. The search stops when decoding is sure to return the sentence by a *margin*, in nats. Decoding is told
+# in the paper. The search stops when decoding is sure to return the sentence, by a *margin* in log-probability. Decoding is told
 # neither the sentence nor its length.
 #
-# - The LSTMs are far smaller than the paper's, and learn under a million tokens of a small vocabulary. Their output
-#   layer starts with a wide s.d. of 0.25, without which rare tokens stay alike. Part of what is measured comes from
-#   that start.
-# - A failure is the search's, within a few hundred steps. The paper allows 10,000.
-# - Rates were chosen on a few validation sentences, at LSTM width 128 and GPT-2's block 6.
+# - The LSTMs are far smaller than the paper's, and train on under a million tokens of a small vocabulary. Their output
+#   layer is initialised with a large s.d. of 0.25, without which rare tokens stay alike. Part of what is measured comes from
+#   that initialisation.
+# - A failure means only that the search found no code within a few hundred steps. The paper allows 10,000.
+# - Learning rates were chosen on a few validation sentences, at LSTM width 128 and GPT-2's block 6.
 # - GPT-2's training text is not public, and may hold the reviews that SST comes from.
 # - BART's latent has a vector for each token, and GPT-2's code one for the sentence. They are compared as they are,
 #   not at equal size.

@@ -13,8 +13,8 @@
 #
 # A vector for each token is too much for a small denoiser to learn. And [one vector is enough](recovery.ipynb) to make a language
 # model write a sentence. So we diffuse one vector for the whole sentence, and let a language model, the *writer*, write it out. The
-# writer owns the grammar. The diffusion owns the meaning, where it can be steered: the composable control that the thesis gives as its
-# motive, and never builds. The nearest published work is DGLM {cite:p}`lovelace2024` and LatentOps {cite:p}`liu2023`.
+# writer supplies the grammar. Diffusion supplies the meaning, which can be steered by several attributes at once. The thesis {cite:p}`dolman2023` gives such
+# composable control as its motive, but never builds it. The nearest published work is DGLM {cite:p}`lovelace2024` and LatentOps {cite:p}`liu2023`.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -41,23 +41,27 @@ three = three.set_index("method")["obeyed"]
 
 # %% [markdown]
 # **Yes: it writes about as well as a plain language model, and any attributes can steer it at once. But the trained denoiser earns
-# little of that.** The fluency is the writer's, and the steering the vector's. A Gaussian in the denoiser's place does about as well.
+# little of that.** The fluency comes from the writer, and the steering from the vector. A Gaussian fitted to the vectors does about as well as the denoiser.
 
 # %% [markdown]
 # ## The model
 #
 # | Part | What it is |
 # |---|---|
-# | Vector | A sentence encoder's mean state (MiniLM on E2E; e5-small, which holds more sentiment, on SST), cut to 128 principal components and half whitened |
-# | Denoiser | A gated MLP that corrects the exact solution for a Gaussian. Untrained, it is the fitted Gaussian |
-# | Writer | DistilGPT-2 with LoRA. A linear map of the vector shifts its state before each block and before its output. It trains on noised vectors, to stay fluent on imperfect ones |
+# | Vector | A sentence encoder's mean state, cut to 128 principal components and half whitened (each is divided by the square root of its s.d.). The encoder is MiniLM on E2E (restaurant descriptions), and e5-small, which holds more sentiment, on SST (film reviews) |
+# | Denoiser | A gated MLP that learns a correction to the exact denoiser for a Gaussian. Untrained, it samples the Gaussian fitted to the vectors |
+# | Writer | DistilGPT-2 with LoRA. A linear map of the vector shifts its hidden state after each block. It trains on noised vectors, to stay fluent on imperfect ones |
 #
-# The shift pulls toward the vector's words at every place, so in decoding, the pull on a word ends once it is written.
+# The shift raises the logits of the vector's words at every position, which would make the writer repeat them. So once a token is
+# written, decoding subtracts what the last shift adds to its logit.
 #
 # ## The text
 #
-# The rivals go through the same code, steps, vocabulary and decoding. The *plain writer* is trained with no vector, and the *fitted
+# Two baselines go through the same code, steps, vocabulary and decoding. The *plain writer* is the writer trained with no vector, and the *fitted
 # Gaussian* takes the denoiser's place. On E2E, samples are compared with held-out training text.
+#
+# MAUVE scores from 0 to 1 how closely samples resemble real text. The *detector* is a linear classifier that tells the two apart, so
+# an accuracy of 0.5 is best. Each is computed on GPT-2's features, and on those of BERT, which we call the *judge*.
 
 
 # %%
@@ -72,11 +76,12 @@ means = pd.concat({k: own.groupby("variant").mean() for k, own in by_seed.items(
 compared = ["mauve", "judge_mauve", "detector", "judge_detector"]
 page.table(
     means[compared],
-    "n = 1,000. The model's rows are the mean of two training seeds, and its rivals have the first.",
+    "How closely samples resemble real text, with n = 1,000. The model's rows are the mean of two "
+    "training seeds, and the baselines have the first seed only.",
 )
 page.table(
     means[["perplexity_median", "diversity", "memorisation", "repetition", "denoiser_loss"]],
-    "The same sentences, by themselves.",
+    "Fluency, variety and copying in the same samples, with each denoiser's held-out loss.",
 )
 loss_ratio = means["denoiser_loss"][:, "model"] / means["denoiser_loss"][:, "fitted_gaussian"]
 
@@ -85,11 +90,14 @@ page.sentences(
     [(task, text) for task in ("e2e", "sst") for text in study.first(f"sentence-{task}", 5)],
     "The first samples of sentence-e2e and sentence-sst.",
 )
-page.table(pd.concat(by_seed.values())[compared].query("variant == 'model'"), "Each training seed.")
+page.table(
+    pd.concat(by_seed.values())[compared].query("variant == 'model'"),
+    "The model's scores for each training seed.",
+)
 
 # %% [markdown] tags=["conclusion"]
 # By GPT-2's MAUVE the model is near real text, at {eval}`means.mauve["sst", "model"]` on SST and {eval}`means.mauve["e2e", "model"]` on E2E. The
-# judge is harder to please: {eval}`means.judge_mauve["sst", "model"]` and {eval}`means.judge_mauve["e2e", "model"]`, and its detector finds our
+# judge's MAUVE is stricter, at {eval}`means.judge_mauve["sst", "model"]` and {eval}`means.judge_mauve["e2e", "model"]`, and its detector recognises our
 # sentences a little more often than the plain writer's. Short sentences are mostly sound. Long ones wander, and on E2E some contradict themselves.
 #
 # **What does the denoiser add?** Its held-out loss is {eval}`loss_ratio["e2e"]` of the Gaussian's on E2E, whose vectors cluster by name and
@@ -115,8 +123,8 @@ assert (model - gaussian)[compared].abs().max(axis=None) < seeds_apart
 # %% [markdown]
 # ## Guides
 #
-# A guide is a linear classifier of vectors, fitted in seconds. At each sampling step, the denoiser's guess climbs the classifier's
-# log-probability, by as much as the guess is unsure:
+# A *guide* is a linear classifier of an attribute $y$, fitted to the vectors in seconds. At each sampling step, the denoiser's estimate moves up the gradient of the classifier's
+# log-probability, scaled by the posterior variance and a weight $w$. The step is clipped to one posterior standard deviation.
 #
 # $$\hat x \leftarrow \hat x + w\,\operatorname{Var}[x \mid z_t]\,\nabla \log p(y \mid \hat x).$$
 #
@@ -124,8 +132,8 @@ assert (model - gaussian)[compared].abs().max(axis=None) < seeds_apart
 # :pyobject: with_classifier_guidance
 # ```
 #
-# Guides add, so any attributes can be asked for at once. Their rival is *best of k*: the plain writer drafts k sentences, and the same
-# guides pick one. That takes k times as long.
+# The guides' gradients add up, so any attributes can be asked for at once. The baseline is *best of k*: the plain writer samples k sentences, or *drafts*, and the same
+# classifiers pick one. That takes k times as long.
 #
 # ### Fields on E2E
 
@@ -134,7 +142,9 @@ fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"])
 held = fields.pivot_table("obeyed", "method", "task", sort=False)
 page.table(
     held.join(fields.groupby("method")["repetition"].mean()),
-    "The share of 500 sentences that hold the requested values. The three fields are name, food and near, and words are sampled at a temperature of 0.7.",
+    "The fraction of 500 sentences that contain the requested values. A field is an attribute of "
+    "a restaurant, and the three fields are name, food and near. Words are sampled at a "
+    "temperature of 0.7.",
 )
 asked = fields.query("task == 'three fields' and method == 'guides'")["samples"].item()
 page.sentences(asked[:4], "Guided sentences, drawn at random, each after its request.")
@@ -144,16 +154,16 @@ on_validation = {
 }
 
 # %% [markdown] tags=["conclusion"]
-# One requested value is in {eval}`f"{held['one field']['guides']:.0%}"` of the sentences, though a strong guide makes some repeat it.
-# On this task {cite:t}`li2022` publish 81.2% for Diffusion-LM, and 69.9% for FUDGE. Our protocol differs: we draw requests as often as the
-# test split has them, match the value literally, leave out `familyFriendly`, and fit each guide to the training sentences that spell its value out.
+# When we ask for one value, such as Italian food, {eval}`f"{held['one field']['guides']:.0%}"` of the sentences contain it, though a strong guide makes some repeat it.
+# On this task {cite:t}`li2022` publish 81.2% for Diffusion-LM, and 69.9% for FUDGE. Our protocol differs: we request each value as often as the
+# test split has it, match the value literally, leave out the field `familyFriendly`, and fit each guide to the training sentences that spell its value out.
 #
-# **Three values at once are all there in {eval}`f"{three['guides']:.0%}"`**, and in {eval}`f"{three['guides, best of 4']:.0%}"` with the best of
-# four drafts. The plain writer never gets there. Two things hold this back:
+# **When we ask for three values, {eval}`f"{three['guides']:.0%}"` of the sentences contain them all**, and {eval}`f"{three['guides, best of 4']:.0%}"` do with the best of
+# four drafts. The plain writer never writes all three. Two things hold the guided model back:
 #
-# - **The writer drops what its vector holds.** Given real sentences' own vectors, it writes all three values
+# - **The writer omits some of what its vector holds.** Given real sentences' own vectors, it writes all three values
 #   {eval}`f"{three['real vectors']:.0%}"` of the time. Training it for more than twice as long changed little on validation text.
-# - **The test split asks for combinations that the training text lacks.** On validation text the guides get
+# - **The test split asks for combinations that the training text lacks.** On requests from the validation split, the guides reach
 #   {eval}`f"{on_validation['writer-640']:.0%}"`. The trained denoiser has learnt which values go together, which may be why the Gaussian, which
 #   hasn't, does better here.
 
@@ -174,21 +184,24 @@ trials = pd.DataFrame(study.record("steering/sentence-sst")["trials"])
 labels = trials.query("task == 'label'").set_index("method")
 page.table(
     labels[["obeyed", "mauve", "judge_mauve"]],
-    "250 sentences for each label. A classifier that didn't guide reads them, and MAUVE is against that class.",
+    "Steering the sentiment, with 250 sentences for each label. A separate classifier checks "
+    "whether the label is obeyed, and MAUVE is against real sentences with that label.",
 )
 flips = trials.query("task == 'flip'").rename(columns={"cosine": "meaning kept, as a cosine"})
 page.figure(
     charts.lines(flips, "meaning kept, as a cosine", ["obeyed", "bleu"]),
-    "Flipping the sentiment of 500 test sentences. Copying is at the right of each curve, and writing afresh at the left.",
+    "Flipping the sentiment of 500 test sentences. Each curve runs from writing a new sentence, "
+    "at the left, to copying the original, at the right.",
 )
 
 # %% [markdown] tags=["conclusion"]
-# A guide alone is obeyed {eval}`f"{labels.obeyed['guides']:.0%}"` of the time, as often as real reviews bear out their labels, and keeps
-# {eval}`f"{labels.judge_mauve['guides'] / labels.judge_mauve['unguided']:.0%}"` of the unguided MAUVE by the judge. The best of four drafts reaches
+# With a guide alone, {eval}`f"{labels.obeyed['guides']:.0%}"` of the sentences have the requested sentiment, which is as often as the classifier agrees with real reviews' labels. The guide keeps
+# {eval}`f"{labels.judge_mauve['guides'] / labels.judge_mauve['unguided']:.0%}"` of the judge's MAUVE for unguided samples. The best of four drafts reaches
 # {eval}`f"{labels.obeyed['guides, best of 4']:.0%}"`, with sentiment so plain that the judge's MAUVE falls far. The guided Gaussian is obeyed as often as the
 # denoiser, and scores higher.
 #
-# **This is no way to transfer style.** The vector holds a sentence's gist and not its words, so even the gentlest rewriting keeps almost none of the wording.
+# **A sentence vector is no way to transfer style.** It holds a sentence's gist and not its words, so even the gentlest rewriting keeps almost none of the wording.
+# [Diffusion over word embeddings](latents.ipynb) does change the sentiment and keep the other words.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -214,7 +227,8 @@ machines = [
 ]
 page.table(
     seconds.rename_axis(["model", "seconds"]),
-    f"For 1,000 sentences of E2E: {'; '.join(machines)}. Guided has three guides.",
+    f"Seconds to generate 1,000 sentences of E2E: {'; '.join(machines)}. The guided rows use "
+    "three guides.",
 )
 slower = seconds["median"].unstack().div(seconds["median"][:, "plain_writer"], axis=0)
 per_word = (seconds["median"] / seconds["words"])["quick"]
@@ -222,8 +236,8 @@ per_word /= per_word["plain_writer"]
 
 # %% [markdown] tags=["conclusion"]
 # The model of this chapter takes {eval}`f"{slower.unguided['e2e']:.1f}"` times as long as the plain writer, and {eval}`f"{slower.guided['e2e']:.1f}"` times with
-# guides. So at equal time, the rival is the best of two drafts. For the model of `make quick`, whose words were counted, most of the gap is length: the plain
-# writer's sentences are short, and guided ones long. A word takes {eval}`per_word["unguided"]` times as long as the plain writer's, and {eval}`per_word["guided"]` with guides.
+# guides. So in the same time, the plain writer could pick the best of two drafts. For the model of `make quick` we also counted words, and most of its gap comes from length: the plain
+# writer's sentences are short, and guided ones long. Each word takes {eval}`per_word["unguided"]` times as long as the plain writer's, and {eval}`per_word["guided"]` times with guides.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims

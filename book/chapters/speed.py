@@ -11,8 +11,8 @@
 # %% [markdown]
 # # How fast can it go?
 #
-# A cell of the thesis trained for 16 to 36 hours on a GPU. A study of many cells on a laptop needs the
-# same arithmetic done with less waste.
+# Each model in the thesis {cite:p}`dolman2023` trained for 16 to 36 hours on a GPU. A study of many models on a laptop needs the
+# same arithmetic done with less waste. We compare our code with the *published procedure*, which the thesis follows.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -49,20 +49,24 @@ ceiling = whole["baseline_seconds_extrapolated"]["median"] / least_seconds
 # %% [markdown]
 # ## Against the published procedure
 #
-# The baseline is the procedure of {cite:t}`lovelace2022` on our own 512 × 10 denoiser, with BART-base and SST's lengths. It computes in
+# The baseline is the procedure of {cite:t}`lovelace2022` on our own denoiser of width 512 and 10 layers, with BART-base and the sentence lengths of SST (film reviews). It computes in
 # fp32, pads every sentence to 64 tokens, runs the encoder at each training step, and samples in batches of 32 for 250 steps, with 4 beams.
-# It keeps our fused attention, which errs in its favour. In `benchmark.ipynb` the two sides take turns in one process.
+# It keeps our fused attention, which favours the baseline. In `benchmark.ipynb` the baseline and our code take turns in one process.
 
 # %%
 speed = study.record("speed")
-page.table(speed_tables.speedup_table(speed).rename_axis("work"), "Ratios of median times.")
+page.table(
+    speed_tables.speedup_table(speed).rename_axis("work"),
+    "Our speed-up over the published procedure, as a ratio of median times.",
+)
 page.table(
     speed_tables.step_table(speed).rename_axis(["work", "side"]),
-    "A training step is 64 sentences. The share counts matrix products on real tokens only.",
+    "The time and memory of one step. A training step has 64 sentences. The last column is our "
+    "throughput as a fraction of torch.mm's, counting only matrix products on non-padding tokens.",
 )
 
 # %% [markdown] tags=["conclusion"]
-# In fp32 the gain is little more than the padding that is avoided: what is left runs near the CPU's limit. From the same noise, our
+# In fp32 nearly all of the gain comes from avoiding padding, and the remaining work runs near the CPU's limit. From the same noise, our
 # latents then differ from the baseline's by under 0.0001. If the denoiser's matrix products ran at `torch.mm`'s full rate, and all else took no
 # time, 1,000 sentences would come {eval}`f"{ceiling:.0f}"` times as fast in fp32. A larger gain needs fewer steps, or bf16,
 # whose latents differ from the baseline's by up to {eval}`step["largest_difference"]["bf16"]`.
@@ -76,30 +80,31 @@ assert speed["sampling_step_per_sentence"]["largest_difference"]["fp32"] < 1e-4
 # %% [markdown]
 # | Change | Why it helps |
 # |---|---|
-# | Batches of one length, or nearly | Most of the baseline's tokens are padding |
+# | A batch holds sentences of nearly one length | Most of the baseline's tokens are padding |
 # | Latents encoded once, into a shared cache | No encoder in a training step |
 # | One timestep for a whole sampling batch | Time conditioning is computed once a step |
 # | bf16 where the hardware computes in it | Weights are cast once for inference; training autocasts |
-# | Frozen fp32 layers through oneDNN on AMD CPUs with AVX-512 | PyTorch's default library was slower on one AMD CPU, and faster on one without AVX-512. We infer that this is the cause |
-# | Dropout masks from 16-bit draws on a CPU | Cheaper random numbers |
-# | A sentence leaves its batch when it ends | No work on finished rows |
+# | Linear layers in fp32 run through the oneDNN library on AMD CPUs with AVX-512 | PyTorch's default library, MKL, was slower on one AMD CPU, and faster on one without AVX-512. We infer that AVX-512 makes the difference |
+# | On a CPU, dropout outside attention draws 16 random bits for each unit | The random numbers cost less |
+# | In decoding, a sentence leaves its batch when it ends | No work is spent on finished sentences |
 #
 # `torch.compile` is not used. On a CPU a step is nearly all matrix products, which compiling leaves as they are, and each new batch shape
 # risks compiling again.
 #
 # ## Encoding, decoding and scoring
 #
-# These don't depend on the denoiser's size, so at laptop size they are much of a run.
+# These stages don't depend on the denoiser's size, so with a small denoiser they take much of a run's time.
 
 # %%
 page.table(
     speed_tables.text_stage_table(speed),
-    "Each stage, timed once on real SST sentences, beside a library's way to the same result in fp32.",
+    "Each stage, timed once on real SST sentences, beside a standard library that computes the "
+    "same result in fp32.",
 )
 
 # %% [markdown]
-# Most of decoding's time is in matrix products. It reads all of the decoder's weights for every token, and has few rows to spread that
-# over, so memory limits them, and not arithmetic.
+# Most of decoding's time is in matrix products. Each token needs all of the decoder's weights, and a batch has few sentences to share
+# that cost, so memory bandwidth is the limit, and not arithmetic.
 #
 # ## Fewer steps
 #
@@ -110,13 +115,14 @@ page.table(
 curve = study.record("sampling_steps")
 page.figure(
     displays.quality_against_steps(curve),
-    "The laptop model of E2E against the number of sampling steps. Bars are the s.d. over draws of text.",
+    "Text quality against the number of sampling steps, for the laptop preset's model of E2E "
+    "(restaurant descriptions). Bars are the s.d. over sets of samples.",
 )
 
 # %% [markdown] tags=["conclusion"]
-# MAUVE is level from 10 steps, but it is a poor guide here. A perplexity far below real text's means that the decoder, given a vague
-# latent, has fallen back on commonplace English. Going from 5 steps to 25 closes only about a third of that gap. Beams gain nothing
-# measurable, so the `laptop` preset, which has to be quick, takes 25 steps and decodes greedily. This is one small model on one corpus, so `thesis` keeps the published settings.
+# MAUVE, a score of how closely samples resemble real text, is flat from 10 steps on, but it misleads here. A perplexity far below real text's means that the decoder, given a vague
+# latent, has fallen back on commonplace English. Going from 5 steps to 25 closes only about a third of that gap in perplexity. Beam search gains nothing
+# measurable, so the `laptop` preset, which has to be quick, takes 25 steps and decodes greedily. This is one small model on one corpus, so the `thesis` preset keeps the published settings.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -130,10 +136,16 @@ assert 0.3 < (usual - few) / (curve["reference"]["perplexity_median"] - few) < 0
 # %% [markdown]
 # ## A larger corpus
 #
-# `scale.ipynb` repeats E2E ten times, with token embeddings in place of the encoder's states. The cache is memory-mapped, and a step reads only
-# its own sentences. In sampling, each batch is decoded before the next is drawn.
+# To test how time and memory grow, `scale.ipynb` repeats E2E ten times, with token embeddings in place of the encoder's states. The cache of latents is memory-mapped, and a step reads only
+# its own sentences. In sampling, each batch is decoded before the next is sampled.
 
 # %%
 scale = study.record("scale")
-page.table(speed_tables.scale_table(scale).rename_axis("corpus"), "Training at laptop size.")
-page.table(speed_tables.sampling_memory_table(scale).rename_axis("samples"), "Sampling.")
+page.table(
+    speed_tables.scale_table(scale).rename_axis("corpus"),
+    "The cost of training the laptop preset's denoiser, by the size of the corpus.",
+)
+page.table(
+    speed_tables.sampling_memory_table(scale).rename_axis("samples"),
+    "The memory that sampling needs, by the number of samples.",
+)
