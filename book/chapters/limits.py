@@ -63,7 +63,7 @@ page.table(
 # - **A fine-tuned decoder shares the credit with the denoiser**, as does the *writer*, the language model that decodes a sentence vector. Its *floor*, the score
 #   of what it writes from pure noise, shows what it does alone, but not how the parts divide the work.
 # - **A classifier decides whether a sample has the requested label.** It was trained on SST's film reviews, and errs on real text too.
-# - **The text is short, English, and of two narrow kinds.** Nothing here speaks for paragraphs.
+# - **The text is short, English, and of three narrow kinds.** Nothing here speaks for paragraphs.
 #
 # ## Of the replication
 #

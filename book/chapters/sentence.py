@@ -40,7 +40,7 @@ three = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).query(
 three = three.set_index("method")["obeyed"]
 
 # %% [markdown]
-# **Yes: it writes about as well as a plain language model, and any attributes can steer it at once. But the trained denoiser earns
+# **Yes: it writes about as well as a plain language model, and guides can steer it, less reliably the more of them there are. But the trained denoiser earns
 # little of that.** The fluency comes from the writer, and the steering from the vector. A Gaussian fitted to the vectors does about as well as the denoiser.
 
 # %% [markdown]

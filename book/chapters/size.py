@@ -82,6 +82,7 @@ page.figure(
     page.PUBLISHED,
 )
 require("mauve" in ours, "run with enough samples for MAUVE")
+ours = ours.mask((ours["task"] == "e2e").to_numpy()[:, None] & (ours.columns == "judge_mauve"))
 for grid, cells in ours.groupby("grid"):
     page.figure(
         charts.lines(cells, "encoder", ["mauve", "judge_mauve"], by="task"),
