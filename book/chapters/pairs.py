@@ -85,8 +85,8 @@ curves = pd.concat(map(pd.DataFrame, study.task("describe-e2e-diversity")["rows"
 curves = curves.groupby(["way", "setting"], as_index=False).mean()
 page.figure(
     charts.lines(curves, "draft_bleu", ["reference_bleu", "slot_error_rate"], by="way"),
-    "Quality against variety, for single drafts of 120 test sources. The lower the BLEU between "
-    "two drafts, the more they vary.",
+    "Quality against variety, for single drafts of 120 test sources, from one training seed. The "
+    "lower the BLEU between two drafts, the more they vary.",
 )
 
 # %% tags=["conclusion", "remove-input"]
@@ -119,16 +119,24 @@ styles = pd.concat(map(pd.DataFrame, study.task("describe-e2e-style")["rows"]))
 styles = styles.groupby("style", sort=False)
 page.table(
     styled := styles[["one_sentence", "words", "slot_error_rate", "reference_bleu"]].mean(),
-    "Guided plans for 120 test sources, with one greedy draft each. One sentence is the fraction "
-    "of descriptions that are a single sentence.",
+    "Guided plans for 120 test sources, with one greedy draft each, from one training seed. One "
+    "sentence is the fraction of descriptions that are a single sentence.",
 )
 page.sentences(
     styles["outputs"].first().str[0].items(), "The first source's description in each style."
 )
 
+# %% tags=["conclusion", "remove-input"]
+single, words, errors = (styled[k] for k in ("one_sentence", "words", "slot_error_rate"))
+
 # %% [markdown] tags=["conclusion"]
-# STYLE
+# **A guide sets the style, but brevity costs facts.** The guide toward one sentence raises such descriptions from
+# {eval}`f"{single['no guide']:.0%}"` to {eval}`f"{single['one sentence']:.0%}"`, and the guides for length move the mean between {eval}`words["short"]` and
+# {eval}`words["long"]` words. Longer descriptions make no more errors than unguided ones. Short ones raise the slot error rate from
+# {eval}`f"{errors['no guide']:.0%}"` to {eval}`f"{errors['short']:.0%}"`. Even the unguided rate is far above the first table's, because here
+# the writer follows one sampled plan closely, with no beam search and no choice among drafts.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert len(styled)
+assert errors[["long", "several sentences"]].max() <= errors["no guide"] < errors["one sentence"]
+assert errors["no guide"] > 1.5 * vector.slot_error_rate
