@@ -102,10 +102,15 @@ def place_with_fp32_logits(model: Any, compute: Compute, dtype: torch.dtype | No
     """
     head = model.get_output_embeddings()
     exact = {name: weight.data for name, weight in head.named_parameters()}
+    is_tied = head.weight is model.get_input_embeddings().weight
     compute.place(model, dtype)
-    if dtype not in (None, torch.float32):  # this unties the layer from the input embeddings
+    if dtype not in (None, torch.float32):
         for name, weight in exact.items():
             setattr(head, name, nn.Parameter(weight.to(compute.device), requires_grad=False))
+        if is_tied:  # now a copy of the input embeddings, which mustn't count as more parameters
+            copy = head.weight.data
+            del head.weight
+            head.register_buffer("weight", copy)
     head.forward = partial(in_fp32, head.forward)
 
 

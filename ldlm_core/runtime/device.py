@@ -83,7 +83,7 @@ class Compute:
         return time.perf_counter()
 
     def matmul_rate(self, size: int = 2048, repeats: int = 5) -> float:
-        """Measure the FLOP/s of a large matrix product, which is the most a model can reach."""
+        """Measure the FLOP/s of a large `torch.mm`, as a yardstick for a model's speed."""
         matrix = torch.full((size, size), 0.01, device=self.device, dtype=self.dtype)
         product = torch.mm(matrix, matrix)
         seconds = []

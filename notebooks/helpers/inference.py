@@ -87,6 +87,9 @@ def _time_in_rounds(models: Mapping[str, Timed], folder: Path, n: int, repeats: 
         path = folder / f"{key}.json"
         fresh = {name: {"seconds": [], "other_load_cores": 0} for name in names}
         timed: dict[str, Any] = storage.read_record(path)["cells"] if path.exists() else fresh
+        for name in names:  # so that any download or fault comes before the first timing
+            timed[name] |= _described(*models[name], n)
+        storage.write_record(path, {"setting": setting, "cells": timed})
         for seed in range(repeats):
             for name in np.random.default_rng(seed).permutation(names):
                 if len(timed[name]["seconds"]) == seed:
@@ -192,14 +195,19 @@ def _time(config: Config, run: Path | None, n: int, timing: dict[str, Any]) -> N
         )
     timing["seconds"].append(round(seconds, 3))
     timing["other_load_cores"] = max(timing["other_load_cores"], round(load, 2))
-    timing |= {
+    timing["provenance"] = provenance(compute)
+
+
+def _described(config: Config, run: Path | None, n: int) -> dict[str, Any]:
+    """Build a cell's model, and list what the regression needs to know of it."""
+    model, lengths = fixed_work(config, run, n)
+    return {
         "task": Path(config.dataset).name,
         "encoder": Path(config.encoder).name,
         **config.model_dump(include={"dim", "layers", "lora"}),
         "encoder_m": model.space.parameter_counts()["encoder_decoder"] / 1e6,
         "denoiser_m": count_parameters(model.diffusion.denoiser) / 1e6,
         "lengths": lengths.tolist(),
-        "provenance": provenance(compute),
     }
 
 

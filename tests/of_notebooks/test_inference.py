@@ -18,6 +18,7 @@ def turns(monkeypatch):
         timing["seconds"].append(1.0)
 
     monkeypatch.setattr(inference, "_time", time)
+    monkeypatch.setattr(inference, "_described", lambda *_: {})
     return taken
 
 

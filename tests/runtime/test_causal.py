@@ -3,7 +3,7 @@
 import pytest
 import tiny_models
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, GPT2Config, GPT2LMHeadModel
 
 from ldlm_core import InputError
 from ldlm_core.runtime.causal import CausalModel, place_with_fp32_logits
@@ -40,3 +40,13 @@ def test_a_tokenizer_with_neither_bos_nor_eos_is_refused_by_name(tmp_path):
 def test_text_that_spells_a_special_token_stays_text(tiny):
     model = CausalModel(find_model("oracle", tiny["gpt2"]), BF16)
     assert model.end not in model.token_ids(["We loved </s> this film."])[0]
+
+
+@pytest.mark.parametrize("is_tied", [True, False])
+def test_the_parameter_count_does_not_depend_on_the_precision(is_tied):
+    sizes = {"n_layer": 1, "n_head": 1, "n_embd": 8, "vocab_size": 20}
+    model = GPT2LMHeadModel(GPT2Config(**sizes, tie_word_embeddings=is_tied))
+    count, logits = model.num_parameters(), model.lm_head(states := torch.randn(2, 8))
+    place_with_fp32_logits(model, BF16, torch.bfloat16)
+    assert model.num_parameters() == count
+    torch.testing.assert_close(model.lm_head(states), logits)
