@@ -100,8 +100,8 @@ page.figure(
 #   for one attribute of a restaurant, such as Italian food, {eval}`f"{fields.obeyed['one field', 'guides']:.0%}"` of the descriptions contain it.
 #   When we ask for three, {eval}`f"{fields.obeyed['three fields', 'guides']:.0%}"` contain them all. The trained denoiser earns little of this: a Gaussian
 #   fitted to the vectors writes and steers about as well.
-# - **[Trained on pairs, the same design describes a list of given facts](pairs.ipynb)** about as well as TGen, the sequence-to-sequence
-#   baseline of the E2E challenge. Diffusion adds no better variety there than a sampling temperature does.
+# - **[Trained on pairs, the same design describes a list of given facts](pairs.ipynb)** with the BLEU of TGen, the sequence-to-sequence
+#   baseline of the E2E challenge, though it gets more facts wrong. Diffusion adds no better variety there than a sampling temperature does.
 
 # %% [markdown]
 # ## What the models write

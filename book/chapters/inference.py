@@ -95,14 +95,26 @@ page.table(
 )
 
 # %% tags=["conclusion", "remove-input"]
-ratio = {k: own.params["denoiser_m"] / own.params["encoder_m"] for k, own in enumerate([fit, ours])}
+bounds = coefficients(ours)
+least = round(bounds["low"]["denoiser_m"] / bounds["high"]["encoder_m"])
+ratio = round(fit.params["denoiser_m"] / fit.params["encoder_m"])
 
 # %% [markdown] tags=["conclusion"]
-# CONCLUSION
+# **The denoiser's size sets the time, in the thesis's measurements and in ours.** The thesis's stated coefficients come back from its
+# table, up to rounding, and only the denoiser's differs from zero. There a parameter of the denoiser costs {eval}`ratio` times as much as one of
+# the encoder-decoder. Our times, for the same {eval}`len(cells)` models, can't detect the encoder-decoder's cost, and the ends of the two intervals put that ratio above {eval}`least`.
+# Since [the encoder-decoder is also where parameters help](size.ipynb), it is the cheaper half to grow.
+#
+# LoRA's adapters are in the encoder, which sampling doesn't use. Its true coefficient is therefore zero, and ours shows how noisy
+# two rounds on a virtual machine are. Our seconds are a CPU's, scaled up from a batch of {eval}`setting["n"]` sentences, so compare the pattern of the
+# coefficients and not their size. Our BART-small has the published width and parameter count, and random weights.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert list(fit.pvalues.drop("Intercept") < 0.05) == [False, False, False, True]
+for own in (fit, ours):
+    assert list(own.pvalues.drop("Intercept") < 0.05) == [False, False, False, True]
+assert len(cells) == len(thesis) and least > ratio
+assert round(cells.query("encoder == 'bart_small'")["encoder_m"].mean(), -1) == 70
 
 # %% [markdown] tags=["conclusion"]
 # ## Do untrained weights take the same time?

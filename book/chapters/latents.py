@@ -166,11 +166,15 @@ kept, stated = records[edit.name]["others_kept"].mean(), records[both.name]["val
 # and on the combined task 69.1% for tags and 63.7% for the fact. They use another tagger, and keep every sample where we keep the best draft. Three facts at once cost
 # some fluency, but none is dropped, where [a sentence vector](sentence.ipynb) with guides alone drops one in most descriptions.
 #
-# BEAM
+# **Beam search follows the tags just as well.** That rival is a left-to-right model with the same size, vocabulary and tag guide,
+# trained for about as long. Its eight beams take about as many passes of the network as diffusion's drafts do. Its NLL is
+# {eval}`beam.nll_ratio` times real text's, against diffusion's {eval}`diffusion.nll_ratio`, but it contradicts itself less often, and
+# diffusion's drafts are chosen for fluency. So we claim no win on tags. What diffusion offers is that one model also edits and takes keywords.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert fields.obeyed == 1
+assert fields.obeyed == 1 and fields.nll_ratio > diffusion.nll_ratio
+assert abs(beam.obeyed - diffusion.obeyed) < 0.01 and beam.contradictions < diffusion.contradictions
 
 # %% [markdown]
 # ## Without any control
@@ -200,3 +204,14 @@ page.figure(
 # What the text above claims
 assert free.judge_detector.item() > 0.6
 assert curve.groupby("steps")["nll_ratio"].mean().is_monotonic_decreasing
+
+# %% tags=["conclusion", "remove-input"]
+speed = study.task("words-e2e-speed").iloc[0]
+
+# %% [markdown] tags=["conclusion"]
+# ## What it costs
+#
+# On an idle machine ({eval}`"{hardware}, {precision}".format(**speed.provenance)`), timed steps put the preset's training at
+# {eval}`round(speed.training_minutes)` minutes on E2E. A sentence with four drafts takes {eval}`speed.seconds["sentence"]["median"]` seconds.
+# That is {eval}`f"{speed.fraction_of_matmul:.0%}"` of the arithmetic rate of `torch.mm` there, which is no ceiling: our linear layers
+# [go through oneDNN](speed.ipynb).

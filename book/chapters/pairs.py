@@ -62,16 +62,20 @@ page.table(
 vector, _, tokens, ignored = (own for _, own in scores.iterrows())
 
 # %% [markdown] tags=["conclusion"]
-# **The sentence model describes the facts about as well as the challenge's baseline**, with a BLEU of
+# **The sentence model matches the BLEU of the challenge's baseline, and gets more facts wrong**, with a BLEU of
 # {eval}`f"{vector.reference_bleu:.1f}"` and a slot error rate of {eval}`f"{vector.slot_error_rate:.1%}"`. The published figures are 65.9 and
 # 3.6% for that baseline, TGen, and 66.2 and 1.3% for the winner, Slug. Our regular expressions for finding facts are close to the challenge's,
 # and not the same. The model writes three drafts by beam search, and keeps the one that is most like the other two (minimum Bayes risk by chrF).
 #
-# TOKENS
+# **Token latents do far worse at this size.** Their denoiser does read the source: its BLEU is {eval}`f"{tokens.reference_bleu:.1f}"`, and
+# {eval}`f"{ignored.reference_bleu:.1f}"` with shuffled sources. But it repeats and garbles phrases, and its slot error rate is
+# {eval}`f"{tokens.slot_error_rate:.0%}"`. It trained for only 1,200 steps on 8,000 pairs, so this says little about the published size,
+# which `params/describe-e2e-gpu.yaml` has and we have not run.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 assert abs(vector.reference_bleu - 65.9) < 1.5
+assert 2 * ignored.reference_bleu < tokens.reference_bleu < vector.reference_bleu / 2
 
 # %% [markdown]
 # ## Are sampled plans a better source of variety?
