@@ -82,7 +82,8 @@ page.figure(
     page.PUBLISHED,
 )
 require("mauve" in ours, "run with enough samples for MAUVE")
-ours = ours.mask((ours["task"] == "e2e").to_numpy()[:, None] & (ours.columns == "judge_mauve"))
+ours = ours.assign(judge_mauve=ours.get("judge_mauve", float("nan")))
+ours.loc[ours["task"] == "e2e", "judge_mauve"] = None
 for grid, cells in ours.groupby("grid"):
     page.figure(
         charts.lines(cells, "encoder", ["mauve", "judge_mauve"], by="task"),
