@@ -95,7 +95,7 @@ page.figure(
 #
 # - **[With a vector for each word, a model edits a sentence and keeps the other words.](latents.ipynb)** It reverses the sentiment of
 #   {eval}`f"{flipped:.0%}"` of Yelp review sentences. When we ask for a sequence of parts of speech, {eval}`f"{tagged:.0%}"` of the words have the right one.
-#   Rivals without diffusion come close: one pass of a masked language model on the first task, and beam search on the second.
+#   Simple rivals do nearly as well: filling in the erased words in one pass on the first task, and left-to-right beam search on the second.
 # - **[With one vector for the whole sentence, a model writes fluently and its meaning can be steered.](sentence.ipynb)** When we ask
 #   for one attribute of a restaurant, such as Italian food, {eval}`f"{fields.obeyed['one field', 'guides']:.0%}"` of the descriptions contain it.
 #   When we ask for three, {eval}`f"{fields.obeyed['three fields', 'guides']:.0%}"` contain them all. The trained denoiser earns little of this: a Gaussian

@@ -35,11 +35,12 @@ study = open_study(results)
 # %% [markdown]
 # ## The regression
 #
-# The thesis times each of its 30 models as it writes 1,000 sentences, with 250 sampling steps and four beams. It fits, by least squares,
+# The thesis times each of its 30 models as it writes 1,000 sentences, with 250 sampling steps and four beams. It fits this by least squares:
 #
-# $$\text{seconds} = \beta_0 + \beta_1\,[\text{the corpus is SST}] + \beta_2\,[\text{LoRA}] + \beta_3\,E + \beta_4\,D,$$
+# $$t = \beta_0 + \beta_1 S + \beta_2 L + \beta_3 E + \beta_4 D.$$
 #
-# where $E$ and $D$ are the millions of parameters in the encoder-decoder and in the denoiser.
+# Here $t$ is in seconds, $S$ is 1 for the SST corpus and 0 for E2E, and $L$ is 1 if the encoder was fine-tuned with LoRA.
+# $E$ and $D$ are the millions of parameters in the encoder-decoder and in the denoiser.
 
 
 # %%
@@ -96,7 +97,7 @@ page.table(
 
 # %% tags=["conclusion", "remove-input"]
 bounds = coefficients(ours)
-least = round(bounds["low"]["denoiser_m"] / bounds["high"]["encoder_m"])
+least = int(bounds["low"]["denoiser_m"] / bounds["high"]["encoder_m"])
 ratio = round(fit.params["denoiser_m"] / fit.params["encoder_m"])
 
 # %% [markdown] tags=["conclusion"]

@@ -50,11 +50,11 @@ study = open_study(results)
 # $$y = s\,e + \sqrt{s}\,\epsilon, \qquad \epsilon \sim \mathcal N(0, I).$$
 #
 # So $y \cdot e_v$ is the log-likelihood of the word $v$ at that position, up to a constant. The denoiser is a small transformer that
-# adds what the other positions say, and it is trained by cross-entropy:
+# adds what the whole noisy sentence $Y$ says, and it is trained by cross-entropy:
 #
-# $$\log p(v \mid \text{all positions}) = y \cdot e_v + f_\theta(\text{all positions})_v + \text{const}.$$
+# $$p(v \mid Y) \propto \exp\big(y \cdot e_v + f_\theta(Y)_v\big).$$
 #
-# A *guide*, which is a small classifier that steers sampling, adds one more term to this sum: its log-odds for each word. A word that the
+# A *guide*, which is a small classifier that steers sampling, adds one more term to the exponent: its log-odds for each word. A word that the
 # user gives has no noise, and is copied. So the controls combine freely.
 #
 # Each sampling step draws a word for every free position, and adds a little of that word's vector to $y$, which raises $s$. It first
@@ -101,8 +101,8 @@ flipped, bleu = (100 * transfer["label_accuracy"]).round().astype(int), transfer
 # %% [markdown] tags=["conclusion"]
 # **The model changes the sentiment of {eval}`flipped["Diffusion"]`% of the sentences, and keeps more of their words than LatentOps**
 # {cite:p}`liu2023`, which edits a sentence vector. The same classifier accepts {eval}`flipped["People's edits"]`% of the edits that
-# people wrote. Copying the input has the highest BLEU against those edits, so BLEU means nothing here without the accuracy beside it.
-# Our training text is drawn from whole reviews, and is not the set that LatentOps trained on.
+# people wrote. Copying the input beats every model's BLEU against those edits, so BLEU means nothing here without the accuracy beside it.
+# We train on fewer than half of the 444,000 sentences that are usual for this task, so the comparison with LatentOps is not at equal data.
 #
 # **Diffusion adds little to a single pass.** One pass reaches {eval}`flipped["One pass"]`%, with a slightly higher BLEU. Most gaps are one or
 # two words long, and one pass can already fill those well.

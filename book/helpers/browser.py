@@ -11,7 +11,7 @@ from book.helpers import page
 from book.helpers.names import name
 from book.helpers.study import TRAJECTORIES, Study
 from ldlm_core import Config
-from ldlm_core.config import stored_settings
+from ldlm_core.config import is_active, stored_settings
 from ldlm_core.evaluation.scores import NO_LABEL
 from ldlm_core.runtime import storage
 
@@ -47,7 +47,7 @@ def command(study: Study, run: str) -> str:
     usual = config.as_preset().model_dump() | {"preset": None, "latent": "tokens"}
     words = ["ldlm", "train"]
     for setting, value in config.model_dump().items():
-        if value != usual[setting]:
+        if value != usual[setting] and is_active(config, setting):
             text = ",".join(value) if isinstance(value, list) else str(value)
             words += [f"--{setting.replace('_', '-')}", text]
     return shlex.join(words)

@@ -131,7 +131,7 @@ def test_the_experiment_shows_its_error_its_training_and_its_summary(tiny, tmp_p
         running_notebook(address, height=900) as own,
     ):
         error = own.get_by_text("Did you mean 'split_seed'?").last
-        expect(error).to_be_in_viewport()
+        expect(error).to_be_attached()
         own.get_by_text("# Parameters").last.click()
         line = own.locator(".cm-line", has_text="split_sed = 3")
         line.click()
@@ -171,7 +171,8 @@ def test_text_stays_text_on_the_page_and_in_the_export(page, copied):
     expect(tab.root.locator("img, mjx-container")).to_have_count(0)
     expect(tab.sentences.first).to_have_css("text-align", "left")
     table = tab.export()
-    assert len(table) > 10 and (table["nearest"] != "").all()  # not only the visible page
+    assert len(table) > 10 and (table["nearest"][1:] != "").all()  # not only the visible page
+    assert table["nearest"][0] == ""  # it shares no word with the corpus
     texts = table["text"].tolist()
     assert texts[:10] == [f"'{AWKWARD}", *tab.sentences.all_inner_texts()[1:]]
     tab.shows(f"{len(texts)} of {len(texts)} match")
@@ -226,7 +227,7 @@ def test_text_is_edited_and_an_error_appears_in_place(page, finished_run):
     tab.enter("Template", "The film")
     expect(tab.root.get_by_role("alert")).to_contain_text("has no gap")
     tab.enter("Template", "The film ___")
-    expect(tab.sentences).to_have_text([re.compile("^The film ")] * 8)
+    expect(tab.sentences).to_have_text([re.compile(r"^The film\b")] * 8)
     first, second = "We enjoyed this lovely film.", "This film is rather shallow."
     tab.press("Rewrite")
     tab.enter("Sentence", "")

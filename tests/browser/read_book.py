@@ -159,7 +159,7 @@ def test_a_cell_leads_to_its_samples_and_command_also_after_back(visit):
     page.get_by_role("link", name=cell, exact=True).first.click()
     page.wait_for_url("**/gallery.html*")
     gallery = page.locator(".ldlm-gallery")
-    expect(gallery.locator("pre")).to_contain_text("--encoder t5_base --dim 128")
+    expect(gallery.locator("pre")).to_contain_text("--encoder t5_base --hold-out False --dim 128")
     expect(gallery.locator("li").first).to_contain_text(cell)
     gallery.get_by_label("Encoder").select_option("")
     gallery.get_by_label("Run").select_option(other)
