@@ -14,3 +14,4 @@ oracle: gpt2
 judge: bert
 gaussian_floor: true
 plain_writer: true
+class_samples: 50

@@ -3,9 +3,10 @@ latent: sentence
 train_limit: 6000
 writer_steps: 280
 steps: 1200
-samples: 100
-sampling_repeats: 2
-class_samples: 50
+# Each sampling seed is compared with its own draw of real text, so one seed reads the least.
+samples: 200
+sampling_repeats: 1
+class_samples: 100
 pool_samples: true
 oracle: distilgpt2
 judge: bert
