@@ -116,7 +116,7 @@ def test_papermill_sees_every_setting():
     assert list(listed) == [*Config.model_fields, *Request.model_fields]
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb")))
+@pytest.mark.parametrize("name", sorted(path.stem for path in NOTEBOOKS.glob("*.py")))
 def test_every_notebook_checks_the_parameters_that_it_declares(name):
     declared = papermill.inspect_notebook(NOTEBOOKS / f"{name}.ipynb")
     (call,) = (
