@@ -74,7 +74,7 @@ page.figure(
 # The latents' lengths are evenly spaced quantiles of the corpus's, and the decoder must write their mean length. All the models take
 # turns on one idle device, in a new order each round, so that any drift in its speed falls on all alike.
 
-# %%
+# %% tags=["hide-input"]
 fits = {"Fitted to the thesis's times": (fit, thesis)}
 for number, timing in enumerate(study.records("inference").values(), 1):
     setting, cells = timing["setting"], study.timed_cells(timing)
@@ -120,7 +120,7 @@ assert round(cells.query("encoder == 'bart_small'")["encoder_m"].mean(), -1) == 
 # %% [markdown] tags=["conclusion"]
 # ## Do untrained weights take the same time?
 
-# %% tags=["conclusion"]
+# %% tags=["conclusion", "hide-input"]
 (check,) = study.records("inference/trained").values()
 times = study.timed_cells(check)
 times["weights"] = times.index.str.split().str[-1]
