@@ -22,7 +22,6 @@ from ldlm_core.runtime import storage
 from ldlm_core.runtime.tensor_files import read_tensors, write_tensors
 from ldlm_core.study.collect import collect
 
-RECORDS = Path(__file__).parents[2] / "book/results/runs"
 READERS = {
     "samples.jsonl": stored_samples,
     "scores.csv": lambda folder: stored_scores(folder).astype(str).to_dict("records"),
@@ -100,16 +99,6 @@ def test_any_bytes_in_a_records_place_give_an_input_error(record, name, data):
     with pytest.raises(InputError, match=name):
         READERS.get(name, stored_samples)(record)
     (record / name).write_bytes(whole)
-
-
-@pytest.mark.parametrize("name", ["samples.jsonl", "scores.csv"])
-@pytest.mark.parametrize("released", ["laptop-sst", "tuned-e2e", "lora-sst"])
-def test_a_cut_record_of_an_earlier_release_is_refused_too(tmp_path, released, name):
-    folder = shutil.copytree(RECORDS / released, tmp_path / released)
-    assert READERS[name](folder)
-    drop_last_line(folder / name)
-    with pytest.raises(InputError, match="damaged"):
-        READERS[name](folder)
 
 
 @reusing_folders

@@ -11,6 +11,7 @@ import pytest
 from release.write_runs import STEPS
 
 HERE = Path(__file__).parent
+GIT = ["git", "-C", HERE.parents[1]]
 FIRST_RELEASE = "4b24c9c"
 
 
@@ -33,22 +34,37 @@ def settings_by_name(commit, tiny, corpus_file):
     return {name: shared | own for name, own in runs.items()}
 
 
+def require_release(commit):
+    if not shutil.which("git") or subprocess.run([*GIT, "cat-file", "-e", commit]).returncode:
+        pytest.skip(f"needs git, and a history that holds the release {commit}")
+
+
+def extract(commit, folder, root):
+    subprocess.run([*GIT, "archive", "-o", root / "release.tar", commit, folder], check=True)
+    subprocess.run(["tar", "-xf", "release.tar"], cwd=root, check=True)
+
+
+@pytest.fixture(scope="session")
+def released_records(made_once):
+    """The folder of the book's records at a release that had two scoring versions."""
+    require_release(commit := "d1ac88c")
+    folder = "book/results/runs"
+    return made_once("released-records", lambda root: extract(commit, folder, root)) / folder
+
+
 @pytest.fixture(scope="session")
 def written_by(made_once, tiny, demo):
     """Give a function from a release's commit to what write_runs.py stored with that release."""
-    git = ["git", "-C", HERE.parents[1]]
 
     def write(commit, root):
-        subprocess.run([*git, "archive", "-o", root / "code.tar", commit, "ldlm_core"], check=True)
-        subprocess.run(["tar", "-xf", "code.tar"], cwd=root, check=True)
+        extract(commit, "ldlm_core", root)
         demo.train.head(200).to_csv(root / "reviews.csv", index=False)
         settings = json.dumps(settings_by_name(commit, tiny, root / "reviews.csv"))
         script = shutil.copy(HERE / "write_runs.py", root)  # so that it imports the code beside it
         subprocess.run([sys.executable, script, root, settings], cwd=root, check=True)
 
     def release(commit):
-        if not shutil.which("git") or subprocess.run([*git, "cat-file", "-e", commit]).returncode:
-            pytest.skip(f"needs git, and a history that holds the release {commit}")
+        require_release(commit)
         root = made_once(f"release-{commit}", lambda root: write(commit, root))
         facts = json.loads((root / "facts.json").read_text())
         assert Path(facts["package"]).is_relative_to(root)

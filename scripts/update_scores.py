@@ -1,0 +1,94 @@
+"""Score the stored samples of outdated records again, in place, under today's scoring version.
+
+    python -m scripts.update_scores book/results/runs/*
+
+This needs no weights. It replaces scores.csv, so use it on records that are under version control.
+"""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from ldlm_core.config import Config, stored_settings
+from ldlm_core.errors import InputError
+from ldlm_core.evaluation.any_samples import DEFAULT_JUDGE
+from ldlm_core.evaluation.models import Classifier, load_oracle_and_judge
+from ldlm_core.evaluation.protocol import evaluate
+from ldlm_core.evaluation.scorer import Scorer
+from ldlm_core.evaluation.scores import (
+    SCORING_VERSION,
+    headline,
+    missing_scores,
+    score_table,
+    write_scores,
+)
+from ldlm_core.experiment import records
+from ldlm_core.runtime import storage
+from ldlm_core.runtime.device import Compute
+from ldlm_core.runtime.pretrained import find_model
+from ldlm_core.runtime.progress import log
+from ldlm_core.runtime.provenance import provenance
+
+
+def update_scores(record: Path, judge: str, sampling_seeds: int | None = None) -> None:
+    """Evaluate a record's samples by its own settings, and by `judge` if it had none.
+
+    `sampling_seeds` limits the work to the first so many. The samples themselves stay as they are.
+    """
+    result, compute = records.stored_result(record), Compute.choose("auto")
+    settings = stored_settings(result["config"])
+    settings["judge"] = judge if settings["judge"] == "none" else settings["judge"]
+    corpus = records.find_training_corpus(settings, result["provenance"]["data_fingerprint"])
+    if corpus is None or "withheld" in result or result.get("model_labelled"):
+        raise InputError(
+            f"{record} can't be scored again: that needs all its samples, and its corpus as it was "
+            "trained on, with the corpus's own labels. Run the experiment again."
+        )
+    oracle, judging = load_oracle_and_judge(settings["oracle"], settings["judge"], compute)
+    classifier = None
+    if settings["classifier"] != "none":
+        classifier = Classifier(find_model("classifier", settings["classifier"]), compute)
+    fewer = {"sampling_repeats": sampling_seeds, "class_repeats": 0} if sampling_seeds else {}
+    config = Config.model_construct(**settings | fewer)
+
+    samples = pd.DataFrame(records.stored_samples(record), dtype=object)
+    scorer = Scorer(corpus, oracle, judging, config.mauve_repeats)
+    new, old = (
+        score_table(evaluate(samples, scorer, config, classifier)),
+        records.stored_scores(record),
+    )
+    # Times and round trips came from the weights and stay true. An oracle's score of text that
+    # wasn't stored, such as an infill's perplexity, can't be renewed and is dropped.
+    kept = old[old["oracle"].isna() & ~old["metric"].isin(new["metric"])]
+    scores = pd.concat([new, kept], ignore_index=True)
+
+    models = {"oracle": oracle, "judge": judging, "classifier": classifier}
+    result["config"]["judge"] = judging.name if judging else "none"
+    result["provenance"] |= {f"{role}_revision": m.revision for role, m in models.items() if m}
+    result["provenance"]["rescoring"] = provenance(compute)
+    result |= {"scoring_version": SCORING_VERSION, "metrics": headline(scores)}
+    result["missing_scores"] = missing_scores(scores)
+    result["rows"] = {"samples": len(samples), "scores": len(scores)}
+    write_scores(record / records.SCORES, scores)
+    storage.write_record(record / records.RESULT, result)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Update each outdated record that the command line names, and skip the others."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("records", nargs="+", type=Path, help="folders of collected records")
+    parser.add_argument("--judge", default=DEFAULT_JUDGE, help="for records that had no judge")
+    parser.add_argument("--sampling-seeds", type=int, help="score only the first so many")
+    asked = parser.parse_args(arguments)
+    for record in asked.records:
+        if records.scoring_version(records.stored_result(record)) < SCORING_VERSION:
+            log.info("Scoring %s again", record)
+            update_scores(record, asked.judge, asked.sampling_seeds)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    main()
