@@ -62,6 +62,7 @@ _BEFORE_IT_EXISTED = {
     "extra_metrics": (),
     "gaussian_floor": False,
     "baseline_steps": 0,
+    "writer_penalty": 1.0,
 }
 
 # A setting that `needs` one of these features does nothing while it is off, and is in no key.
@@ -245,6 +246,12 @@ class Config(Settings):
     )
     writer_noise: float = _scoring(
         0.05, "Fraction of noise in the vector that the writer decodes", needs=_SENTENCE, ge=0, le=1
+    )
+    writer_penalty: float = _scoring(
+        1.0,
+        "Repetition penalty: a written token's logit loses this multiple of what the vector adds",
+        needs=_SENTENCE,
+        ge=0,
     )
     plain_writer: bool = _scoring(
         False, "As a control, also fine-tune and score the writer with no vector", needs=_SENTENCE

@@ -27,6 +27,7 @@ split = "test"  # Or validation, to choose settings; the rivals are then left ou
 n = 500  # Sentences for each task and method
 weight = None  # Of each guide; None takes the usual
 temperature = None  # Of every method's words; None takes the run's
+writer_penalty = None  # The writer's repetition penalty; None takes the run's
 strengths = "0.05 0.12 0.25 1"  # Of the rewriting that flips a label
 timing_rounds = 0  # Above 0, it only times 1,000 sentences. Run nothing else meanwhile
 record = "steering.json"  # Where the figures are written
@@ -35,7 +36,7 @@ record = "steering.json"  # Where the figures are written
 from ldlm_core.study import notebook
 
 notebook.read_parameters(
-    globals(), "settings split n weight temperature strengths timing_rounds record"
+    globals(), "settings split n weight temperature writer_penalty strengths timing_rounds record"
 )
 notebook.use_helpers()
 
@@ -57,7 +58,8 @@ from notebooks.helpers.steering.rivals import Rivals
 
 notebook.show_progress()
 config = Config(**yaml.safe_load(Path(settings).read_text("utf-8")))
-experiment = Experiment(config.replace(temperature=temperature or config.temperature))
+given = {"temperature": temperature, "writer_penalty": writer_penalty}
+experiment = Experiment(config.replace(**{k: v for k, v in given.items() if v is not None}))
 made_by, rivals = provenance(experiment.compute), Rivals(experiment, n)
 weight = CLASS_WEIGHT if weight is None else weight
 task = (Fields if experiment.corpus.name == "e2e" else Labels)(rivals, split, weight)
@@ -76,7 +78,7 @@ else:
     table = pd.DataFrame(trials).drop(columns=["samples", "by_field"], errors="ignore")
 about = {
     "run": experiment.path.name,
-    "temperature": experiment.config.temperature,
+    **{name: getattr(experiment.config, name) for name in given},
     "weight": weight,
 }
 storage.write_record(Path(record), {**about, **found, "provenance": made_by})

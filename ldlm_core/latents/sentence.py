@@ -272,6 +272,7 @@ class SentenceSpace(LatentSpace):
             strategy,
             seeds,
             noise_fraction=self.config.writer_noise,
+            penalty=self.config.writer_penalty,
             max_length=self.config.max_length,
             spaced_marks=self.spaced_marks,
             **constraints,

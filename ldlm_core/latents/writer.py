@@ -119,7 +119,7 @@ class Writer(CausalModel):
             tokens, indices = ids.unique(return_inverse=True)
             shifts, expected = torch.zeros(len(ids), depth, width), expected[..., tokens]
             require_same_logits(self.logits(ids, shifts, tokens), expected)
-            _SteeredTokens(self, shifts, shifts, tokens).check_against(indices, expected)
+            _SteeredTokens(self, shifts, shifts[:, -1], tokens).check_against(indices, expected)
         finetune.merge(self.model, under("model.", updates))
         self.steering.load_state_dict(self.steering.state_dict() | under("steering.", updates))
         if updates and "version" not in updates:
@@ -169,6 +169,7 @@ class Writer(CausalModel):
         seeds: Sequence[int],
         *,
         noise_fraction: float,
+        penalty: float,
         max_length: int,
         spaced_marks: Sequence[str],
         prompt: str = "",
@@ -200,12 +201,13 @@ class Writer(CausalModel):
             bounds = replace(bounds, keep=constraint)
         device = vocabulary.device
         shifts, mean_shifts = self._shifts(vectors.to(device), seeds, noise_fraction)
+        taken_back = penalty * (shifts - mean_shifts)[:, -1]
         # The writer chooses a sentence's length, and real sentences may be short.
         strategy, sentences = replace(strategy, min_length=0), [opening] * len(vectors)
         for length in set(map(len, contexts)):  # a batch needs sources of one length
             rows = [row for row, context in enumerate(contexts) if len(context) == length]
             model = _SteeredTokens(
-                self, shifts[rows], mean_shifts, send(torch.tensor(tokens), device)
+                self, shifts[rows], taken_back[rows], send(torch.tensor(tokens), device)
             )
             if length:
                 model.read_first(
@@ -277,14 +279,18 @@ class Writer(CausalModel):
 
 
 class _SteeredTokens(NextTokens):
-    """Computes the writer's next-token logits. Its ids and its logits' columns index `tokens`."""
+    """Computes the writer's next-token logits. Its ids and its logits' columns index `tokens`.
 
-    def __init__(self, writer: Writer, shifts: Tensor, mean_shifts: Tensor, tokens: Tensor) -> None:
+    The last shift raises the logits of the vector's words at every position, so the writer would
+    repeat them. A token that has been written loses what `taken_back` [rows, width] adds to it.
+    """
+
+    def __init__(self, writer: Writer, shifts: Tensor, taken_back: Tensor, tokens: Tensor) -> None:
         super().__init__(writer.model)
         self._writer, self._shifts, self._tokens = writer, shifts, tokens
         self._weight, self._bias = writer.output_weights(tokens)
         self._centred_weight = self._weight - self._weight.mean(0)
-        self._mean_shift = mean_shifts[:1, -1]
+        self._taken_back = taken_back
         self._context, self._banned = tokens.new_zeros(len(shifts), 0), shifts[:, 0, :1] * 0
 
     def read_first(self, context: Tensor, shared: Iterable[int]) -> None:
@@ -297,10 +303,7 @@ class _SteeredTokens(NextTokens):
         self._banned.scatter_(1, torch.searchsorted(self._tokens, context), 0)
 
     def __call__(self, ids: Tensor) -> Tensor:
-        # The vector raises its words' logits at every position, so the writer would repeat them.
-        # Once a token is written, that gain [rows, length] is taken back.
-        shift = self._shifts[:, -1] - self._mean_shift
-        gains = (self._centred_weight[ids] @ shift[..., None])[..., 0].relu()
+        gains = (self._centred_weight[ids] @ self._taken_back[..., None])[..., 0].relu()
 
         def output_layer(states: Tensor) -> Tensor:
             logits = F.linear(states[:, -1], self._weight, self._bias)
@@ -313,7 +316,7 @@ class _SteeredTokens(NextTokens):
         super().follow(parents)
         rows = send(torch.from_numpy(parents), self._shifts.device)
         self._shifts, self._context = self._shifts[rows], self._context[rows]
-        self._banned = self._banned[rows]
+        self._banned, self._taken_back = self._banned[rows], self._taken_back[rows]
 
 
 def train_writer(

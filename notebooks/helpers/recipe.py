@@ -9,6 +9,7 @@ import pandas as pd
 
 from ldlm_core.config import Config, plugin_digests, stored_settings
 from ldlm_core.errors import InputError
+from ldlm_core.evaluation.scorer import BY_JUDGE, BY_ORACLE
 from ldlm_core.evaluation.scores import heading
 from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.experiment.pipeline import Experiment
@@ -20,7 +21,7 @@ from notebooks.helpers.validation import Validation
 
 # What a trial scores, under the key `score`: the model's sentences unless it says otherwise.
 SUBJECTS = ("model", "labelled", "pure_noise", "real", "baseline_loss")
-_METRICS = ("mauve", "detector", "perplexity_median", "diversity", "memorisation")
+_METRICS = (*BY_ORACLE, *BY_JUDGE, "perplexity_median", "diversity", "memorisation", "repetition")
 
 
 def search(base: Config, trials: Mapping[str, Mapping[str, Any]], n: int, folder: Path) -> None:

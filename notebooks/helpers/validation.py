@@ -26,7 +26,7 @@ class Validation:
             )
 
     def scores(self, texts: list[str], *names: str) -> dict[str, float]:
-        """The mean of each metric, and MAUVE's s.d."""
+        """Return the mean of each metric whose evaluation model the run has, and MAUVE's s.d."""
         tasks = [
             Task(
                 {name: METRICS[name]},
@@ -40,4 +40,4 @@ class Validation:
         ]
         summary = summarise(score_table(self.scorer.score("Scoring", tasks))).set_index("metric")
         spread = {"mauve_sd": float(summary["sd"]["mauve"])} if "mauve" in names else {}
-        return {name: float(summary["mean"][name]) for name in names} | spread
+        return {name: float(mean) for name, mean in summary["mean"].items()} | spread

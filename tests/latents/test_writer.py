@@ -19,7 +19,7 @@ from ldlm_core.training.loop import CHECKPOINT
 
 SIZE, CPU = 4, Compute.choose("cpu")
 VECTORS = torch.randn(64, SIZE, generator=torch.Generator().manual_seed(0))
-OPTIONS = {"noise_fraction": 0.0, "max_length": 24, "spaced_marks": ()}
+OPTIONS = {"noise_fraction": 0.0, "penalty": 1.0, "max_length": 24, "spaced_marks": ()}
 SAMPLE = Strategy(top_p=1.0, repetition_penalty=1.0)
 
 
@@ -87,11 +87,12 @@ def test_weights_without_a_version_keep_the_bare_output_layer_they_learnt_with(p
     assert text == greedy_by_transformers(theirs, writer, 8)
 
 
-def test_the_writer_decodes_what_it_was_trained_to_predict(sentence_run, tiny, demo):
+@pytest.mark.parametrize("penalty", [0, 1, 2.5])
+def test_the_writer_decodes_what_it_was_trained_to_predict(sentence_run, demo, penalty):
     """Decoding with a cache, while rows end, must agree with reading whole sentences at once."""
     space = sentence_run._model.space
     vectors, writer = space.vectors(demo.test["text"][:12].tolist()), space.writer
-    texts = writer.write(vectors, UNCONSTRAINED, (), **OPTIONS)
+    texts = writer.write(vectors, UNCONSTRAINED, (), **OPTIONS | {"penalty": penalty})
     assert len({len(text.split()) for text in texts}) > 1
     vocabulary = writer.steering.vocabulary
     for vector, ids in zip(vectors, writer.token_ids(texts), strict=True):
@@ -100,7 +101,7 @@ def test_the_writer_decodes_what_it_was_trained_to_predict(sentence_run, tiny, d
         gains = writer.head.weight[vocabulary] @ (shifts - mean)[-1]
         for position in range(len(logits)):
             is_written = torch.isin(vocabulary, torch.tensor([writer.start, *ids[:position]]))
-            logits[position] -= is_written * (gains - gains.mean()).relu()
+            logits[position] -= penalty * is_written * (gains - gains.mean()).relu()
         assert vocabulary[logits.argmax(-1)].tolist() == [*ids, writer.end]
 
 

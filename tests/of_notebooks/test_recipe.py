@@ -27,7 +27,7 @@ def test_a_search_reads_no_test_text_and_resumes(config, tiny, tmp_path, monkeyp
     monkeypatch.delattr(recipe, "Experiment")
     recipe.search(config, trials, 100, tmp_path)
     table = recipe.trial_table(tmp_path, [*trials, "not run"])
-    assert table.notna().sum(axis=1).tolist() == [6, 7, 2, 0]
+    assert table.notna().sum(axis=1).tolist() == [7, 8, 2, 0]
 
 
 def test_a_bad_trial_is_refused_before_any_runs(config, tmp_path):
