@@ -13,7 +13,8 @@
 #
 # A denoiser's output is never exact, and a narrow denoiser can't reach every direction of a wide
 # latent. This notebook asks how much of either a pretrained decoder forgives. It trains nothing, so it
-# is the first thing to run on a new encoder.
+# is the first thing to run on a new encoder. Given a `run` that fine-tuned its encoder, it diagnoses that
+# encoder, still with the pretrained decoder, and says how far fine-tuning moved the latents.
 #
 # ```
 # papermill latent_diagnostics.ipynb out.ipynb -p encoder t5_small
@@ -23,6 +24,7 @@
 # Parameters
 encoder = "bart_base"  # As in run_experiment
 dataset = "sst"  # As in run_experiment
+run = None  # A run folder with lora or unfreeze_layers, in place of encoder and dataset
 device = "auto"  # auto, cpu, cuda or cuda:N
 n = 200  # Validation sentences
 noise_levels = [0.25, 0.5, 0.75, 1.0, 1.5]  # In units of the latents' spread
@@ -37,15 +39,18 @@ from ldlm_core.study import notebook
 
 notebook.use_helpers()
 
-from ldlm_core import Config
+from ldlm_core import Config, load_run
 from ldlm_core.runtime import storage
 from ldlm_core.study import display
 from notebooks.helpers import displays
 from notebooks.helpers.diagnostics import Diagnostics
 
 notebook.show_progress()
-notebook.read_parameters(globals(), "encoder dataset device n noise_levels component_counts record")
-diagnostics = Diagnostics(Config(encoder=encoder, dataset=dataset, device=device))
+notebook.read_parameters(
+    globals(), "encoder dataset run device n noise_levels component_counts record"
+)
+config = Config(encoder=encoder, dataset=dataset, device=device)
+diagnostics = Diagnostics(config, load_run(run, device=device) if run else None)
 
 # %% [markdown]
 # ## Clean latents
@@ -69,5 +74,7 @@ displays.round_trips_under_damage(measured)
 
 # %%
 print(f"Real text that is taken for another language: {measured['real_text_not_english']:.1%}")
+if run:
+    print(f"Fine-tuning moved the latents by {measured['latent_shift']:.2f} of their s.d.")
 display.show(displays.diagnostics_table(measured))
 notebook.announce(displays.diagnostics_table(measured).to_string())

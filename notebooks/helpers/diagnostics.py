@@ -12,6 +12,8 @@ from ldlm_core.data.corpus import random_subset
 from ldlm_core.data.text import english_fraction
 from ldlm_core.diffusion import SentenceNoise
 from ldlm_core.errors import InputError
+from ldlm_core.experiment.records import load_training_corpus
+from ldlm_core.experiment.run import Run
 from ldlm_core.latents.adaptation import spread, token_states
 from ldlm_core.latents.space import Corruption
 from ldlm_core.latents.tokens import TokenSpace
@@ -24,12 +26,19 @@ TRAINING_SENTENCES = 1000  # behind the spread and the principal components
 
 
 class Diagnostics:
-    def __init__(self, config: Config) -> None:
-        self.corpus, self._encoder = (
-            load_corpus(config.dataset),
-            find_model("encoder", config.encoder),
-        )
-        self.autoencoder = TokenSpace(config, {"encoder": self._encoder})
+    """Diagnoses a pretrained encoder or, given a `run`, that run's fine-tuned encoder."""
+
+    def __init__(self, config: Config, run: Run | None = None) -> None:
+        if run and not run.config.adapts_encoder:
+            raise InputError(
+                f"The run {run.path.name} didn't fine-tune its encoder. Name one with lora or "
+                "unfreeze_layers, or leave run out and name the encoder."
+            )
+        self._run, config = run, run.config if run else config
+        self.corpus = load_training_corpus(config) if run else load_corpus(config.dataset)
+        self._encoder = find_model("encoder", config.encoder, run and run.trained_with("encoder"))
+        self._pretrained = TokenSpace(config, {"encoder": self._encoder})
+        self.autoencoder = self._pretrained.with_updates(run.space_updates() if run else {})
 
     def measure(
         self, n: int, noise_levels: Sequence[float], component_counts: Sequence[int]
@@ -40,7 +49,12 @@ class Diagnostics:
         texts = random_subset(self.corpus.validation, n)["text"].tolist()
         training = random_subset(self.corpus.train, TRAINING_SENTENCES)["text"].tolist()
         counts = [count for count in component_counts if count < width]
+        adapted = {}
+        if self._run:
+            shift = latent_shift(self._pretrained, self.autoencoder, texts)
+            adapted = {"run": self._run.path.name, "latent_shift": shift}
         return {
+            **adapted,
             "dataset": self.corpus.name,
             "encoder": self._encoder.name,
             "width": width,
@@ -65,6 +79,15 @@ def _check(n: object, noise_levels: object, component_counts: object) -> None:
                 f"{name}={values!r} can't be used. Give a list of positive numbers, which "
                 f'papermill takes as -y "{name}: [1, 2]".'
             )
+
+
+def latent_shift(before: TokenSpace, after: TokenSpace, texts: Sequence[str]) -> float:
+    """Measure how far the texts' latents moved, in units of their earlier standard deviation.
+
+    A move that all vectors share is left out, since it tells no sentence from another.
+    """
+    old, new = token_states(before, texts), token_states(after, texts)
+    return spread(new - old) / spread(old)
 
 
 def with_noise(sd: float) -> Corruption:

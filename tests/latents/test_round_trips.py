@@ -3,8 +3,8 @@ import pytest
 import torch
 from sklearn.decomposition import PCA
 
-from ldlm_core import InputError
-from ldlm_core.latents.adaptation import spread
+from ldlm_core import InputError, run_experiment
+from ldlm_core.latents.adaptation import spread, token_states
 from ldlm_core.latents.space import RoundTrips
 from notebooks.helpers.diagnostics import Diagnostics, diagnose, with_components, with_noise
 
@@ -48,3 +48,17 @@ def test_t5_leaves_english_without_any_diffusion(real_models, autoencoder_of, de
 def test_bad_arguments_are_refused(config, arguments):
     with pytest.raises(InputError, match="can't be used"):
         Diagnostics(config).measure(*arguments)
+
+
+def test_a_fine_tuned_encoder_is_compared_with_the_pretrained_one(config, autoencoder, demo):
+    run = run_experiment(config.replace(lora=True, adapt_share=1, encoder_learning_rate=1e-2))
+    found = Diagnostics(config, run).measure(len(demo.validation), [], [])
+    texts = demo.validation["text"].tolist()
+    before, after = token_states(autoencoder, texts), token_states(run._model.space, texts)
+    expected = np.sqrt(np.var((after - before).numpy(), 0).sum() / np.var(before.numpy(), 0).sum())
+    assert found["latent_shift"] == pytest.approx(expected, rel=1e-3) and expected > 0.01
+
+
+def test_a_run_with_a_frozen_encoder_has_no_shift_to_diagnose(config, finished_run):
+    with pytest.raises(InputError, match="didn't fine-tune its encoder"):
+        Diagnostics(config, finished_run)
