@@ -5,7 +5,6 @@ parts:
     chapters:
       - file: book/chapters/background
       - file: book/chapters/model
-      - file: book/chapters/data
       - file: book/chapters/metrics
       - file: book/chapters/seeing
   - caption: The thesis's questions
@@ -18,12 +17,10 @@ parts:
       - file: book/chapters/inference
   - caption: Past the thesis
     chapters:
-      - file: book/chapters/hidden
       - file: book/chapters/tuned
       - file: book/chapters/sentence
       - file: book/chapters/latents
       - file: book/chapters/pairs
-      - file: book/chapters/speed
       - file: book/chapters/recovery
       - file: book/chapters/limits
   - caption: Appendix
@@ -32,6 +29,7 @@ parts:
       - file: book/chapters/appendix
       - file: book/chapters/gallery
       - file: book/chapters/plan
+      - file: book/chapters/speed
       - file: book/chapters/bibliography
   - caption: Manual
     chapters:

@@ -30,8 +30,11 @@ from ldlm_core.study import notebook
 
 notebook.use_helpers()
 
+import pandas as pd
+
 from book.helpers import charts, page, published
 from book.helpers.chapter import open_study, require
+from notebooks.helpers import displays
 
 study = open_study(results)
 
@@ -74,7 +77,7 @@ assert sizes["bart_base"] < 2 / 3 * sizes["t5_base"]
 # ## The language
 #
 # We run a language identifier on every sample. If the tuned decoder writes English from the same latents, then the denoiser, which generated them,
-# was never at fault. [A later chapter](hidden.ipynb) takes the denoiser away altogether.
+# was never at fault.
 
 # %%
 page.figure(
@@ -88,6 +91,37 @@ page.sentences(
     [pair for texts in both for pair in zip(("frozen", "tuned"), texts, strict=True)],
     f"The first latents of {worst}, the run with the least English, as each decoder writes them.",
 )
+
+# %% [markdown]
+# ## T5 writes German from real sentences too
+#
+# The thesis suggests that a sentence and its German translation lie close together in T5's latent space,
+# so that the denoiser's small errors tip one into the other. The notebook
+# `latent_diagnostics.ipynb` tests this directly, by leaving the denoiser out. It encodes a real sentence, damages its latent by a known
+# amount or not at all, and decodes it.
+
+# %%
+clean = {}
+for record in study.records("diagnostics").values():
+    clean[record["encoder"]] = record["conditions"][0]
+    page.figure(
+        displays.round_trips_under_damage(record),
+        f"Round trips through {record['encoder']} on {record['dataset']}, when latents are noised "
+        "or reduced to their first principal components. Bands are 95% intervals.",
+    )
+
+# %% [markdown] tags=["conclusion"]
+# From undamaged latents, {eval}`f"{clean['t5_small']['not_english']:.0%}"` of what T5-small writes is not English, and
+# no diffusion is involved. T5 was trained to translate, and with no prefix to name the task its decoder has to
+# guess what is wanted. Fine-tuning the decoder teaches it the task. BART reconstructs
+# {eval}`f"{clean['bart_base']['exact_match']:.0%}"` of the sentences exactly, but not from only a few of its latents'
+# principal components. So a denoiser narrower than about 384 dimensions can't represent those latents.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert clean["t5_small"]["not_english"] > 0.2 > 0.01 > clean["bart_base"]["not_english"]
+kept = pd.DataFrame(study.record("diagnostics/sst-bart_base")["conditions"]).set_index("level")
+assert kept.exact_match[384] > 0.95 > kept.exact_match[256] > 0.1 > kept.exact_match[128]
 
 # %% [markdown]
 # ## What the decoder does alone

@@ -68,7 +68,7 @@ fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).set_index
 #   [each of its parameters costs far more time than one of the encoder-decoder's](inference.ipynb).
 # - **[T5 does worse than BART, mostly because of its frozen decoder.](encoder.ipynb)** The gap is {eval}`study.effect(swap, decoder="frozen")` with
 #   frozen decoders, and {eval}`study.effect(swap)` with tuned ones. The thesis found that T5 often writes German.
-#   [It does so from real sentences' latents too](hidden.ipynb), so diffusion is not the cause.
+#   [It does so from real sentences' latents too](encoder.ipynb), so diffusion is not the cause.
 # - **[Fine-tuning the encoder has no effect in the thesis's tables.](lora.ipynb)** It uses LoRA, which trains small added matrices, and
 #   that changes MAUVE by {eval}`study.effect("LoRA", grid="published")`. Our own runs with LoRA are too few and too small to say.
 # - **[At our size, a fine-tuned GPT-2 writes better](tuned.ipynb)** than the thesis's method, and

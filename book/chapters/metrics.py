@@ -9,10 +9,10 @@
 # ---
 
 # %% [markdown]
-# # Metrics
+# # Data and metrics
 #
-# A diffusion model gives no likelihood to a sentence, so it is judged by what it writes. Each metric
-# below can be fooled, and most depend on how they are measured. The manual has
+# A diffusion model gives no likelihood to a sentence, so it is judged by how closely what it writes resembles a corpus. This page
+# describes the corpora and the metrics. Each metric can be fooled, and most depend on how they are measured. The manual has
 # [the exact definitions](../manual/scoring.md#the-metrics).
 
 # %% tags=["parameters", "remove-cell"]
@@ -33,6 +33,56 @@ from ldlm_core.evaluation import diversity
 from ldlm_core.evaluation.metrics import mauve_score
 
 study = open_study(results)
+
+# %% [markdown]
+# ## The corpora
+#
+# The thesis that this book rebuilds {cite:p}`dolman2023` generates text from two corpora, and we keep both.
+#
+# **E2E** {cite:p}`novikova2017` holds descriptions of restaurants, written by crowd workers from short
+# lists of facts. A few names and phrases make up nearly all of it. It has no labels, and is the easy
+# task.
+#
+# **SST** {cite:p}`socher2013` holds sentences from film reviews, whose sentiment was rated by Mechanical
+# Turk workers. We use two classes, negative and positive. It is small and varied, so it is the hard task.
+# Its labels also let us test controlled generation.
+
+# %%
+corpora = study.records("corpora")
+splits = pd.concat({name: pd.DataFrame(own["splits"]).T for name, own in corpora.items()})
+page.table(
+    splits[["sentences", "distinct"]].rename_axis(["corpus", "split"]),
+    "The number of sentences in each split, and how many of them are distinct.",
+)
+
+# %%
+counts = pd.DataFrame({k: pd.Series(own["sentences_by_length"]) for k, own in corpora.items()})
+shares = (100 * counts / counts.sum()).rename_axis("words and marks").reset_index()
+shares = shares.melt("words and marks", var_name="corpus", value_name="sentences, %").dropna()
+page.figure(
+    charts.lines(shares, "words and marks", "sentences, %", by="corpus"),
+    "Lengths of the training sentences, counting words and punctuation marks.",
+)
+known = {name: own["test_text"][-1]["memorisation"] for name, own in corpora.items()}
+
+# %% [markdown] tags=["conclusion"]
+# Of the test text's 4-grams, {eval}`f"{known['e2e']:.0%}"` are in the training text on E2E, and
+# {eval}`f"{known['sst']:.0%}"` on SST. That is what a perfect model would score on
+# *memorisation*, the fraction of generated 4-grams that occur in the training text. So that metric
+# means little until it is compared with real text's score.
+#
+# **E2E's test split has a different distribution from its training text.** A *detector*, which is a linear classifier, tells the two apart
+# {eval}`f"{study.scores.detector['tuned-e2e', 'reference']:.0%}"` of the time. So it is better to score a model against a held-out
+# part of the training text, as we do for our [model with one vector for each sentence](sentence.ipynb).
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert study.scores.detector["tuned-e2e", "reference"] > 0.85
+
+# %% [markdown]
+# Settings are chosen on the validation split, and scores are reported on the test split. The thesis used a copy
+# of E2E with spaces around its punctuation, and we use the original text, which changes perplexity. You can also
+# train on [your own text](../manual/own-data.md).
 
 # %% [markdown]
 # ## MAUVE
@@ -89,7 +139,7 @@ page.figure(
 # $$\exp\Big(-\frac1T \sum_{i=1}^{T} \log p(w_i \mid w_{<i})\Big).$$
 #
 # Lower is usually called better, but a dull or looping sentence has the lowest perplexity of all. So a model
-# far *below* real text has a fault too. The thesis that this book rebuilds {cite:p}`dolman2023` reports the mean over
+# far *below* real text has a fault too. The thesis reports the mean over
 # sentences. One garbled sentence can dominate that mean, so we report the median.
 #
 # ## Diversity and memorisation
@@ -104,7 +154,7 @@ diversity(varied), diversity(varied + varied)
 
 # %% [markdown]
 # More sentences give more chances to repeat, so diversity falls as the sample grows. [That can be used
-# to find a sample's size.](hidden.ipynb)
+# to find a sample's size.](seeing.ipynb)
 #
 # Memorisation is the fraction of a sample's 4-grams that occur in the training text. Nonsense scores well
 # on both diversity and memorisation. The aim is to match real text, not to beat it.

@@ -148,7 +148,7 @@ page.figure(
 # ```
 #
 # There is a trap. The encoder makes the denoiser's target, so it can lower the loss by
-# [giving every sentence the same latent](hidden.ipynb). The `naive` objective, which is the diffusion loss alone, allows this
+# [giving every sentence the same latent](lora.ipynb). The `naive` objective, which is the diffusion loss alone, allows this
 # collapse. Our `stable` objective differs from it in three ways:
 #
 # - No gradient reaches the encoder through the target.

@@ -99,10 +99,38 @@ assert caught.copied["training text"] == 1 > 0.55 > caught.detector["training te
 assert caught.judge_detector["last stop dropped"] > 0.9
 
 # %% [markdown]
+# ## The thesis's sample size
+#
+# The thesis that this book rebuilds {cite:p}`dolman2023` says that its metrics use 1,000 sentences. It also publishes the n-gram diversity of real text,
+# which needs no model, and which falls steadily as the sample grows. So we can infer the sample's size from that figure,
+# on each of its corpora: restaurant descriptions (E2E) and film reviews (SST).
+
+# %%
+corpora, stated = study.records("corpora"), published.real_text()["diversity"]
+real = pd.concat(pd.DataFrame(own["test_text"]).assign(task=k) for k, own in corpora.items())
+real["gap"] = (real["diversity"] - real["task"].map(stated)).abs()
+nearest = real.sort_values("gap").groupby("task").first()
+page.figure(
+    charts.lines(real, "n", "diversity", across="task", log_x=True, real=stated),
+    "Diversity of real test text against the sample's size. The dashed line is the diversity that "
+    "the thesis reports.",
+    page.BOTH,
+)
+
+# %% [markdown] tags=["conclusion"]
+# **The thesis's tables fit samples of 100 sentences, not the stated 1,000.** The published figure is nearest to ours at n = {eval}`nearest.n["e2e"]` on E2E, and at
+# n = {eval}`nearest.n["sst"]` on SST. This matters because MAUVE is coarse and noisy
+# on a small sample. A model can then seem to match real text, or even to beat it, when a larger sample would tell them apart.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert (nearest["n"] == 100).all()
+
+# %% [markdown]
 # ## Under the thesis's protocol
 #
-# The thesis that this book rebuilds {cite:p}`dolman2023` uses GPT-2 Large as its oracle, and [its tables fit samples of n = 100](hidden.ipynb).
-# Here are four of our runs, scored again in that way, as the mean over five random subsets of their samples.
+# The thesis uses GPT-2 Large as its oracle. Here are four of our runs, scored again by that model at n = 100,
+# as the mean over five random subsets of their samples.
 
 # %%
 columns = ["mauve", "perplexity", "diversity", "memorisation"]

@@ -106,7 +106,7 @@ page.effects(
 # The laptop grid also shows a gain in two cases:
 # {eval}`study.effect(denoiser, grid="laptop", task="e2e")` on E2E with the tuned decoder, and {eval}`study.effect(denoiser, grid="laptop", decoder="frozen")` on SST
 # with the frozen one. That gain may come from width and not from the number of parameters, since the laptop grid's larger denoisers are also wider, and
-# [all are too narrow to represent a whole latent](hidden.ipynb). The answers grid changes only the depth.
+# [all are too narrow to represent a whole latent](encoder.ipynb). The answers grid changes only the depth.
 #
 # Every denoiser in a grid trains for the same number of steps. A larger one that is stopped early may not have shown what it can do.
 
