@@ -8,7 +8,7 @@ base:
   class_repeats: 1
   classifier: auto
   hold_out: false  # as in the committed records
-  judge: none
+  judge: bert
 cells:
   e2e-t5_small-128x2: {dataset: e2e, train_limit: 12000, encoder: t5_small, dim: 128, layers: 2}
   e2e-t5_small-192x3: {dataset: e2e, train_limit: 12000, encoder: t5_small, dim: 192, layers: 3}

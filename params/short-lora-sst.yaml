@@ -8,4 +8,3 @@ lora: true
 adapt_share: 0.4
 sampling_repeats: 1
 hold_out: false  # as in the committed records
-judge: none

@@ -41,13 +41,15 @@ study = open_study(results)
 # | laptop | E2E and SST × three encoders × three sizes, with paired runs with and without LoRA, and two more seeds | The thesis's design, 128 to 256 wide, 1,000 steps | GPT-2 and BERT, n = 300 |
 # | answers | SST × three encoders × two depths × three seeds, by [a plan fixed beforehand](plan.md) | Our `compact` design, 384 wide, 1,200 steps | GPT-2 and BERT, n = 1,000 |
 #
-# **Our effects come from the answers grid, unless we name the laptop grid**, which is our only one with E2E and LoRA. Of the answers grid's
+# **Our effects come from the answers grid, unless we name the laptop grid**, which is our only one with E2E. Of the answers grid's
 # {eval}`list(study.planned.values()).count("grid-answers")` planned cells, {eval}`int((study.runs["grid"] == "answers").sum())` have
-# finished: for each encoder, three seeds with a two-block denoiser and one or two with a six-block one, and also the control runs described below.
+# finished: for each encoder, three seeds with a two-block denoiser and one or two with a six-block one. The others are
+# [partners with LoRA](lora.ipynb) of two-block cells, and the control runs described below.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-finished = study.cells.query("grid == 'answers'").groupby(["layers", "encoder"])["run"].nunique()
+finished = study.cells.query("grid == 'answers' and lora == 0")
+finished = finished.groupby(["layers", "encoder"])["run"].nunique()
 assert finished[2].tolist() == [3, 3, 3] and finished[6].between(1, 2).sum() == 3
 
 # %% [markdown]
@@ -76,13 +78,15 @@ page.table(
 #
 # ## One regression model
 #
-# Every effect in this book comes from one least-squares regression, fitted separately for each grid, task and decoder.
-# `doublings` is the base-2 logarithm of the denoiser's size.
+# The effects in this book come from one least-squares regression, fitted separately for each grid, task and decoder.
+# `doublings` is the base-2 logarithm of the denoiser's size. The answers grid's cells with LoRA stay out of it, and are
+# [compared with their partners](lora.ipynb) instead.
 
 # %%
 import statsmodels.formula.api as smf
 
 cells = study.cells.query("task == 'sst' and decoder == 'tuned'")
+cells = cells.query("grid != 'answers' or lora == 0")
 require(len(cells) > 1, "models of SST with a tuned decoder to compare")
 require("mauve" in cells, "run with enough samples for MAUVE")
 cells = cells[cells["grid"] == cells["grid"].iloc[0]]  # one grid at a time
@@ -127,7 +131,7 @@ page.table(
 # decoders were also tuned anew. That difference could be mistaken for an effect of depth, so we fit the regression again with a term for it.
 
 # %% tags=["conclusion"]
-answers = study.cells.query("grid == 'answers' and decoder == 'tuned'")
+answers = study.cells.query("grid == 'answers' and decoder == 'tuned' and lora == 0")
 answers = answers.assign(bf16=answers["run"].map(study.runs["computed_in"] == "bf16").astype(int))
 checks = {
     judge: coefficients(smf.ols(f"{judge} ~ 0 + encoder + doublings + bf16", answers).fit())

@@ -37,9 +37,7 @@ from book.helpers.factorial import effects
 study = open_study(results)
 
 # %% tags=["conclusion", "remove-input"]
-tuned = study.cells.query("grid == 'answers' and decoder == 'tuned'").dropna(
-    subset="label_agreement"
-)
+tuned = study.cells.query("grid == 'answers' and decoder == 'tuned' and lora == 0")
 real = study.scores.label_agreement[tuned["run"].iloc[0], "reference"]
 
 
@@ -91,8 +89,8 @@ page.figure(
 # frozen ones. The laptop grid's frozen decoders do show a harm: {eval}`obeyed("T5 for BART", grid="laptop", decoder="frozen")`. The
 # thesis's own tables are too noisy to show one: there, class alignment changes by {eval}`study.effect("T5 for BART", "class_alignment", grid="published")`.
 #
-# With frozen decoders, the larger encoder raises the fraction obeyed by {eval}`obeyed("larger encoder", decoder="frozen")`. In the laptop grid, LoRA adds at most
-# {eval}`obeyed("LoRA", grid="laptop").high`. Each model's fraction is measured on 200 sentences, so chance alone moves it by about 0.03. Generating more labelled
+# With frozen decoders, the larger encoder raises the fraction obeyed by {eval}`obeyed("larger encoder", decoder="frozen")`. With the same decoders, LoRA changes it by
+# {eval}`obeyed("LoRA", decoder="frozen")`, which is no effect. Each model's fraction is measured on 200 sentences, so chance alone moves it by about 0.03. Generating more labelled
 # sentences (the setting `class_samples`) would narrow these intervals more cheaply than training more seeds.
 #
 # No grid uses classifier-free guidance. [With that guidance](tuned.ipynb), or with [a small classifier that steers a single vector for the sentence](sentence.ipynb), labels are obeyed far more often.
@@ -102,6 +100,7 @@ page.figure(
 assert (intervals.low["label_agreement"] > 0.5).all() and tuned.label_agreement.max() < real
 assert intervals.low["class_alignment", "published", "frozen"] > 1
 assert obeyed("larger encoder", decoder="frozen").low > 0
+assert obeyed("LoRA", decoder="frozen").is_within(0.05)
 assert all(obeyed("T5 for BART", decoder=k).is_within(0.1) for k in ("frozen", "tuned"))
 assert obeyed("T5 for BART", grid="laptop", decoder="frozen").high < 0
 assert study.effect("T5 for BART", "class_alignment", grid="published").high > 0

@@ -48,31 +48,41 @@ study = open_study(results)
 encoder, denoiser, swap = "larger encoder", "doubled denoiser", "T5 for BART"
 ran = study.runs["grid"].eq("answers").sum()
 planned = list(study.planned.values()).count("grid-answers")
-flipped = study.task("words-yelp-transfer")["label_accuracy"].mean()
-tagged = study.task("words-e2e-tags")["tags_obeyed"].mean()
+gpt2 = study.scores.loc["tuned-sst", "judge_mauve"]
+tuned = study.cells.query("grid == 'answers' and decoder == 'tuned'")
+obeyed = tuned.query("lora == 0")["label_agreement"].mean()
 fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).set_index(["task", "method"])
+
+
+def percent(task, metric):
+    return f"{study.task(task)[metric].mean():.0%}"
+
 
 # %% [markdown]
 # ## The thesis's questions
 
 # %% [markdown] tags=["conclusion"]
-# Each effect below is a change in MAUVE, a score from 0 to 1 for how closely samples resemble real text, with its 95% interval in
-# brackets. The text is sentences from film reviews (the SST corpus). The thesis leaves its decoder *frozen*, as it was pretrained. We
-# score each model with that decoder, and with one that is *tuned* on noised latents. Of the {eval}`planned` models that
-# [we planned](plan.md), {eval}`ran` have been trained.
+# Each effect below is a change in MAUVE, a score from 0 to 1 for how closely samples resemble real text. Its 95% interval, in brackets,
+# comes from [a regression](comparing.ipynb) with one row for each trained model or pair of models. The text is sentences from film reviews (the SST corpus). The
+# thesis leaves its decoder *frozen*, as it was pretrained. We score each model with that decoder, and with one that is *tuned* to rebuild
+# sentences from noised latents. Of the {eval}`planned` models that [we planned](plan.md), {eval}`ran` have been trained.
 #
 # - **[A larger encoder-decoder helps.](size.ipynb)** In the thesis's tables, BART-base gains {eval}`study.effect(encoder, grid="published")` over
-#   BART-small. Our T5-base gains {eval}`study.effect(encoder)` over T5-small with a tuned decoder. With a frozen one, as in the thesis, it gains only
+#   a BART of half its size. Our T5-base gains {eval}`study.effect(encoder)` over T5-small with a tuned decoder. With a frozen one, as in the thesis, it gains only
 #   {eval}`study.effect(encoder, decoder="frozen")`, an interval that includes zero. On simple restaurant descriptions (the E2E corpus), neither study finds a gain.
-# - **[A larger denoiser helps little.](size.ipynb)** Doubling ours adds {eval}`study.effect(denoiser)` with a tuned decoder, and
-#   [each of its parameters costs far more time than one of the encoder-decoder's](inference.ipynb).
-# - **[T5 does worse than BART, mostly because of its frozen decoder.](encoder.ipynb)** The gap is {eval}`study.effect(swap, decoder="frozen")` with
-#   frozen decoders, and {eval}`study.effect(swap)` with tuned ones. The thesis found that T5 often writes German.
-#   [It does so from real sentences' latents too](encoder.ipynb), so diffusion is not the cause.
-# - **[Fine-tuning the encoder has no effect in the thesis's tables.](lora.ipynb)** It uses LoRA, which trains small added matrices, and
-#   that changes MAUVE by {eval}`study.effect("LoRA", grid="published")`. Our own runs with LoRA are too few and too small to say.
-# - **[At our size, a fine-tuned GPT-2 writes better](tuned.ipynb)** than the thesis's method, and
-#   [asking that method for a positive or a negative review](control.ipynb) steers it only weakly.
+# - **[A larger denoiser helps little.](size.ipynb)** Doubling our denoiser's depth adds {eval}`study.effect(denoiser)` with a tuned decoder, and
+#   {eval}`study.effect(denoiser, decoder="frozen")` with a frozen one. The denoiser runs at every sampling step, so
+#   [its parameters also cost far more time](inference.ipynb) than the encoder-decoder's.
+# - **[T5 does worse than BART, mostly because of its frozen decoder.](encoder.ipynb)** Replacing our BART-base with T5-base changes MAUVE by
+#   {eval}`study.effect(swap, decoder="frozen")` with frozen decoders, and by {eval}`study.effect(swap)` with tuned ones. The thesis found that T5 often
+#   writes German. We find that T5 does so from real sentences' latents too, so diffusion is not the cause.
+# - **[Fine-tuning the encoder along with the denoiser has not helped.](lora.ipynb)** The thesis does it with LoRA, which trains small added matrices, and in its
+#   tables that changes MAUVE by {eval}`study.effect("LoRA", grid="published")`. We have trained {eval}`tuned["lora"].sum()` of six planned models again with LoRA. With a tuned
+#   decoder each of them scored lower, but so few leave a wide interval: {eval}`study.effect("LoRA")`.
+# - **[At our size, a fine-tuned GPT-2 writes better than the thesis's method.](tuned.ipynb)** By a stricter MAUVE, on BERT's features, it gets
+#   {eval}`gpt2["baseline"]` against {eval}`gpt2["model"]` for our best version of that method.
+# - **[Asking for a positive or a negative review steers the method only weakly.](control.ipynb)** A classifier finds the requested sentiment in
+#   {eval}`f"{obeyed:.0%}"` of the samples, where chance is 50%.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -86,22 +96,23 @@ assert study.effect(denoiser).is_within(0.05)
 page.figure(
     charts.forest(effects(study.with_published, "mauve")),
     "Four changes to the model, and their effects on MAUVE with 95% intervals. Each row is a set of models, a "
-    "corpus and a decoder. The grey band marks effects under 0.05, which we count as none.",
+    "corpus and a decoder. The grey band marks effects under 0.05, which we consider too small to matter.",
     page.BOTH,
 )
 
 # %% [markdown] tags=["conclusion"]
 # ## Two other kinds of latent
 #
-# - **[With a vector for each word, a model edits a sentence and keeps the other words.](latents.ipynb)** It reverses the sentiment of
-#   {eval}`f"{flipped:.0%}"` of Yelp review sentences. When we ask for a sequence of parts of speech, {eval}`f"{tagged:.0%}"` of the words have the right one.
-#   Simple rivals do nearly as well: filling in the erased words in one pass on the first task, and left-to-right beam search on the second.
-# - **[With one vector for the whole sentence, a model writes fluently and its meaning can be steered.](sentence.ipynb)** When we ask
-#   for one attribute of a restaurant, such as Italian food, {eval}`f"{fields.obeyed['one field', 'guides']:.0%}"` of the descriptions contain it.
-#   When we ask for three, {eval}`f"{fields.obeyed['three fields', 'guides']:.0%}"` contain them all. The trained denoiser earns little of this: a Gaussian
-#   fitted to the vectors writes and steers about as well.
-# - **[Trained on pairs, the same design describes a list of given facts](pairs.ipynb)** with the BLEU of TGen, the sequence-to-sequence
-#   baseline of the E2E challenge, though it gets more facts wrong. Diffusion adds no better variety there than a sampling temperature does.
+# - **[With a vector for each word, a model changes a few words and keeps the rest.](latents.ipynb)** It erases the words that carry a Yelp review
+#   sentence's sentiment, and generates others. A classifier finds the opposite sentiment in {eval}`percent("words-yelp-transfer", "label_accuracy")` of 1,000 such edits,
+#   and in {eval}`percent("words-yelp-one_pass", "label_accuracy")` when the gaps are filled in one pass, without diffusion. When we ask for a sequence of
+#   parts of speech, {eval}`percent("words-e2e-tags", "tags_obeyed")` of the words have the right one, and left-to-right beam search does as well.
+# - **[With one vector for the whole sentence, a small GPT-2 writes the words, and classifiers steer the meaning.](sentence.ipynb)** When we ask
+#   for one attribute of a restaurant, such as Italian food, {eval}`f"{fields.obeyed['one field', 'guides']:.0%}"` of 500 descriptions contain it.
+#   When we ask for three, {eval}`f"{fields.obeyed['three fields', 'guides']:.0%}"` contain them all. The trained denoiser deserves little of the credit:
+#   a Gaussian fitted to the vectors, and steered by the same classifiers, does about as well.
+# - **[The sentence-vector model can also turn a list of facts into a description.](pairs.ipynb)** Its BLEU equals that of TGen, the sequence-to-sequence
+#   baseline of the E2E challenge, but it gets more facts wrong. Diffusion varies its wording no better than a sampling temperature does.
 
 # %% [markdown]
 # ## What the models write
@@ -115,13 +126,14 @@ page.sentences(
 )
 
 # %% [markdown] tags=["conclusion"]
-# The runs whose names start with "sentence" have one vector for a sentence. The others have the thesis's design, at our largest size and with a tuned decoder. The [gallery](gallery.ipynb) has many more, and
+# The runs whose names start with "sentence" have one vector for a sentence. The others have the thesis's design, with a tuned decoder, and are named for their corpus,
+# their encoder, and their denoiser's width × layers. The [gallery](gallery.ipynb) has many more, and
 # shows a sentence coming out of noise.
 #
 # ## How sure this is
 #
 # Our models are far smaller than the thesis's, none was trained more than three times, and no metric checks that a sentence makes sense. The intervals allow
-# for chance, and not for scale: nothing here says what a large model would do. [The limits](limits.ipynb) have the rest.
+# for the variation between trained models, and say nothing of what a large model would do. [The limits](limits.ipynb) have the rest.
 
 # %% [markdown]
 # ## Where to start

@@ -24,37 +24,28 @@ notebook.use_helpers()
 
 import pandas as pd
 
-from book.helpers import page
 from book.helpers.chapter import open_study
 
 study = open_study(results)
 
 # %% tags=["conclusion", "remove-input"]
 answers = study.runs.query("grid == 'answers'")
-seconds = pd.DataFrame(study.record(f"runs/{run}/result")["timings"] for run in answers.index)
+plain = answers.index[~answers["lora"]]
+seconds = pd.DataFrame(study.record(f"runs/{run}/result")["timings"] for run in plain)
 minutes = round(seconds[["training", "sampling", "scoring"]].sum(axis=1).mean() / 60)
-assert not answers["lora"].any()
+assert answers["lora"].sum() == 3
 
 # %% [markdown] tags=["conclusion"]
 # ## Of these results
 #
 # - **Nothing was trained at the thesis's scale.** Our denoisers are about a third to a hundredth of its sizes, and train for a fiftieth
 #   of its steps. An effect here says nothing certain about one there.
-# - **The *answers grid*, the set of larger models that was planned to answer the thesis's questions, is unfinished.** Its {eval}`len(answers)` finished runs took {eval}`minutes`
-#   minutes of one core each, not counting encoding the corpus and fine-tuning the decoder. Its deeper denoisers have one or two of the three planned seeds, and none of its runs with LoRA has been made.
+# - **The *answers grid*, the set of larger models that was planned to answer the thesis's questions, is unfinished.** Its {eval}`len(plain)` finished runs without LoRA took {eval}`minutes`
+#   minutes of one core each, not counting encoding the corpus and fine-tuning the decoder. Its deeper denoisers have one or two of the three planned seeds, and three of its six runs with LoRA have been made.
+# - **Our objective for LoRA lets the latents grow**, which may be [why it harms the text](lora.ipynb).
 # - The *laptop grid*, our set of small models, has one training seed for most settings, denoisers too narrow for their latents, and a length limit that truncates some samples.
 # - **Nothing has been run on a GPU**, and BART-small has only been timed, with random weights.
 # - The runs used several virtual machines, whose speed drifts. So we compare only times that were measured together.
-# - The laptop grid's MAUVE on GPT-2's features, and the scores in the chapter on the `tuned` preset, were computed before scoring
-#   [normalised the spacing of text](../manual/scoring.md#spacing). On these corpora that moves MAUVE [very little](seeing.ipynb).
-
-# %% tags=["hide-input"]
-runs = study.runs.fillna({"grid": "none"})
-finished = runs.groupby("grid").agg(runs=("outdated", "size"), outdated=("outdated", "sum"))
-page.table(
-    finished,
-    "Finished runs in each grid. The outdated ones were scored before spacing was normalised.",
-)
 
 # %% [markdown]
 # ## Of the method

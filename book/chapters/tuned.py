@@ -55,12 +55,12 @@ sst, e2e = study.scores.loc["tuned-sst"], study.scores.loc["tuned-e2e"]
 
 # %%
 require({"tuned-sst", "tuned-e2e"} <= set(study.runs.index), "runs named tuned-sst and tuned-e2e")
-columns = ["mauve", "detector", "perplexity_median", "diversity", "memorisation"]
+columns = ["mauve", "judge_mauve", "detector", "perplexity_median", "diversity", "memorisation"]
 match = study.scores.loc[["tuned-sst", "tuned-e2e"], columns].dropna()
 page.table(
     match,
-    "Samples scored against test text, with GPT-2's features and perplexity. Each score is the "
-    "mean of three sampling seeds, with n = 1,000.",
+    "Samples scored against test text, with GPT-2's features and perplexity. Each score is "
+    "from one sampling seed, with n = 1,000.",
 )
 page.sentences(
     [(k, text) for k in ("model", "baseline") for text in study.first("tuned-sst", 3, k)],

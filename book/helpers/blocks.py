@@ -4,7 +4,6 @@ In a page, `<!-- generated: samples 3 RUN -->` is filled with `samples("3", "RUN
 """
 
 import json
-import logging
 from collections.abc import Iterable
 from functools import cache
 from typing import get_args
@@ -17,7 +16,6 @@ from book.helpers.names import heading
 from book.helpers.study import OWN_RESULTS, Study
 from ldlm_core.config import Config, Preset
 from ldlm_core.recovery.search import Search
-from ldlm_core.runtime.progress import log
 from ldlm_core.study.request import Request
 from notebooks.helpers.recovery.lstm import Training
 from notebooks.helpers.recovery.sweep import Cell
@@ -97,7 +95,6 @@ def _text(lines: Iterable[str]) -> str:
 
 @cache
 def _study() -> Study:
-    log.setLevel(logging.ERROR)  # the book's chapter on limits explains the records' notices
     return Study(OWN_RESULTS)
 
 

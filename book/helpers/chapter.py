@@ -31,8 +31,7 @@ def open_study(results: str | os.PathLike[str] | None) -> Study:
     is missing says so, and the chapter goes on. Any other error stops the chapter.
     """
     study, shell = Study(results), get_ipython()
-    # Our records' warnings are about older scoring versions, which the chapter on limits explains.
-    log.handlers = [logging.NullHandler() if study.is_ours else _PageHandler(logging.WARNING)]
+    log.handlers = [_PageHandler(logging.WARNING)]
     plain = shell.display_formatter.formatters["text/plain"]
     for kind, as_text in _AS_PROSE.items():
         plain.for_type(kind, lambda value, printer, _, f=as_text: printer.text(f(value)))

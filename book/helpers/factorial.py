@@ -13,6 +13,8 @@ from ldlm_core.study.report import format_number
 MARGIN = 0.05  # of MAUVE: the smallest effect of interest
 EFFECTS = ["larger encoder", "doubled denoiser", "T5 for BART", "LoRA"]
 FITS = ["grid", "task", "decoder"]  # each has a fit of its own
+# This grid's plan compares each LoRA cell with its partner, and keeps it out of the regression.
+PAIRED = "answers"
 # The encoders before and after each change. A grid uses the first pair of which it has both.
 _SWAPS = {
     "larger encoder": [("bart_small", "bart_base"), ("t5_small", "t5_base")],
@@ -51,15 +53,22 @@ def effects(cells: pd.DataFrame, *metrics: str) -> pd.DataFrame:
     rows = []
     for metric in (name for name in metrics if name in cells):
         for keys, own in cells.dropna(subset=metric).groupby(FITS, sort=False):
-            with catch_warnings(action="ignore", category=ModelWarning):  # see `is_estimable`
-                fit = smf.ols(f"{metric} ~ 0 + encoder + doublings + lora", own).fit()
-            rows += [
-                [effect, *keys, metric, *contrast(fit, weights), len(own)]
-                for effect, weights in _contrasts(own).items()
-                if is_estimable(fit, weights)
-            ]
+            is_paired = keys[0] == PAIRED
+            fitted = own[own["lora"] == 0] if is_paired else own
+            found = {k: [*v, len(fitted)] for k, v in _regressed(fitted, metric).items()}
+            if is_paired and len(gains := lora_gains(own, metric)) > 1:
+                fit = smf.ols(f"{metric} ~ 1", gains.to_frame()).fit()  # a paired t test
+                found["LoRA"] = [*contrast(fit, {"Intercept": 1}), 2 * len(gains)]
+            rows += [[effect, *keys, metric, *numbers] for effect, numbers in found.items()]
     table = pd.DataFrame(rows, columns=["effect", *FITS, "metric", *Interval._fields, "models"])
     return table.sort_values("effect", key=lambda names: names.map(EFFECTS.index), kind="stable")
+
+
+def lora_gains(cells: pd.DataFrame, metric: str) -> "pd.Series[float]":
+    """Subtract from each LoRA cell's score that of its partner, the same cell without LoRA."""
+    pair = [*FITS, "encoder", "doublings", "training_seed"]
+    scores = cells.pivot_table(metric, pair, "lora").reindex(columns=[0, 1])
+    return (scores[1] - scores[0]).dropna().rename(metric)
 
 
 def with_intervals(rows: pd.DataFrame) -> pd.DataFrame:
@@ -84,6 +93,15 @@ def coefficients(fit: Any) -> pd.DataFrame:
     """Tabulate a statsmodels fit's coefficients with their 95% confidence intervals."""
     table = fit.conf_int().set_axis(["low", "high"], axis=1).rename_axis("term")
     return table.assign(estimate=fit.params)[list(Interval._fields)]
+
+
+def _regressed(cells: pd.DataFrame, metric: str) -> dict[str, Interval]:
+    """Fit the regression, and return each effect that the cells can show."""
+    if cells.empty:
+        return {}
+    with catch_warnings(action="ignore", category=ModelWarning):  # see `is_estimable`
+        fit = smf.ols(f"{metric} ~ 0 + encoder + doublings + lora", cells).fit()
+    return {k: contrast(fit, own) for k, own in _contrasts(cells).items() if is_estimable(fit, own)}
 
 
 def _row(fit: Any, weights: dict[str, float]) -> Any:

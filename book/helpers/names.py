@@ -29,6 +29,7 @@ _KNOWN = {
     "sampling_steps": "Sampling steps",
     "exact_match": "Exact match",
     "round_trip": "Exact round trips",
+    "latent_shift": "Shift of the latents",
     "obeyed": "Obeyed",
     "bleu": "BLEU",
     "seeds": "Training seeds",
@@ -41,6 +42,9 @@ _KNOWN = {
     "seconds_sd": "its s.d.",
     "computed_in": "Precision",
     **{pair: pair.replace("/", " / ") for pair in MATRIX},  # so that they can wrap
+    "larger encoder": "larger encoder-decoder",
+    "T5 for BART": "T5 in place of BART",
+    "LoRA": "LoRA on the encoder",
     "doublings": "A doubling of the denoiser",
 }
 

@@ -20,7 +20,6 @@ from notebooks.helpers.recovery.sweep import Results
 
 OWN_RESULTS = Path(__file__).parents[1] / "results"
 TRAJECTORIES = "trajectories.jsonl"
-RESCORED = "judged"  # the rescoring that stands in for a run's outdated scores
 CONTROL = "control-"  # a cell whose name starts so stays out of the factorial model
 _FACTORS = ["dataset", "encoder", "dim", "layers", "lora", "training_seed"]
 
@@ -43,15 +42,9 @@ class Study:
 
     @cached_property
     def results(self) -> pd.DataFrame:
-        """Load every score. The `judged` rescoring replaces a run's own for the metrics it has."""
+        """Load every score of every run."""
         self._paths("runs/*/result.json")
-        own = load_results(self.folder)
-        if not any(self.folder.glob(f"runs/*/{RESCORED}.csv")):
-            return own
-        again = load_results(self.folder, RESCORED)
-        keys = ["run", "metric"]
-        is_replaced = own.set_index(keys).index.isin(again.set_index(keys).index)
-        return pd.concat([own[~is_replaced], again], ignore_index=True)
+        return load_results(self.folder)
 
     @cached_property
     def scores(self) -> pd.DataFrame:

@@ -190,15 +190,15 @@ def test_the_list_stays_beside_the_controls_at_1024_pixels(page):
 def test_committed_runs_are_filtered_side_by_side(page):
     tab = Tab(page, "Browse")
     tab.control("Run").select_option("laptop-sst")
-    tab.control("Beside").select_option("lora-sst")
-    tab.shows("lora-sst · model")
+    tab.control("Beside").select_option("tuned-sst")
+    tab.shows("tuned-sst · model")
     tab.control("Label").select_option("positive")
     tab.control("Search").press_sequentially("FILM")
     tab.drag("perplexity", to=6 / 15)  # 40
     tab.drag("words", to=9 / 14)  # 30
     expect(tab.root.locator(".ldlm-range > .widget-label")).to_have_text(["0–30", "0–40"])
     tallies = []
-    for name in ("laptop-sst", "lora-sst"):
+    for name in ("laptop-sst", "tuned-sst"):
         file = NOTEBOOKS.parent / "book/results/runs" / name / "samples.jsonl"
         samples = pd.read_json(file, lines=True).query("variant == 'model'")
         texts = samples.query("label == 'positive' and perplexity <= 40")["text"]

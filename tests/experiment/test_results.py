@@ -51,11 +51,8 @@ def test_a_folder_without_runs_is_refused(tmp_path):
         load_results(tmp_path / "absent")
 
 
-def test_records_of_earlier_releases_get_their_scoring_version_and_failure():
-    runs = load_results(RESULTS).drop_duplicates("run").set_index("run")
-    versions = runs.loc[["laptop-sst", "sst-t5_base-384x2-seed_0"], ["scoring_version", "outdated"]]
-    assert versions.to_numpy().tolist() == [[1, True], [2, SCORING_VERSION > 2]]
-    assert runs["failure"].dropna().to_dict() == {"short-naive-sst": "collapsed"}
+def test_the_books_records_all_have_todays_scoring_version():
+    assert set(load_results(RESULTS)["scoring_version"]) == {SCORING_VERSION}
 
 
 def test_a_rescoring_has_its_own_version_and_oracle():

@@ -93,7 +93,7 @@ def test_a_readers_book_has_none_of_our_conclusions(chapter):
     assert not re.search(r"\{eval\}|assert ", json.dumps(cells_for_a_reader(chapter)))
 
 
-@pytest.mark.parametrize("chapter", sorted(set(CHAPTERS) - {"background", "metrics"}))
+@pytest.mark.parametrize("chapter", sorted(set(CHAPTERS) - {"background"}))
 def test_an_empty_folder_is_said_to_be_empty(read, chapter):
     output = read(chapter)
     assert "No record" in output.text
@@ -107,7 +107,8 @@ def test_a_whole_grid_lacks_nothing(read, tmp_path, chapter):
     write_grid(tmp_path, encoder_gain=0.1)
     write_run(tmp_path, "again", seed=1)
     output = read(chapter)
-    assert "No record" not in output.text
+    missing = [own.text for own in output.select(".ldlm-notice") if "No record" in own.text]
+    assert all("diagnostics/" in notice for notice in missing)  # which no grid writes
     assert output.select("figure .ldlm-ours")
     assert not re.search(r"\bnan\b", output.text, re.IGNORECASE)
 

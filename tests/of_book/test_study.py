@@ -36,6 +36,24 @@ def test_with_one_factor_it_is_students_test(seed):
     assert (found["effect"], found["low"], found["high"]) == ("LoRA", *map(pytest.approx, expected))
 
 
+@settings(max_examples=10)
+@given(st.integers(0, 1000))
+def test_the_answers_grid_pairs_its_lora_cells_and_fits_the_rest_without_them(seed):
+    values = np.random.default_rng(seed).normal(size=(2, 2, 3))  # LoRA, encoder, training seed
+    levels = {"lora": [0, 1], "encoder": ["t5_small", "t5_base"], "training_seed": range(3)}
+    cells = pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False)
+    fixed = {"grid": "answers", "task": "b", "decoder": "c", "dim": 64, "layers": 1}
+    unfinished = with_factors(cells.assign(mauve=values.ravel(), **fixed))[:-1]
+    found = effects(unfinished, "mauve").set_index("effect")
+    expected = {
+        "larger encoder": stats.ttest_ind(values[0, 1], values[0, 0]),
+        "LoRA": stats.ttest_rel(values[1].ravel()[:-1], values[0].ravel()[:-1]),
+    }
+    assert found["models"].to_dict() == {"larger encoder": 6, "LoRA": 10}
+    for effect, test in expected.items():
+        assert list(found.loc[effect, ["low", "high"]]) == pytest.approx(test.confidence_interval())
+
+
 def test_confounded_factors_get_no_effect(tmp_path):
     for seed in range(3):
         write_run(tmp_path, f"small{seed}", 0.4 + seed / 100, encoder="t5_small", seed=seed)
