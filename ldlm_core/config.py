@@ -249,7 +249,7 @@ class Config(Settings):
     )
     writer_penalty: float = _scoring(
         1.0,
-        "Repetition penalty: a written token's logit loses this multiple of what the vector adds",
+        "Multiple of the vector's logit gain that a written token loses",
         needs=_SENTENCE,
         ge=0,
     )

@@ -51,8 +51,9 @@ def update_scores(record: Path, judge: str, sampling_seeds: int | None = None) -
     classifier = None
     if settings["classifier"] != "none":
         classifier = Classifier(find_model("classifier", settings["classifier"]), compute)
-    fewer = {"sampling_repeats": sampling_seeds, "class_repeats": 0} if sampling_seeds else {}
-    config = Config.model_construct(**settings | fewer)
+    if sampling_seeds:
+        settings |= {"sampling_repeats": sampling_seeds, "class_repeats": 0}
+    config = Config.model_construct(**settings)
 
     samples = pd.DataFrame(records.stored_samples(record), dtype=object)
     scorer = Scorer(corpus, oracle, judging, config.mauve_repeats)

@@ -36,7 +36,8 @@ class Diagnostics:
             )
         self._run, config = run, run.config if run else config
         self.corpus = load_training_corpus(config) if run else load_corpus(config.dataset)
-        self._encoder = find_model("encoder", config.encoder, run and run.trained_with("encoder"))
+        revision = run.trained_with("encoder") if run else None
+        self._encoder = find_model("encoder", config.encoder, revision)
         self._pretrained = TokenSpace(config, {"encoder": self._encoder})
         self.autoencoder = self._pretrained.with_updates(run.space_updates() if run else {})
 

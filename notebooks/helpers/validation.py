@@ -40,4 +40,4 @@ class Validation:
         ]
         summary = summarise(score_table(self.scorer.score("Scoring", tasks))).set_index("metric")
         spread = {"mauve_sd": float(summary["sd"]["mauve"])} if "mauve" in names else {}
-        return {name: float(mean) for name, mean in summary["mean"].items()} | spread
+        return {str(name): float(mean) for name, mean in summary["mean"].items()} | spread
