@@ -77,10 +77,10 @@ def percent(task, metric):
 #   {eval}`study.effect(swap, decoder="frozen")` with frozen decoders, and by {eval}`study.effect(swap)` with tuned ones. The thesis found that T5 often
 #   writes German. We find that T5 does so from real sentences' latents too, so diffusion is not the cause.
 # - **[Fine-tuning the encoder along with the denoiser has not helped.](lora.ipynb)** The thesis does it with LoRA, which trains small added matrices, and in its
-#   tables that changes MAUVE by {eval}`study.effect("LoRA", grid="published")`. We have trained {eval}`tuned["lora"].sum()` of six planned models again with LoRA. With a tuned
-#   decoder each of them scored lower, but so few leave a wide interval: {eval}`study.effect("LoRA")`.
+#   tables that changes MAUVE by {eval}`study.effect("LoRA", grid="published")`. We have trained three of six planned models again with LoRA. With a tuned
+#   decoder each of them scored lower, but so few leave a wide interval: {eval}`study.effect("LoRA")`. With a frozen decoder, BART lost and T5 gained.
 # - **[At our size, a fine-tuned GPT-2 writes better than the thesis's method.](tuned.ipynb)** By a stricter MAUVE, on BERT's features, it gets
-#   {eval}`gpt2["baseline"]` against {eval}`gpt2["model"]` for our best version of that method.
+#   {eval}`gpt2["baseline"]` against {eval}`gpt2["model"]` for that method with our improvements.
 # - **[Asking for a positive or a negative review steers the method only weakly.](control.ipynb)** A classifier finds the requested sentiment in
 #   {eval}`f"{obeyed:.0%}"` of the samples, where chance is 50%.
 
@@ -91,6 +91,7 @@ assert study.effect(encoder, decoder="frozen").low < 0
 assert all(study.effect(encoder, grid=grid, task="e2e").low < 0 for grid in ("laptop", "published"))
 assert study.effect(swap, decoder="frozen").high < study.effect(swap).low
 assert study.effect(denoiser).is_within(0.05)
+assert tuned["lora"].sum() == 3
 
 # %% tags=["hide-input"]
 page.figure(

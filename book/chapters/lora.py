@@ -40,7 +40,7 @@ gains = pd.concat([lora_gains(cells, metric) for metric in ("mauve", "judge_mauv
 gains = gains.droplevel(["grid", "task", "doublings"]).sort_index()
 
 # %% [markdown] tags=["conclusion"]
-# **Not so far. On SST (film reviews), with a tuned decoder, LoRA lowered MAUVE in each of our {eval}`len(gains.loc["tuned"])` pairs of models. But those are half of the six that
+# **Not so far. On SST (film reviews), with a tuned decoder, LoRA lowered MAUVE in each of our three pairs of models. But those are half of the six that
 # we planned, and they leave wide 95% intervals: {eval}`study.effect("LoRA")` according to GPT-2, and {eval}`study.effect("LoRA", "judge_mauve")` according to BERT.
 # In the thesis's tables LoRA has no effect: {eval}`study.effect("LoRA", grid="published")`.**
 
@@ -63,14 +63,14 @@ fit = smf.ols("mauve ~ 1", gains.loc["tuned"]).fit()
 page.table(gains, "The change in MAUVE with LoRA, in each pair of models.")
 
 # %% [markdown] tags=["conclusion"]
-# **With a frozen decoder, the effect's sign depends on the encoder**, so the mean over pairs says little. LoRA changes BART's MAUVE by
-# {eval}`gains.mauve["frozen", "bart_base"].mean()`, and T5-small's by {eval}`gains.mauve["frozen", "t5_small"].mean()`. Every LoRA model was trained in bf16, and
+# **With a frozen decoder, the effect's sign depends on the encoder**, so the mean over pairs says little. LoRA lowers BART's MAUVE by
+# {eval}`-gains.mauve["frozen", "bart_base"].mean()`, and in the one pair of T5-small raises it by {eval}`gains.mauve["frozen", "t5_small"].mean()`. Every LoRA model was trained in bf16, and
 # the partners with seeds 0 and 1 in fp32. That difference [shows no clear effect](comparing.ipynb) of its own.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 assert study.effect("LoRA", grid="published").is_within(0.05)
-assert (fit.conf_int().iloc[0] - study.effect("LoRA")[1:]).abs().max() < 1e-9
+assert (fit.conf_int().iloc[0] - list(study.effect("LoRA")[1:])).abs().max() < 1e-9
 assert len(gains.loc["tuned"]) == 3 and (gains.loc["tuned"] < 0).all(axis=None)
 assert (gains.loc["frozen", "bart_base"] < 0).all(axis=None)
 assert (gains.loc["frozen", "t5_small"] > 0).all(axis=None)
@@ -82,7 +82,7 @@ assert (gains.loc["frozen", "t5_small"] > 0).all(axis=None)
 # adapted encoder, and with the pretrained one. It measures how far the latents moved, and how often a *round trip* is exact, which
 # means that the frozen decoder rebuilds the sentence from its latent.
 
-# %%
+# %% tags=["hide-input"]
 adapted = {}
 for run, record in study.records("diagnostics/adapted").items():
     before = study.record(f"diagnostics/{record['dataset']}-{record['encoder']}")
@@ -107,8 +107,8 @@ t5, bart = (adapted.filter(like=encoder, axis=0).mean() for encoder in ("t5", "b
 #
 # The latents also grew: their spread is {eval}`bart["latent_spread"]` times the pretrained one for BART, and {eval}`t5["latent_spread"]` times for T5.
 # [Our objective](model.ipynb) asks the decoder to rebuild a sentence under noise of a fixed size, and larger latents are an easy way to do that. They
-# weaken the diffusion's noise too, and the noise on which the decoder is tuned. That may be why the text gets worse, but we haven't tested it. **So any harm is
-# that of our objective, and another might do better.** The thesis doesn't state its own.
+# weaken the diffusion's noise too, and the noise on which the decoder is tuned. That may be why the text gets worse, but we haven't tested it. **So these results are
+# about our objective, and another might do better.** The thesis doesn't state its own.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
