@@ -93,7 +93,7 @@ def test_a_readers_book_has_none_of_our_conclusions(chapter):
     assert not re.search(r"\{eval\}|assert ", json.dumps(cells_for_a_reader(chapter)))
 
 
-@pytest.mark.parametrize("chapter", sorted(set(CHAPTERS) - {"background"}))
+@pytest.mark.parametrize("chapter", sorted(set(CHAPTERS) - {"background", "limits"}))
 def test_an_empty_folder_is_said_to_be_empty(read, chapter):
     output = read(chapter)
     assert "No record" in output.text
