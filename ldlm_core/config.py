@@ -249,7 +249,7 @@ class Config(Settings):
     )
     writer_penalty: float = _scoring(
         1.0,
-        "Multiple of the vector's logit gain that a written token loses",
+        "Repetition penalty, as a multiple of the vector's gain in a logit",
         needs=_SENTENCE,
         ge=0,
     )

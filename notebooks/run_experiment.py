@@ -53,7 +53,7 @@ writer = None  # Causal language model that decodes a sentence vector into text,
 writer_steps = None  # Steps of fine-tuning the writer, of 16 sentences each
 writer_learning_rate = None  # Peak learning rate for fine-tuning the writer
 writer_noise = None  # Fraction of noise in the vector that the writer decodes
-writer_penalty = None  # Multiple of the vector's logit gain that a written token loses
+writer_penalty = None  # Repetition penalty, as a multiple of the vector's gain in a logit
 plain_writer = None  # As a control, also fine-tune and score the writer with no vector
 #
 # The denoiser

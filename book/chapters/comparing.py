@@ -29,7 +29,7 @@ import pandas as pd
 
 from book.helpers import page
 from book.helpers.chapter import open_study, require
-from book.helpers.factorial import coefficients
+from book.helpers.factorial import coefficients, regression_cells
 from ldlm_core import load_results
 
 study = open_study(results)
@@ -48,7 +48,7 @@ study = open_study(results)
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-finished = study.cells.query("grid == 'answers' and lora == 0")
+finished = regression_cells(study.cells).query("grid == 'answers'")
 finished = finished.groupby(["layers", "encoder"])["run"].nunique()
 assert finished[2].tolist() == [3, 3, 3] and finished[6].between(1, 2).sum() == 3
 
@@ -85,8 +85,7 @@ page.table(
 # %%
 import statsmodels.formula.api as smf
 
-cells = study.cells.query("task == 'sst' and decoder == 'tuned'")
-cells = cells.query("grid != 'answers' or lora == 0")
+cells = regression_cells(study.cells).query("task == 'sst' and decoder == 'tuned'")
 require(len(cells) > 1, "models of SST with a tuned decoder to compare")
 require("mauve" in cells, "run with enough samples for MAUVE")
 cells = cells[cells["grid"] == cells["grid"].iloc[0]]  # one grid at a time
@@ -131,7 +130,7 @@ page.table(
 # decoders were also tuned anew. That difference could be mistaken for an effect of depth, so we fit the regression again with a term for it.
 
 # %% tags=["conclusion"]
-answers = study.cells.query("grid == 'answers' and decoder == 'tuned' and lora == 0")
+answers = regression_cells(study.cells).query("grid == 'answers' and decoder == 'tuned'")
 answers = answers.assign(bf16=answers["run"].map(study.runs["computed_in"] == "bf16").astype(int))
 checks = {
     judge: coefficients(smf.ols(f"{judge} ~ 0 + encoder + doublings + bf16", answers).fit())

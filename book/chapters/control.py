@@ -32,12 +32,12 @@ from scipy import stats
 
 from book.helpers import charts, page, published
 from book.helpers.chapter import open_study, require
-from book.helpers.factorial import effects
+from book.helpers.factorial import effects, regression_cells
 
 study = open_study(results)
 
 # %% tags=["conclusion", "remove-input"]
-tuned = study.cells.query("grid == 'answers' and decoder == 'tuned' and lora == 0")
+tuned = regression_cells(study.cells).query("grid == 'answers' and decoder == 'tuned'")
 real = study.scores.label_agreement[tuned["run"].iloc[0], "reference"]
 
 
@@ -53,7 +53,8 @@ def obeyed(change, **fit):
 # %%
 require("label_agreement" in study.cells, "labelled samples that a classifier has scored")
 metrics = ["label_agreement", "class_alignment"]
-measures = study.with_published.melt(["grid", "decoder"], metrics, "metric").dropna()
+measures = regression_cells(study.with_published).melt(["grid", "decoder"], metrics, "metric")
+measures = measures.dropna()
 intervals = measures.groupby(["metric", "grid", "decoder"])["value"].agg(["size", "mean", "sem"])
 half = intervals.pop("sem") * stats.t.ppf(0.975, intervals["size"] - 1)
 intervals = intervals.assign(low=intervals["mean"] - half, high=intervals["mean"] + half)
@@ -89,8 +90,8 @@ page.figure(
 # frozen ones. The laptop grid's frozen decoders do show a harm: {eval}`obeyed("T5 for BART", grid="laptop", decoder="frozen")`. The
 # thesis's own tables are too noisy to show one: there, class alignment changes by {eval}`study.effect("T5 for BART", "class_alignment", grid="published")`.
 #
-# With frozen decoders, the larger encoder raises the fraction obeyed by {eval}`obeyed("larger encoder", decoder="frozen")`. With the same decoders, LoRA changes it by
-# {eval}`obeyed("LoRA", decoder="frozen")`, which is no effect. Each model's fraction is measured on 200 sentences, so chance alone moves it by about 0.03. Generating more labelled
+# With frozen decoders, the larger encoder raises the fraction obeyed by {eval}`obeyed("larger encoder", decoder="frozen")`. LoRA changes it by
+# {eval}`obeyed("LoRA")` with tuned decoders, and by {eval}`obeyed("LoRA", decoder="frozen")` with frozen ones, so neither shows a gain. Each model's fraction is measured on 200 sentences, so chance alone moves it by about 0.03. Generating more labelled
 # sentences (the setting `class_samples`) would narrow these intervals more cheaply than training more seeds.
 #
 # No grid uses classifier-free guidance. [With that guidance](tuned.ipynb), or with [a small classifier that steers a single vector for the sentence](sentence.ipynb), labels are obeyed far more often.
@@ -100,7 +101,7 @@ page.figure(
 assert (intervals.low["label_agreement"] > 0.5).all() and tuned.label_agreement.max() < real
 assert intervals.low["class_alignment", "published", "frozen"] > 1
 assert obeyed("larger encoder", decoder="frozen").low > 0
-assert obeyed("LoRA", decoder="frozen").is_within(0.05)
+assert all(obeyed("LoRA", decoder=k).low < 0 for k in ("frozen", "tuned"))
 assert all(obeyed("T5 for BART", decoder=k).is_within(0.1) for k in ("frozen", "tuned"))
 assert obeyed("T5 for BART", grid="laptop", decoder="frozen").high < 0
 assert study.effect("T5 for BART", "class_alignment", grid="published").high > 0

@@ -34,6 +34,7 @@ import pandas as pd
 
 from book.helpers import charts, page, published
 from book.helpers.chapter import open_study, require
+from book.helpers.factorial import regression_cells
 from notebooks.helpers import displays
 
 study = open_study(results)
@@ -80,11 +81,12 @@ assert sizes["bart_base"] < 2 / 3 * sizes["t5_base"]
 # was never at fault.
 
 # %%
+cells = regression_cells(study.cells)
 page.figure(
-    charts.lines(study.cells, "encoder", "english", by="decoder", across="task"),
+    charts.lines(cells, "encoder", "english", by="decoder", across="task"),
     "The fraction of samples that are English. Each point is one model.",
 )
-worst = study.cells.sort_values("english")["run"].iloc[0]
+worst = cells.sort_values("english")["run"].iloc[0]
 require(study.runs["tune_decoder"][worst], f"tuned decoder for {worst}")
 both = zip(study.first(worst, 3, "frozen_decoder"), study.first(worst, 3), strict=True)
 page.sentences(

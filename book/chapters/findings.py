@@ -40,7 +40,7 @@ import pandas as pd
 
 from book.helpers import charts, page
 from book.helpers.chapter import open_study
-from book.helpers.factorial import effects
+from book.helpers.factorial import effects, regression_cells
 
 study = open_study(results)
 
@@ -50,7 +50,7 @@ ran = study.runs["grid"].eq("answers").sum()
 planned = list(study.planned.values()).count("grid-answers")
 gpt2 = study.scores.loc["tuned-sst", "judge_mauve"]
 tuned = study.cells.query("grid == 'answers' and decoder == 'tuned'")
-obeyed = tuned.query("lora == 0")["label_agreement"].mean()
+obeyed = regression_cells(tuned)["label_agreement"].mean()
 fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).set_index(["task", "method"])
 
 

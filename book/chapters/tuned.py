@@ -59,8 +59,8 @@ columns = ["mauve", "judge_mauve", "detector", "perplexity_median", "diversity",
 match = study.scores.loc[["tuned-sst", "tuned-e2e"], columns].dropna()
 page.table(
     match,
-    "Samples scored against test text, with GPT-2's features and perplexity. Each score is "
-    "from one sampling seed, with n = 1,000.",
+    "Samples scored against test text. The judge's scores use BERT, and the others GPT-2. Each "
+    "score is from one sampling seed, with n = 1,000.",
 )
 page.sentences(
     [(k, text) for k in ("model", "baseline") for text in study.first("tuned-sst", 3, k)],

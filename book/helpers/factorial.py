@@ -48,15 +48,19 @@ def with_factors(cells: pd.DataFrame) -> pd.DataFrame:
     return cells.assign(doublings=doublings, lora=cells["lora"].astype(int))
 
 
+def regression_cells(cells: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the LoRA cells that are only compared with their partners."""
+    return cells[(cells["grid"] != PAIRED) | (cells["lora"] == 0)]
+
+
 def effects(cells: pd.DataFrame, *metrics: str) -> pd.DataFrame:
     """Estimate each effect on each metric, with a separate fit for each grid, task and decoder."""
     rows = []
     for metric in (name for name in metrics if name in cells):
         for keys, own in cells.dropna(subset=metric).groupby(FITS, sort=False):
-            is_paired = keys[0] == PAIRED
-            fitted = own[own["lora"] == 0] if is_paired else own
+            fitted = regression_cells(own)
             found = {k: [*v, len(fitted)] for k, v in _regressed(fitted, metric).items()}
-            if is_paired and len(gains := lora_gains(own, metric)) > 1:
+            if keys[0] == PAIRED and len(gains := lora_gains(own, metric)) > 1:
                 fit = smf.ols(f"{metric} ~ 1", gains.to_frame()).fit()  # a paired t test
                 found["LoRA"] = [*contrast(fit, {"Intercept": 1}), 2 * len(gains)]
             rows += [[effect, *keys, metric, *numbers] for effect, numbers in found.items()]

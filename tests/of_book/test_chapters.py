@@ -93,6 +93,7 @@ def test_a_readers_book_has_none_of_our_conclusions(chapter):
     assert not re.search(r"\{eval\}|assert ", json.dumps(cells_for_a_reader(chapter)))
 
 
+# In a reader's book, the two chapters that are left out read no record.
 @pytest.mark.parametrize("chapter", sorted(set(CHAPTERS) - {"background", "limits"}))
 def test_an_empty_folder_is_said_to_be_empty(read, chapter):
     output = read(chapter)
@@ -108,7 +109,9 @@ def test_a_whole_grid_lacks_nothing(read, tmp_path, chapter):
     write_run(tmp_path, "again", seed=1)
     output = read(chapter)
     missing = [own.text for own in output.select(".ldlm-notice") if "No record" in own.text]
-    assert all("diagnostics/" in notice for notice in missing)  # which no grid writes
+    if chapter in ("lora", "encoder"):  # they also read diagnostics, which no grid writes
+        missing = [notice for notice in missing if "diagnostics/" not in notice]
+    assert not missing
     assert output.select("figure .ldlm-ours")
     assert not re.search(r"\bnan\b", output.text, re.IGNORECASE)
 
