@@ -12,7 +12,7 @@
 # # All results
 #
 # This page has the scores of our two *grids*, or planned sets of experiments, and those of the thesis {cite:p}`dolman2023`. The *laptop*
-# grid has our small models, and the *answers* grid our larger ones. A run's name links to its samples, and to the command that reproduces it.
+# grid is our pilot study, and the *answers* grid our main study. A run's name links to its samples, and to the command that reproduces it.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters

@@ -13,7 +13,7 @@
 #
 # A *cell* is one trained model, defined by its task, its encoder, the size of its denoiser, its training seed, and whether LoRA fine-tunes
 # the encoder. The task is a corpus: restaurant descriptions (E2E) or film reviews (SST). A *grid* is a set of cells. The *published* grid is that of
-# the thesis that this book rebuilds, the *laptop* grid has our small models, and the *answers* grid has our larger ones. A badge on every table and
+# the thesis that this book rebuilds, the *laptop* grid is our pilot study, and the *answers* grid, with larger denoisers, is our main study. A badge on every table and
 # figure says whether its numbers are published or ours.
 
 # %% tags=["parameters", "remove-cell"]

@@ -15,7 +15,7 @@
 # sentiment label, and in sampling we choose that label. The thesis that this book rebuilds {cite:p}`dolman2023` finds that this works, that fine-tuning the
 # encoder with LoRA doesn't improve it, and that replacing BART with T5 harms it.
 #
-# We test this with [two grids of models](comparing.ipynb): our small ones (*laptop*) and our larger ones (*answers*, which we quote unless we name another).
+# We test this with [two grids of models](comparing.ipynb): our pilot study (*laptop*) and our main study (*answers*, which we quote unless we name another).
 # The decoder is *tuned* on imperfect latents, unless we say that it is *frozen* as it was pretrained, as in the thesis. A label is *obeyed* when
 # a sentiment classifier gives it to the sample, and each effect comes with its 95% interval.
 

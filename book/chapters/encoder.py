@@ -16,7 +16,7 @@
 # each when a prefix tells it to. The thesis that this book rebuilds {cite:p}`dolman2023` replaced BART-small with T5-small. [MAUVE](metrics.ipynb),
 # its score for how closely samples resemble real text, fell, and many of the samples were in German.
 #
-# We repeat the swap on film reviews (SST) and restaurant descriptions (E2E), with [two grids of models](comparing.ipynb): our small ones (*laptop*) and our larger ones (*answers*,
+# We repeat the swap on film reviews (SST) and restaurant descriptions (E2E), with [two grids of models](comparing.ipynb): our pilot study (*laptop*) and our main study (*answers*,
 # which we quote unless we name another). We compute MAUVE by the features of GPT-2 and of BERT (the *judge*), and give each effect with its 95% interval.
 # The decoder is either *frozen* as it was pretrained, as in the thesis, or *tuned* on imperfect latents. The judge's MAUVE is left empty on E2E:
 # that corpus's test text has a different distribution from its training text, so the judge fails even real text.

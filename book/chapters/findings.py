@@ -13,17 +13,17 @@
 #
 # Most language models write one word after another. A *latent diffusion* language model first generates a whole sentence as a block of
 # numbers, its *latent*, and then turns that into words. Since the whole sentence is there at every step, it can be edited and steered
-# as a whole.
+# as a whole. This book measures how well that works. At our scale it does work, but simpler methods usually do about as well.
 #
 # ```{figure} ../figures/pipeline.svg
 # :figclass: ldlm-diagram
 # :alt: In training, a sentence is encoded and noised, and the denoiser estimates the clean latent. In sampling, the denoiser refines noise step by step, and the decoder turns the result into text.
 #
-# In the thesis's design, a pretrained *encoder* turns a sentence into its latent, and the *denoiser* learns to remove noise from it. To generate, the denoiser
-# starts from pure noise, and a pretrained *decoder* writes out the result.
+# A pretrained *encoder* turns a sentence into its latent, and the *denoiser* learns to remove noise from it. The denoiser is told the level of noise (the timestep), and
+# the sentence's label, such as its sentiment, if it has one. To generate, it starts from pure noise, and a pretrained *decoder* writes out the result.
 # ```
 #
-# This book rebuilds the study of {cite:t}`dolman2023`, which we call *the thesis*, with models small enough for two CPU cores. The thesis
+# We rebuild the study of {cite:t}`dolman2023`, which we call *the thesis*, with models small enough for two CPU cores. The thesis
 # takes its encoder and decoder from BART or T5, two families of pretrained models, and asks what improves the text. We test its answers,
 # and then try two other kinds of latent. The [glossary](glossary.md) explains our terms.
 
@@ -51,6 +51,7 @@ planned = list(study.planned.values()).count("grid-answers")
 gpt2 = study.scores.loc["tuned-sst", "judge_mauve"]
 tuned = study.cells.query("grid == 'answers' and decoder == 'tuned'")
 obeyed = regression_cells(tuned)["label_agreement"].mean()
+on_real_text = study.scores.label_agreement[tuned["run"].iloc[0], "reference"]
 fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).set_index(["task", "method"])
 
 
@@ -62,27 +63,30 @@ def percent(task, metric):
 # ## The thesis's questions
 
 # %% [markdown] tags=["conclusion"]
-# Each effect below is a change in MAUVE, a score from 0 to 1 for how closely samples resemble real text. Its 95% interval, in brackets,
-# comes from [a regression](comparing.ipynb) with one row for each trained model or pair of models. The text is sentences from film reviews (the SST corpus). The
-# thesis leaves its decoder *frozen*, as it was pretrained. We score each model with that decoder, and with one that is *tuned* to rebuild
-# sentences from noised latents. Of the {eval}`planned` models that [we planned](plan.md), {eval}`ran` have been trained.
+# We measure each effect as a change in MAUVE, a score from 0 to 1 for how closely samples resemble real text. Its 95% interval, in brackets,
+# allows for [the variation between trained models](comparing.ipynb). The thesis leaves its decoder *frozen*, as it was pretrained. We score each model
+# with that decoder, and with one that is *tuned* to rebuild sentences from noised latents.
 #
-# - **[A larger encoder-decoder helps.](size.ipynb)** In the thesis's tables, BART-base gains {eval}`study.effect(encoder, grid="published")` over
+# Our figures come from our *main study*, on sentences from film reviews (the SST corpus). Of the {eval}`planned` models in [its plan](plan.md), {eval}`ran` have been trained. An
+# earlier *pilot study* had smaller denoisers and fewer samples, and also covered simple restaurant descriptions (the E2E corpus).
+#
+# - **[On film reviews, a larger encoder-decoder helps, though for us clearly only with a tuned decoder.](size.ipynb)** In the thesis's tables, BART-base gains {eval}`study.effect(encoder, grid="published")` over
 #   a BART of half its size. Our T5-base gains {eval}`study.effect(encoder)` over T5-small with a tuned decoder. With a frozen one, as in the thesis, it gains only
-#   {eval}`study.effect(encoder, decoder="frozen")`, an interval that includes zero. On simple restaurant descriptions (the E2E corpus), neither study finds a gain.
+#   {eval}`study.effect(encoder, decoder="frozen")`, an interval that includes zero. On restaurant descriptions neither the thesis nor our pilot finds a gain, and with a frozen
+#   decoder the larger T5 does worse.
 # - **[A larger denoiser helps little.](size.ipynb)** Doubling our denoiser's depth adds {eval}`study.effect(denoiser)` with a tuned decoder, and
 #   {eval}`study.effect(denoiser, decoder="frozen")` with a frozen one. The denoiser runs at every sampling step, so
 #   [its parameters also cost far more time](inference.ipynb) than the encoder-decoder's.
 # - **[T5 does worse than BART, mostly because of its frozen decoder.](encoder.ipynb)** Replacing our BART-base with T5-base changes MAUVE by
-#   {eval}`study.effect(swap, decoder="frozen")` with frozen decoders, and by {eval}`study.effect(swap)` with tuned ones. The thesis found that T5 often
-#   writes German. We find that T5 does so from real sentences' latents too, so diffusion is not the cause.
+#   {eval}`study.effect(swap, decoder="frozen")` with frozen decoders, and by {eval}`study.effect(swap)` with tuned ones. The pilot shows no clear gap with tuned decoders. T5 was
+#   pretrained partly to translate, and the thesis found that it often writes German. It does so from real sentences' latents too, so diffusion is not the cause.
 # - **[Fine-tuning the encoder along with the denoiser has not helped.](lora.ipynb)** The thesis does it with LoRA, which trains small added matrices, and in its
 #   tables that changes MAUVE by {eval}`study.effect("LoRA", grid="published")`. We have trained three of six planned models again with LoRA. With a tuned
 #   decoder each of them scored lower, but so few leave a wide interval: {eval}`study.effect("LoRA")`. With a frozen decoder, BART lost and T5 gained.
-# - **[At our size, a fine-tuned GPT-2 writes better than the thesis's method.](tuned.ipynb)** By a stricter MAUVE, on BERT's features, it gets
-#   {eval}`gpt2["baseline"]` against {eval}`gpt2["model"]` for that method with our improvements.
-# - **[Asking for a positive or a negative review steers the method only weakly.](control.ipynb)** A classifier finds the requested sentiment in
-#   {eval}`f"{obeyed:.0%}"` of the samples, where chance is 50%.
+# - **[At our size, a fine-tuned GPT-2 writes better than the thesis's method.](tuned.ipynb)** We compare one run of each, after improving the method's denoiser and decoder.
+#   The usual MAUVE is computed from GPT-2's own features, so here we use BERT's. Real text scores {eval}`gpt2["reference"]`, GPT-2 {eval}`gpt2["baseline"]`, and the method {eval}`gpt2["model"]`.
+# - **[Asking for a positive or a negative review steers the method only weakly.](control.ipynb)** With tuned decoders, a classifier finds the requested sentiment in
+#   {eval}`f"{obeyed:.0%}"` of the samples. Chance is 50%, and real reviews reach {eval}`f"{on_real_text:.0%}"`.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -90,14 +94,17 @@ assert study.effect(encoder).low > 0 < study.effect(encoder, grid="published").l
 assert study.effect(encoder, decoder="frozen").low < 0
 assert all(study.effect(encoder, grid=grid, task="e2e").low < 0 for grid in ("laptop", "published"))
 assert study.effect(swap, decoder="frozen").high < study.effect(swap).low
+assert study.effect(encoder, grid="laptop", task="e2e", decoder="frozen").high < 0
+on_pilot = [study.effect(swap, grid="laptop", task=task) for task in ("sst", "e2e")]
+assert all(effect.low < 0 < effect.high for effect in on_pilot)
 assert study.effect(denoiser).is_within(0.05)
 assert tuned["lora"].sum() == 3
 
 # %% tags=["hide-input"]
 page.figure(
     charts.forest(effects(study.with_published, "mauve")),
-    "Four changes to the model, and their effects on MAUVE with 95% intervals. Each row is a set of models, a "
-    "corpus and a decoder. The grey band marks effects under 0.05, which we consider too small to matter.",
+    "Four changes to the model, and their effects on MAUVE with 95% intervals. Each row is a study, a "
+    "corpus and a decoder, and each panel has its own scale. The grey band marks effects under 0.05, which we consider too small to matter.",
     page.BOTH,
 )
 
@@ -107,9 +114,10 @@ page.figure(
 # - **[With a vector for each word, a model changes a few words and keeps the rest.](latents.ipynb)** It erases the words that carry a Yelp review
 #   sentence's sentiment, and generates others. A classifier finds the opposite sentiment in {eval}`percent("words-yelp-transfer", "label_accuracy")` of 1,000 such edits,
 #   and in {eval}`percent("words-yelp-one_pass", "label_accuracy")` when the gaps are filled in one pass, without diffusion. When we ask for a sequence of
-#   parts of speech, {eval}`percent("words-e2e-tags", "tags_obeyed")` of the words have the right one, and left-to-right beam search does as well.
+#   parts of speech, {eval}`percent("words-e2e-tags", "tags_obeyed")` of the words have the right one, and a left-to-right model with beam search scores the same.
 # - **[With one vector for the whole sentence, a small GPT-2 writes the words, and classifiers steer the meaning.](sentence.ipynb)** When we ask
-#   for one attribute of a restaurant, such as Italian food, {eval}`f"{fields.obeyed['one field', 'guides']:.0%}"` of 500 descriptions contain it.
+#   for one attribute of a restaurant, such as Italian food, {eval}`f"{fields.obeyed['one field', 'guides']:.0%}"` of 500 descriptions contain it, against
+#   {eval}`f"{fields.obeyed['one field', 'plain, best of 1']:.0%}"` without steering.
 #   When we ask for three, {eval}`f"{fields.obeyed['three fields', 'guides']:.0%}"` contain them all. The trained denoiser deserves little of the credit:
 #   a Gaussian fitted to the vectors, and steered by the same classifiers, does about as well.
 # - **[The sentence-vector model can also turn a list of facts into a description.](pairs.ipynb)** Its BLEU equals that of TGen, the sequence-to-sequence

@@ -53,7 +53,7 @@ page.effects(
 # %% [markdown] tags=["conclusion"]
 # ## Pair by pair
 #
-# We quote the *answers grid*, our set of larger models. There, a *pair* is one model trained twice from the same seed, with LoRA and without. The adapters train for 600 of the
+# We quote the *answers grid*, our main study. There, a *pair* is one model trained twice from the same seed, with LoRA and without. The adapters train for 600 of the
 # 1,200 steps. As [the plan](plan.md) says, the effect is the mean of the pairs' differences, with a t interval:
 
 # %% tags=["conclusion"]

@@ -14,7 +14,7 @@
 # The model has two networks: a pretrained encoder-decoder, which turns text into latent vectors and back, and a denoiser, which generates those vectors.
 # The main finding of the thesis that this book rebuilds {cite:p}`dolman2023` is that a larger encoder-decoder gives better text, while a larger denoiser gives little or nothing.
 #
-# We test this on film reviews (SST) and restaurant descriptions (E2E), with [two grids of models](comparing.ipynb): our small ones (*laptop*) and our larger ones (*answers*,
+# We test this on film reviews (SST) and restaurant descriptions (E2E), with [two grids of models](comparing.ipynb): our pilot study (*laptop*) and our main study (*answers*,
 # which we quote unless we name another). Each effect is a change in [MAUVE](metrics.ipynb), with its 95% interval, by the features of GPT-2 or of BERT (the *judge*).
 # The decoder is either *frozen* as it was pretrained, as in the thesis, or *tuned* on imperfect latents.
 

@@ -15,8 +15,8 @@ _ENCODERS = ["bart_base", "t5_small", "t5_base", "bart_small"]
 _CORPORA = ["e2e", "sst", "yelp"]
 _GRIDS = {
     published.GRID: "The thesis",
-    "answers": "Our larger models",
-    "laptop": "Our small models",
+    "answers": "Our main study",
+    "laptop": "Our pilot study",
 }
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from ldlm_core.evaluation.scores import heading
 
@@ -17,7 +18,8 @@ SERIES = ((BLUE, "o"), (ORANGE, "s"), (GREEN, "^"), ("#cc79a7", "D"), ("#d55e00"
 def new_figure(panels: int = 1, rows: int = 1, height: float = 3.4) -> tuple[Figure, Any]:
     """Create a figure with `rows` rows of `panels` axes. Return it and a flat array of its axes."""
     size = min(2.8 + 3.2 * panels, 9.2), height * rows
-    figure = Figure(figsize=size, dpi=110, layout="constrained")
+    # The gap between rows keeps a panel's title clear of the tick labels above it.
+    figure = Figure(figsize=size, dpi=110, layout=ConstrainedLayoutEngine(h_pad=0.08))
     axes = figure.subplots(rows, panels, squeeze=False).ravel()
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
