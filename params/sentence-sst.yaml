@@ -1,9 +1,9 @@
 # Sentence vectors on SST, with their rivals. MiniLM's vector holds little sentiment, and e5's more.
 preset: quick
 dataset: sst
-hold_out: false  # as in the committed records
 train_limit: 0
 encoder: e5_small
+writer: gpt2  # chosen on validation text, by recipe-writer-sst.yaml
 writer_steps: 520
 temperature: 0.95
 samples: 1000
