@@ -33,7 +33,6 @@ answers = study.runs.query("grid == 'answers'")
 plain = answers.index[~answers["lora"]]
 seconds = pd.DataFrame(study.record(f"runs/{run}/result")["timings"] for run in plain)
 minutes = round(seconds[["training", "sampling", "scoring"]].sum(axis=1).mean() / 60)
-assert answers["lora"].sum() == 3
 
 # %% [markdown] tags=["conclusion"]
 # ## Of these results
@@ -41,7 +40,7 @@ assert answers["lora"].sum() == 3
 # - **Nothing was trained at the thesis's scale.** Our denoisers are about a third to a hundredth of its sizes, and train for a fiftieth
 #   of its steps. An effect here says nothing certain about one there.
 # - **The *answers grid*, our main study of the thesis's questions, is unfinished.** Its {eval}`len(plain)` finished runs without LoRA took {eval}`minutes`
-#   minutes of one core each, not counting encoding the corpus and fine-tuning the decoder. Its deeper denoisers have one or two of the three planned seeds, and three of its six runs with LoRA have been made.
+#   minutes of one core each, not counting encoding the corpus and fine-tuning the decoder. Its deeper denoisers have one or two of the three planned seeds.
 # - **Our objective for LoRA lets the latents grow**, which may be [why it harms the text](lora.ipynb).
 # - The *laptop grid*, our pilot study, has one training seed for most settings, denoisers too narrow for their latents, and a length limit that truncates some samples.
 # - **Nothing has been run on a GPU**, and BART-small has only been timed, with random weights.

@@ -40,8 +40,8 @@ gains = pd.concat([lora_gains(cells, metric) for metric in ("mauve", "judge_mauv
 gains = gains.droplevel(["grid", "task", "doublings"]).sort_index()
 
 # %% [markdown] tags=["conclusion"]
-# **Not so far. On SST (film reviews), with a tuned decoder, LoRA lowered MAUVE in each of our three pairs of models. But those are half of the six that
-# we planned, and they leave wide 95% intervals: {eval}`study.effect("LoRA")` according to GPT-2, and {eval}`study.effect("LoRA", "judge_mauve")` according to BERT.
+# **No, with our objective it does harm. On SST (film reviews), with a tuned decoder, LoRA lowered MAUVE in each of our six pairs of models. The mean change, with its
+# 95% interval, is {eval}`study.effect("LoRA")` according to GPT-2, and {eval}`study.effect("LoRA", "judge_mauve")` according to BERT.
 # In the thesis's tables LoRA has no effect: {eval}`study.effect("LoRA", grid="published")`.**
 
 # %%
@@ -63,15 +63,20 @@ fit = smf.ols("mauve ~ 1", gains.loc["tuned"]).fit()
 page.table(gains, "The change in MAUVE with LoRA, in each pair of models.")
 
 # %% [markdown] tags=["conclusion"]
+# Pairs with the same encoder agree far more closely than the two encoders do. With a tuned decoder, GPT-2 sees most of the harm in T5-small, and BERT sees most in BART.
+# So the intervals are wider than the ±0.05 that we planned for, and the mean holds for these two encoders only.
+#
 # **With a frozen decoder, the effect's sign depends on the encoder**, so the mean over pairs says little. LoRA lowers BART's MAUVE by
-# {eval}`-gains.mauve["frozen", "bart_base"].mean()`, and in the one pair of T5-small raises it by {eval}`gains.mauve["frozen", "t5_small"].mean()`. Every LoRA model was trained in bf16, and
+# {eval}`-gains.mauve["frozen", "bart_base"].mean()`, and raises T5-small's by {eval}`gains.mauve["frozen", "t5_small"].mean()`. Every LoRA model was trained in bf16, and
 # the partners with seeds 0 and 1 in fp32. That difference [shows no clear effect](comparing.ipynb) of its own.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 assert study.effect("LoRA", grid="published").is_within(0.05)
 assert (fit.conf_int().iloc[0] - list(study.effect("LoRA")[1:])).abs().max() < 1e-9
-assert len(gains.loc["tuned"]) == 3 and (gains.loc["tuned"] < 0).all(axis=None)
+assert all(study.effect("LoRA", metric).high < 0 for metric in gains)
+assert list(gains.loc["tuned"].groupby("encoder").mean().idxmin()) == ["t5_small", "bart_base"]
+assert len(gains.loc["tuned"]) == 6 and (gains.loc["tuned"] < 0).all(axis=None)
 assert (gains.loc["frozen", "bart_base"] < 0).all(axis=None)
 assert (gains.loc["frozen", "t5_small"] > 0).all(axis=None)
 

@@ -50,18 +50,49 @@ three = three.set_index("method")["obeyed"]
 # |---|---|
 # | Vector | A sentence encoder's mean state, cut to 128 principal components and half whitened (each is divided by the square root of its s.d.). The encoder is MiniLM on E2E (restaurant descriptions), and e5-small, which holds more sentiment, on SST (film reviews) |
 # | Denoiser | A gated MLP that learns a correction to the exact denoiser for a Gaussian. Untrained, it samples the Gaussian fitted to the vectors |
-# | Writer | DistilGPT-2 with LoRA. A linear map of the vector shifts its hidden state after each block. It trains on noised vectors, to stay fluent on imperfect ones |
+# | Writer | DistilGPT-2 on E2E and GPT-2 on SST, fine-tuned with LoRA. A linear map of the vector shifts its hidden state after each block. It trains on noised vectors, to stay fluent on imperfect ones |
 #
-# The shift raises the logits of the vector's words at every position, which would make the writer repeat them. So once a token is
-# written, decoding subtracts what the last shift adds to its logit.
+# The shift raises the logits of the vector's words at every position, which would make the writer repeat them. So decoding has a *repetition penalty*: once a token is
+# written, it subtracts what the last shift adds to that token's logit. The setting `writer_penalty` scales it.
 #
+# ## Choosing the writer
+#
+# MAUVE scores from 0 to 1 how closely samples resemble real text. The *detector* is a linear classifier that tells the two apart, so
+# an accuracy of 0.5 is best. Each is computed on GPT-2's features, and on those of BERT, which we call the *judge*. We go by the judge,
+# because GPT-2's features could favour a writer that started as GPT-2.
+
+# %%
+compared = ["mauve", "judge_mauve", "detector", "judge_detector"]
+writers = pd.DataFrame(study.records("recipe/writer-sst")).T.rename_axis("trial").infer_objects()
+page.table(
+    writers[[*compared, "repetition"]],
+    "Two writers on SST, with and without the repetition penalty, scored against validation text "
+    "with n = 1,000 and one training seed. The last row is real training text.",
+)
+
+# %% [markdown] tags=["conclusion"]
+# **GPT-2 is the better writer.** After the same number of steps, the judge's detector is right about its sentences {eval}`f"{writers.judge_detector['gpt2']:.0%}"` of the time,
+# against {eval}`f"{writers.judge_detector['distilgpt2']:.0%}"` for DistilGPT-2's. It has twice the layers, so `make quick` keeps DistilGPT-2, and `-p writer gpt2` selects it.
+# We didn't repeat this comparison on E2E.
+#
+# **The repetition penalty helps.** Without it, {eval}`f"{writers.repetition['gpt2-no-penalty']:.1%}"` of GPT-2's sentences repeat a word or phrase. With it
+# {eval}`f"{writers.repetition['gpt2']:.1%}"` do, which is near real text's {eval}`f"{writers.repetition['real']:.1%}"`, and all four scores improve a little. For DistilGPT-2 it also
+# removes the repetition, and leaves the judge's scores about the same. Doubling it gains nothing.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+better = writers[compared] * [1, 1, -1, -1]
+assert (better.loc["gpt2"] > better.loc[["distilgpt2", "gpt2-no-penalty"]]).all(axis=None)
+assert (better.loc["distilgpt2"] > better.loc["distilgpt2-double-penalty"]).all()
+assert writers.repetition["distilgpt2"] < writers.repetition["distilgpt2-no-penalty"] / 3
+by_judge = better.filter(like="judge")
+assert (by_judge.loc["distilgpt2"] - by_judge.loc["distilgpt2-no-penalty"]).abs().max() < 0.02
+
+# %% [markdown]
 # ## The text
 #
 # Two baselines go through the same code, steps, vocabulary and decoding. The *plain writer* is the writer trained with no vector, and the *fitted
-# Gaussian* takes the denoiser's place. On E2E, samples are compared with held-out training text.
-#
-# MAUVE scores from 0 to 1 how closely samples resemble real text. The *detector* is a linear classifier that tells the two apart, so
-# an accuracy of 0.5 is best. Each is computed on GPT-2's features, and on those of BERT, which we call the *judge*.
+# Gaussian* takes the denoiser's place. Samples are compared with test text on SST, and with held-out training text on E2E.
 
 
 # %%
@@ -73,7 +104,6 @@ def scores_of(corpus, split):
 
 by_seed = {"sst": scores_of("sst", "test"), "e2e": scores_of("e2e", "held_out")}
 means = pd.concat({k: own.groupby("variant").mean() for k, own in by_seed.items()}, names=["task"])
-compared = ["mauve", "judge_mauve", "detector", "judge_detector"]
 page.table(
     means[compared],
     "How closely samples resemble real text, with n = 1,000. The model's rows are the mean of two "
