@@ -127,12 +127,16 @@ page.table(
 
 # %% [markdown] tags=["conclusion"]
 # By GPT-2's MAUVE the model is near real text, at {eval}`means.mauve["sst", "model"]` on SST and {eval}`means.mauve["e2e", "model"]` on E2E. The
-# judge's MAUVE is stricter, at {eval}`means.judge_mauve["sst", "model"]` and {eval}`means.judge_mauve["e2e", "model"]`, and its detector recognises our
-# sentences a little more often than the plain writer's. Short sentences are mostly sound. Long ones wander, and on E2E some contradict themselves.
+# judge's MAUVE is stricter, at {eval}`means.judge_mauve["sst", "model"]` and {eval}`means.judge_mauve["e2e", "model"]`, and its detector is right about our
+# sentences {eval}`f"{means.judge_detector['sst', 'model']:.0%}"` of the time on SST, as it is about the plain writer's. On E2E it recognises ours a little more often than the plain writer's.
+# Short sentences are mostly sound. Long ones wander, and on E2E some contradict themselves.
+#
+# On SST the plain writer has a lower MAUVE, but it is sampled at the model's temperature. Its perplexity is below real text's, so a higher temperature might suit it better.
 #
 # **What does the denoiser add?** Its held-out loss is {eval}`loss_ratio["e2e"]` of the Gaussian's on E2E, whose vectors cluster by name and
-# place, and {eval}`loss_ratio["sst"]` on SST, whose 8,500 vectors are as good as Gaussian. On neither corpus does that move a score by more than the two
-# training seeds can differ.
+# place, and {eval}`loss_ratio["sst"]` on SST, whose 8,500 vectors are as good as Gaussian. On neither corpus does that move MAUVE or a detector by more than the two
+# training seeds can differ. On E2E the denoiser even does some harm: {eval}`f"{means.repetition['e2e', 'model']:.1%}"` of its sentences repeat a word or phrase, against
+# {eval}`f"{means.repetition['e2e', 'fitted_gaussian']:.1%}"` of the Gaussian's.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -140,9 +144,11 @@ model, gaussian, plain = (
     means.xs(k, level=1) for k in ("model", "fitted_gaussian", "plain_writer")
 )
 assert (model.mauve > 0.95 * means.xs("reference", level=1).mauve).all()
-assert (model.judge_detector > plain.judge_detector).all() and (
-    model.mauve > plain.mauve - 0.02
-).all()
+detected = model.judge_detector - plain.judge_detector
+assert abs(detected["sst"]) < 0.01 < detected["e2e"] < 0.05
+assert (model.mauve > plain.mauve - 0.02).all() and model.mauve["sst"] > plain.mauve["sst"]
+assert plain.perplexity_median["sst"] < 0.8 * means.perplexity_median["sst", "reference"]
+assert model.repetition["e2e"] > 3 * gaussian.repetition["e2e"]
 assert loss_ratio["e2e"] < 0.8 < 0.97 < loss_ratio["sst"] < 1
 seeds_apart = max(
     own.query("variant == 'model'")[compared].diff().abs().max(axis=None)
@@ -178,14 +184,16 @@ page.table(
 )
 asked = fields.query("task == 'three fields' and method == 'guides'")["samples"].item()
 page.sentences(asked[:4], "Guided sentences, drawn at random, each after its request.")
-on_validation = {
-    name: pd.DataFrame(own["trials"]).query("method == 'guides'")["obeyed"].iloc[-1]
-    for name, own in study.records("recipe/steering-e2e").items()
-}
+trials = {k: pd.DataFrame(v["trials"]) for k, v in study.records("recipe/steering-e2e").items()}
+on_validation = pd.concat(trials).query("task == 'three fields' and method == 'guides'")
+on_validation = on_validation.droplevel(1)
 
 # %% [markdown] tags=["conclusion"]
 # When we ask for one value, such as Italian food, {eval}`f"{held['one field']['guides']:.0%}"` of the sentences contain it, though a strong guide makes some repeat it.
-# On this task {cite:t}`li2022` publish 81.2% for Diffusion-LM, and 69.9% for FUDGE. Our protocol differs: we request each value as often as the
+# The repetition penalty keeps that down: with three guides on validation requests, {eval}`f"{on_validation.repetition['writer-640-cooler']:.0%}"` of the sentences repeat a word or phrase, and
+# {eval}`f"{on_validation.repetition['writer-640-cooler-no-penalty']:.0%}"` do without the penalty.
+#
+# For one value, {cite:t}`li2022` publish 81.2% for Diffusion-LM, and 69.9% for FUDGE. Our protocol differs: we request each value as often as the
 # test split has it, match the value literally, leave out the field `familyFriendly`, and fit each guide to the training sentences that spell its value out.
 #
 # **When we ask for three values, {eval}`f"{three['guides']:.0%}"` of the sentences contain them all**, and {eval}`f"{three['guides, best of 4']:.0%}"` do with the best of
@@ -194,17 +202,18 @@ on_validation = {
 # - **The writer omits some of what its vector holds.** Given real sentences' own vectors, it writes all three values
 #   {eval}`f"{three['real vectors']:.0%}"` of the time. Training it for more than twice as long changed little on validation text.
 # - **The test split asks for combinations that the training text lacks.** On requests from the validation split, the guides reach
-#   {eval}`f"{on_validation['writer-640']:.0%}"`. The trained denoiser has learnt which values go together, which may be why the Gaussian, which
-#   hasn't, does better here.
+#   {eval}`f"{on_validation.obeyed['writer-640-cooler']:.0%}"`.
+#
+# The trained denoiser is no help here either: the same guides steer the fitted Gaussian to all three values {eval}`f"{three['Gaussian, guided']:.0%}"` of the time.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert (
-    three["plain, best of 4"] == 0
-    and three["real vectors"] < three["guides"] < three["Gaussian, guided"]
-)
-assert abs(on_validation["writer-1500"] - on_validation["writer-640"]) < 0.05
-assert on_validation["writer-640"] > three["guides"] + 0.15
+assert three["plain, best of 4"] == 0 and three["real vectors"] < three["guides"]
+assert abs(three["guides"] - three["Gaussian, guided"]) < 0.03
+assert abs(on_validation.obeyed["writer-1500"] - on_validation.obeyed["writer-640"]) < 0.05
+assert on_validation.obeyed["writer-640-cooler"] > three["guides"] + 0.15
+with_penalty, without = on_validation.repetition.filter(like="writer-640-cooler").sort_index()
+assert with_penalty < without / 2
 
 # %% [markdown]
 # ### Sentiment on SST
