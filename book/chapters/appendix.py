@@ -11,8 +11,8 @@
 # %% [markdown]
 # # All results
 #
-# This page has the scores of our two *grids*, or planned sets of experiments, and those of the thesis {cite:p}`dolman2023`. The *laptop*
-# grid is our pilot study, and the *answers* grid our main study. A run's name links to its samples, and to the command that reproduces it.
+# This page has the scores of our two *grids*, or planned sets of experiments, and those of the thesis {cite:p}`dolman2023`. Our main
+# study is the grid named `answers`, and our pilot study is the one named `laptop`. A run's name links to its samples, and to the command that reproduces it.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -25,6 +25,7 @@ notebook.use_helpers()
 
 from book.helpers import page, published
 from book.helpers.chapter import open_study
+from book.helpers.names import grid_name
 
 study = open_study(results)
 
@@ -40,7 +41,8 @@ for (grid, decoder), cells in study.cells.groupby(["grid", "decoder"]):
     n = study.results[study.results["run"].isin(cells["run"])].query("metric == 'mauve'")["n"].max()
     page.table(
         cells.set_index("run").reindex(columns=columns),
-        f"The {grid} grid with the {decoder} decoder, scored against test text with n = {n:,}.",
+        f"The scores in {grid_name(grid)} with the {decoder} decoder, against test text with "
+        f"n = {n:,}.",
     )
 if unfinished := [cell for cell in study.planned if cell not in study.runs.index]:
     page.notice(f"No record: {', '.join(unfinished)}.")

@@ -12,8 +12,8 @@
 # # How we compare
 #
 # A *cell* is one trained model, defined by its task, its encoder, the size of its denoiser, its training seed, and whether LoRA fine-tunes
-# the encoder. The task is a corpus: restaurant descriptions (E2E) or film reviews (SST). A *grid* is a set of cells. The *published* grid is that of
-# the thesis that this book rebuilds, the *laptop* grid is our pilot study, and the *answers* grid, with larger denoisers, is our main study. A badge on every table and
+# the encoder. The task is a corpus: restaurant descriptions (E2E) or film reviews (SST). A *grid* is a set of cells. There are three: that of
+# the thesis that this book rebuilds, our *pilot study*, and our *main study*, which has larger denoisers. The code calls them `published`, `laptop` and `answers`. A badge on every table and
 # figure says whether its numbers are published or ours.
 
 # %% tags=["parameters", "remove-cell"]
@@ -35,13 +35,13 @@ from ldlm_core import load_results
 study = open_study(results)
 
 # %% [markdown] tags=["conclusion"]
-# | Grid | Cells | Denoisers | Scored by |
+# | Study | Cells | Denoisers | Scored by |
 # |---|---|---|---|
-# | published | The 30 of {cite:t}`dolman2023`, from its tables | 46 to 137 million parameters, 50,000 steps | GPT-2 Large |
-# | laptop | E2E and SST × three encoders × three sizes, with paired runs with and without LoRA, and two more seeds | The thesis's design, 128 to 256 wide, 1,000 steps | GPT-2 and BERT, n = 300 |
-# | answers | SST × three encoders × two depths × three seeds, by [a plan fixed beforehand](plan.md) | Our `compact` design, 384 wide, 1,200 steps | GPT-2 and BERT, n = 1,000 |
+# | The thesis | The 30 of {cite:t}`dolman2023`, from its tables | 46 to 137 million parameters, 50,000 steps | GPT-2 Large |
+# | Pilot | E2E and SST × three encoders × three sizes, with paired runs with and without LoRA, and two more seeds | The thesis's design, 128 to 256 wide, 1,000 steps | GPT-2 and BERT, n = 300 |
+# | Main | SST × three encoders × two depths × three seeds, by [a plan fixed beforehand](plan.md) | Our `compact` design, 384 wide, 1,200 steps | GPT-2 and BERT, n = 1,000 |
 #
-# **Our effects come from the answers grid, unless we name the laptop grid**, which is our only one with E2E. Of the answers grid's
+# **Our effects come from the main study, unless we name the pilot study**, which is our only one with E2E. Of the main study's
 # {eval}`list(study.planned.values()).count("grid-answers")` planned cells, {eval}`int((study.runs["grid"] == "answers").sum())` have
 # finished: for each encoder, three seeds with a two-block denoiser and one or two with a six-block one. The others are
 # [partners with LoRA](lora.ipynb) of two-block cells, and the control runs described below.
@@ -79,7 +79,7 @@ page.table(
 # ## One regression model
 #
 # The effects in this book come from one least-squares regression, fitted separately for each grid, task and decoder.
-# `doublings` is the base-2 logarithm of the denoiser's size. The answers grid's cells with LoRA stay out of it, and are
+# `doublings` is the base-2 logarithm of the denoiser's size. The main study's cells with LoRA stay out of it, and are
 # [compared with their partners](lora.ipynb) instead.
 
 # %%
@@ -108,7 +108,7 @@ page.table(
 # | Any other | How large an effect is ruled out |
 #
 # The intervals are somewhat too narrow: cells with the same encoder and task share a tuned decoder, their starting noise and their real
-# sentences, and we make no correction for multiple comparisons. We chose the regression model after the laptop grid had run, and before the answers grid did.
+# sentences, and we make no correction for multiple comparisons. We chose the regression model after the pilot study had run, and before the main study did.
 #
 # ## How much is noise?
 
@@ -126,7 +126,7 @@ page.table(
 #
 # ## Is it the machine?
 #
-# In the answers grid, the first two seeds of the two-block cells ran in fp32. The third seed, and all six-block cells, ran in bf16 on other CPUs, where the
+# In the main study, the first two seeds of the two-block cells ran in fp32. The third seed, and all six-block cells, ran in bf16 on other CPUs, where the
 # decoders were also tuned anew. That difference could be mistaken for an effect of depth, so we fit the regression again with a term for it.
 
 # %% tags=["conclusion"]
@@ -137,7 +137,7 @@ checks = {
     for judge in ("mauve", "judge_mauve")
 }
 check = pd.concat(checks, names=["metric"]).query("term in ('doublings', 'bf16')")
-page.table(check, "The answers grid's regression with tuned decoders, with a term for bf16.")
+page.table(check, "The main study's regression with tuned decoders, with a term for bf16.")
 
 # %% [markdown] tags=["conclusion"]
 # The numerical precision shows no clear effect. With its term in the regression, doubling the denoiser adds a little more MAUVE, and at most

@@ -15,7 +15,7 @@
 # sentiment label, and in sampling we choose that label. The thesis that this book rebuilds {cite:p}`dolman2023` finds that this works, that fine-tuning the
 # encoder with LoRA doesn't improve it, and that replacing BART with T5 harms it.
 #
-# We test this with [two grids of models](comparing.ipynb): our pilot study (*laptop*) and our main study (*answers*, which we quote unless we name another).
+# We test this with [two grids of models](comparing.ipynb): a pilot study, and our main study, which we quote unless we say otherwise.
 # The decoder is *tuned* on imperfect latents, unless we say that it is *frozen* as it was pretrained, as in the thesis. A label is *obeyed* when
 # a sentiment classifier gives it to the sample, and each effect comes with its 95% interval.
 
@@ -87,7 +87,7 @@ page.figure(
 
 # %% [markdown] tags=["conclusion"]
 # **If T5-base harms control, it is by little.** Replacing BART with it changes the fraction of labels obeyed by {eval}`obeyed("T5 for BART")` with tuned decoders, and by {eval}`obeyed("T5 for BART", decoder="frozen")` with
-# frozen ones. The laptop grid's frozen decoders do show a harm: {eval}`obeyed("T5 for BART", grid="laptop", decoder="frozen")`. The
+# frozen ones. The pilot study's frozen decoders do show a harm: {eval}`obeyed("T5 for BART", grid="laptop", decoder="frozen")`. The
 # thesis's own tables are too noisy to show one: there, class alignment changes by {eval}`study.effect("T5 for BART", "class_alignment", grid="published")`.
 #
 # With frozen decoders, the larger encoder raises the fraction obeyed by {eval}`obeyed("larger encoder", decoder="frozen")`. LoRA changes it by

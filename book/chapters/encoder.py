@@ -16,8 +16,8 @@
 # each when a prefix tells it to. The thesis that this book rebuilds {cite:p}`dolman2023` replaced BART-small with T5-small. [MAUVE](metrics.ipynb),
 # its score for how closely samples resemble real text, fell, and many of the samples were in German.
 #
-# We repeat the swap on film reviews (SST) and restaurant descriptions (E2E), with [two grids of models](comparing.ipynb): our pilot study (*laptop*) and our main study (*answers*,
-# which we quote unless we name another). We compute MAUVE by the features of GPT-2 and of BERT (the *judge*), and give each effect with its 95% interval.
+# We repeat the swap on film reviews (SST) and restaurant descriptions (E2E), with [two grids of models](comparing.ipynb): a pilot study, and our main study,
+# which we quote unless we say otherwise. We compute MAUVE by the features of GPT-2 and of BERT (the *judge*), and give each effect with its 95% interval.
 # The decoder is either *frozen* as it was pretrained, as in the thesis, or *tuned* on imperfect latents. The judge's MAUVE is left empty on E2E:
 # that corpus's test text has a different distribution from its training text, so the judge fails even real text.
 
@@ -57,7 +57,7 @@ page.effects(
 # We compare T5-base with BART-base, which has less than two thirds as many parameters, so the comparison should favour T5. With tuned decoders, GPT-2's and BERT's intervals don't overlap, so more seeds
 # are unlikely to reconcile them. The two [are sensitive to different faults](seeing.ipynb), and choosing between them would take human evaluation.
 #
-# By GPT-2's MAUVE, the laptop grid also shows a drop with frozen decoders, and none with tuned ones. By BERT's, all of its frozen decoders score near zero,
+# By GPT-2's MAUVE, the pilot study also shows a drop with frozen decoders, and none with tuned ones. By BERT's, all of its frozen decoders score near zero,
 # so BERT can't rank them.
 
 # %% tags=["conclusion", "hide-input"]
@@ -144,10 +144,10 @@ page.table(
 )
 
 # %% [markdown] tags=["conclusion"]
-# **In the laptop grid, BART's tuned decoder does about as well from pure noise as from the denoiser's latents**: a MAUVE of {eval}`means.mauve["laptop", "bart_base", "pure_noise"]` against
+# **In the pilot study, BART's tuned decoder does about as well from pure noise as from the denoiser's latents**: a MAUVE of {eval}`means.mauve["laptop", "bart_base", "pure_noise"]` against
 # {eval}`means.mauve["laptop", "bart_base", "model"]`. At this size, BART's score comes from its decoder. T5-base gains most from its denoiser.
 #
-# **In the answers grid, BERT sees a gain from the denoiser that GPT-2 hardly does.** By BERT's MAUVE, BART gets
+# **In the main study, BERT sees a gain from the denoiser that GPT-2 hardly does.** By BERT's MAUVE, BART gets
 # {eval}`means.judge_mauve["answers", "bart_base", "model"]` with the denoiser against {eval}`means.judge_mauve["answers", "bart_base", "pure_noise"]` from noise. By GPT-2's, it gets
 # {eval}`means.mauve["answers", "bart_base", "model"]` against {eval}`means.mauve["answers", "bart_base", "pure_noise"]`. T5-small gains next to nothing from its
 # denoiser by either MAUVE, while T5-base gains much.

@@ -74,7 +74,7 @@ def percent(task, metric):
 #   a BART of half its size. Our T5-base gains {eval}`study.effect(encoder)` over T5-small with a tuned decoder. With a frozen one, as in the thesis, it gains only
 #   {eval}`study.effect(encoder, decoder="frozen")`, an interval that includes zero. On restaurant descriptions neither the thesis nor our pilot finds a gain, and with a frozen
 #   decoder the larger T5 does worse.
-# - **[A larger denoiser helps little.](size.ipynb)** Doubling our denoiser's depth adds {eval}`study.effect(denoiser)` with a tuned decoder, and
+# - **[A larger denoiser helps little.](size.ipynb)** Doubling our denoiser's parameters, by making it deeper, adds {eval}`study.effect(denoiser)` with a tuned decoder, and
 #   {eval}`study.effect(denoiser, decoder="frozen")` with a frozen one. The denoiser runs at every sampling step, so
 #   [its parameters also cost far more time](inference.ipynb) than the encoder-decoder's.
 # - **[T5 does worse than BART, mostly because of its frozen decoder.](encoder.ipynb)** Replacing our BART-base with T5-base changes MAUVE by

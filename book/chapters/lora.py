@@ -15,6 +15,7 @@
 # with [LoRA](model.ipynb), which trains small added matrices, called adapters, and found no effect. We measure the effect as a change in MAUVE, a score
 # from 0 to 1 for how closely samples resemble real text. We compute it on GPT-2's features and on those of BERT, which we call the *judge*.
 # Each model is scored with its decoder *frozen*, as in the thesis, and *tuned* to rebuild sentences from noised latents.
+# The judge's MAUVE is left empty on E2E (restaurant descriptions), whose test text is so unlike its training text that the judge fails even real text.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -53,7 +54,7 @@ page.effects(
 # %% [markdown] tags=["conclusion"]
 # ## Pair by pair
 #
-# We quote the *answers grid*, our main study. There, a *pair* is one model trained twice from the same seed, with LoRA and without. The adapters train for 600 of the
+# We quote [our main study](comparing.ipynb). There, a *pair* is one model trained twice from the same seed, with LoRA and without. The adapters train for 600 of the
 # 1,200 steps. As [the plan](plan.md) says, the effect is the mean of the pairs' differences, with a t interval:
 
 # %% tags=["conclusion"]

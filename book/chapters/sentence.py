@@ -33,12 +33,6 @@ from book.helpers.study import wide
 
 study = open_study(results)
 
-# %% tags=["conclusion", "remove-input"]
-three = pd.DataFrame(study.record("steering/sentence-e2e")["trials"]).query(
-    "task == 'three fields'"
-)
-three = three.set_index("method")["obeyed"]
-
 # %% [markdown]
 # **Yes: it writes about as well as a plain language model, and guides can steer it, less reliably the more of them there are. But the trained denoiser earns
 # little of that.** The fluency comes from the writer, and the steering from the vector. A Gaussian fitted to the vectors does about as well as the denoiser.
@@ -61,13 +55,15 @@ three = three.set_index("method")["obeyed"]
 # an accuracy of 0.5 is best. Each is computed on GPT-2's features, and on those of BERT, which we call the *judge*. We go by the judge,
 # because GPT-2's features could favour a writer that started as GPT-2.
 
-# %%
+# %% tags=["hide-input"]
 compared = ["mauve", "judge_mauve", "detector", "judge_detector"]
-writers = pd.DataFrame(study.records("recipe/writer-sst")).T.rename_axis("trial").infer_objects()
+writers = pd.DataFrame(study.records("recipe/writer-sst")).T.infer_objects()
+settings = pd.json_normalize(writers["changes"]).reindex(columns=["writer", "writer_penalty"])
+tried = writers.set_index(pd.MultiIndex.from_frame(settings.fillna({"writer": "reference"})))
 page.table(
-    writers[[*compared, "repetition"]],
+    tried[[*compared, "repetition"]].sort_index(),
     "Two writers on SST, with and without the repetition penalty, scored against validation text "
-    "with n = 1,000 and one training seed. The last row is real training text.",
+    "with n = 1,000 and one training seed. Real text is from the training split.",
 )
 
 # %% [markdown] tags=["conclusion"]
@@ -95,7 +91,7 @@ assert (by_judge.loc["distilgpt2"] - by_judge.loc["distilgpt2-no-penalty"]).abs(
 # Gaussian* takes the denoiser's place. Samples are compared with test text on SST, and with held-out training text on E2E.
 
 
-# %%
+# %% tags=["hide-input"]
 def scores_of(corpus, split):
     runs = study.results[study.results["run"].str.startswith(f"sentence-{corpus}")]
     require(len(runs), f"run named sentence-{corpus}")
@@ -115,7 +111,6 @@ page.table(
 )
 loss_ratio = means["denoiser_loss"][:, "model"] / means["denoiser_loss"][:, "fitted_gaussian"]
 
-# %% tags=["hide-input"]
 page.sentences(
     [(task, text) for task in ("e2e", "sst") for text in study.first(f"sentence-{task}", 5)],
     "The first samples of sentence-e2e and sentence-sst.",
@@ -173,9 +168,10 @@ assert (model - gaussian)[compared].abs().max(axis=None) < seeds_apart
 #
 # ### Fields on E2E
 
-# %%
+# %% tags=["hide-input"]
 fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"])
 held = fields.pivot_table("obeyed", "method", "task", sort=False)
+three = held["three fields"]
 page.table(
     held.join(fields.groupby("method")["repetition"].mean()),
     "The fraction of 500 sentences that contain the requested values. A field is an attribute of "
@@ -218,7 +214,7 @@ assert with_penalty < without / 2
 # %% [markdown]
 # ### Sentiment on SST
 
-# %%
+# %% tags=["hide-input"]
 trials = pd.DataFrame(study.record("steering/sentence-sst")["trials"])
 labels = trials.query("task == 'label'").set_index("method")
 page.table(
@@ -256,7 +252,7 @@ assert flips.query("method == 'rewrite'")["bleu"].max() < 5
 # %% [markdown]
 # ### What it costs
 
-# %%
+# %% tags=["hide-input"]
 timings = {run: study.record(f"steering/seconds-{run}") for run in ("e2e", "quick")}
 sides = ["plain_writer", "unguided", "guided"]
 seconds = pd.concat({run: pd.DataFrame(own["seconds"])[sides].T for run, own in timings.items()})

@@ -14,8 +14,8 @@
 # The model has two networks: a pretrained encoder-decoder, which turns text into latent vectors and back, and a denoiser, which generates those vectors.
 # The main finding of the thesis that this book rebuilds {cite:p}`dolman2023` is that a larger encoder-decoder gives better text, while a larger denoiser gives little or nothing.
 #
-# We test this on film reviews (SST) and restaurant descriptions (E2E), with [two grids of models](comparing.ipynb): our pilot study (*laptop*) and our main study (*answers*,
-# which we quote unless we name another). Each effect is a change in [MAUVE](metrics.ipynb), with its 95% interval, by the features of GPT-2 or of BERT (the *judge*).
+# We test this on film reviews (SST) and restaurant descriptions (E2E), with [two grids of models](comparing.ipynb): a pilot study, and our main study,
+# which we quote unless we say otherwise. Each effect is a change in [MAUVE](metrics.ipynb), with its 95% interval, by the features of GPT-2 or of BERT (the *judge*).
 # The decoder is either *frozen* as it was pretrained, as in the thesis, or *tuned* on imperfect latents.
 
 # %% tags=["parameters", "remove-cell"]
@@ -29,6 +29,7 @@ notebook.use_helpers()
 
 from book.helpers import charts, page, published
 from book.helpers.chapter import open_study, require
+from book.helpers.names import grid_name
 
 study = open_study(results)
 
@@ -54,7 +55,7 @@ page.effects(
 
 # %% [markdown] tags=["conclusion"]
 # The thesis's own tables show the effect on SST: {eval}`study.effect(encoder, grid="published")`. On E2E they give
-# {eval}`study.effect(encoder, grid="published", task="e2e")`, and our laptop grid gives {eval}`study.effect(encoder, grid="laptop", task="e2e")`.
+# {eval}`study.effect(encoder, grid="published", task="e2e")`, and our pilot study gives {eval}`study.effect(encoder, grid="laptop", task="e2e")`.
 # E2E has few names and phrases, so it demands little of an encoder.
 #
 # With a *frozen* decoder, a larger T5 gains little on SST, and does harm on E2E. [Frozen T5 writes so badly](encoder.ipynb)
@@ -87,7 +88,7 @@ ours.loc[ours["task"] == "e2e", "judge_mauve"] = None
 for grid, cells in ours.groupby("grid"):
     page.figure(
         charts.lines(cells, "encoder", ["mauve", "judge_mauve"], by="task"),
-        f"MAUVE for each encoder in our {grid} grid, with the tuned decoder. Compare the thesis's "
+        f"MAUVE for each encoder in {grid_name(grid)}, with the tuned decoder. Compare the thesis's "
         "Figure 4.1.",
     )
 
@@ -103,10 +104,10 @@ page.effects(
 # %% [markdown] tags=["conclusion"]
 # In the thesis's SST models, doubling the denoiser has no effect: {eval}`study.effect(denoiser, grid="published")`. With our *frozen* decoders, both MAUVEs
 # show a gain: {eval}`study.effect(denoiser, decoder="frozen")` by GPT-2, and {eval}`study.effect(denoiser, "judge_mauve", decoder="frozen")` by BERT.
-# The laptop grid also shows a gain in two cases:
+# The pilot study also shows a gain in two cases:
 # {eval}`study.effect(denoiser, grid="laptop", task="e2e")` on E2E with the tuned decoder, and {eval}`study.effect(denoiser, grid="laptop", decoder="frozen")` on SST
-# with the frozen one. That gain may come from width and not from the number of parameters, since the laptop grid's larger denoisers are also wider, and
-# [all are too narrow to represent a whole latent](encoder.ipynb). The answers grid changes only the depth.
+# with the frozen one. That gain may come from width and not from the number of parameters, since the pilot study's larger denoisers are also wider, and
+# [all are too narrow to represent a whole latent](encoder.ipynb). The main study changes only the depth.
 #
 # Every denoiser in a grid trains for the same number of steps. A larger one that is stopped early may not have shown what it can do.
 
@@ -129,6 +130,6 @@ sized = ours.groupby("grid").filter(lambda cells: cells["doublings"].nunique() >
 for grid, cells in sized.groupby("grid"):
     page.figure(
         charts.lines(cells, "denoiser_m", "mauve", by="encoder", across="task"),
-        f"MAUVE against the denoiser's size in our {grid} grid, with the tuned decoder. Compare "
+        f"MAUVE against the denoiser's size in {grid_name(grid)}, with the tuned decoder. Compare "
         "the thesis's Figure 4.2.",
     )

@@ -8,16 +8,11 @@ from matplotlib.figure import Figure
 
 from book.helpers import published
 from book.helpers.factorial import MARGIN
-from book.helpers.names import heading, name
+from book.helpers.names import grid_name, heading, name
 from ldlm_core.study.figures import GREY, ORANGE, SERIES, new_figure, one_legend, series
 
 _ENCODERS = ["bart_base", "t5_small", "t5_base", "bart_small"]
 _CORPORA = ["e2e", "sst", "yelp"]
-_GRIDS = {
-    published.GRID: "The thesis",
-    "answers": "Our main study",
-    "laptop": "Our pilot study",
-}
 
 
 def lines(
@@ -61,7 +56,7 @@ def forest(effects: pd.DataFrame, across: str = "effect", margin: float = MARGIN
     """Draw a forest plot of `factorial.effects`. The band marks effects too small to matter."""
     within = "metric" if across == "effect" else "effect"
     fits = effects[["grid", "task", "decoder"]].to_numpy()
-    labels = pd.Series([f"{_GRIDS.get(g, g)}\n{name(t)}, {d} decoder" for g, t, d in fits])
+    labels = pd.Series([f"{heading(grid_name(g))}\n{name(t)}, {d} decoder" for g, t, d in fits])
     groups, kinds = list(_groups(effects, across)), list(effects[within].unique())
     places = {label: place for place, label in enumerate(labels.unique())}
     figure, axes = _panels(len(groups), 0.9 + (0.3 + 0.06 * len(kinds)) * len(places))

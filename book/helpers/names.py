@@ -1,6 +1,6 @@
 """Give datasets, models, variants and columns the names that the book's readers see."""
 
-from book.helpers.published import MATRIX
+from book.helpers.published import GRID, MATRIX
 from ldlm_core.evaluation.scores import HEADINGS
 
 _KNOWN = {
@@ -13,6 +13,7 @@ _KNOWN = {
     "t5_base": "T5-base",
     "gpt2": "GPT-2",
     "gpt2-large": "GPT-2 Large",
+    "distilgpt2": "DistilGPT-2",
     "distilbert": "DistilBERT",
     "bert": "BERT",
     "fitted_gaussian": "fitted Gaussian",
@@ -30,6 +31,7 @@ _KNOWN = {
     "exact_match": "Exact match",
     "round_trip": "Exact round trips",
     "latent_shift": "Shift of the latents",
+    "writer_penalty": "Repetition penalty",
     "obeyed": "Obeyed",
     "bleu": "BLEU",
     "seeds": "Training seeds",
@@ -46,12 +48,20 @@ _KNOWN = {
     "T5 for BART": "T5 in place of BART",
     "LoRA": "LoRA on the encoder",
     "doublings": "A doubling of the denoiser",
+    "grid": "study",
 }
+# These are apart from the others, because "laptop" also names a preset.
+_GRIDS = {GRID: "the thesis", "answers": "our main study", "laptop": "our pilot study"}
 
 
 def name(short: object) -> str:
     """Return the display name of an identifier, or the identifier itself if it has none."""
     return (_KNOWN | HEADINGS).get(str(short), str(short))
+
+
+def grid_name(grid: object) -> str:
+    """Return what the book calls a grid, such as "our main study"."""
+    return _GRIDS.get(str(grid), f"the grid {grid}")
 
 
 def heading(short: object) -> str:

@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 
 from book.helpers import charts
 from book.helpers.factorial import FITS, MARGIN, with_intervals
-from book.helpers.names import heading, name
+from book.helpers.names import grid_name, heading, name
 from ldlm_core.evaluation.scores import FROZEN_DECODER, MODEL
 from ldlm_core.study.display import without_formulas
 from ldlm_core.study.report import format_number
@@ -31,6 +31,8 @@ def table(rows: pd.DataFrame, caption: str, by: Collection[str] = OURS) -> None:
     if rows.empty:
         return notice(f"No record: {_subject(caption)}.")
     flat = rows.reset_index(drop=not any(rows.index.names))
+    if "grid" in flat:
+        flat["grid"] = flat["grid"].map(grid_name)
     cells = {heading(k): _links(flat) if k == "run" else flat[k].map(_cell) for k in flat.columns}
     head = "".join(f"<th>{as_text(title)}</th>" for title in cells)
     body = "".join(
