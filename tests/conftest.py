@@ -245,8 +245,8 @@ def run_cells(monkeypatch, tmp_path, displayed):
 def in_a_fork():
     """Calls a function in a child that shares our imports, and gives its exit status."""
 
-    def call(function, *arguments):
-        child = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    def call(function, *arguments, method="fork"):
+        child = multiprocessing.get_context(method).Process(target=function, args=arguments)
         child.start()
         child.join()
         return child.exitcode

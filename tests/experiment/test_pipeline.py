@@ -171,7 +171,7 @@ def test_bad_input_is_refused_before_any_work(config, tmp_path, changes, message
 
 
 def test_the_thesis_preset_says_how_long_a_cpu_takes(config, caplog):
-    models = {"encoder": config.encoder, "oracle": config.oracle}
+    models = config.model_dump(include={"encoder", "oracle", "judge", "classifier"})
     Experiment(Config(preset="thesis", dataset="demo", device="cpu", **models))
     (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert "takes roughly" in warning

@@ -44,7 +44,9 @@ def test_a_killed_run_resumes_to_the_same_weights(
     config, in_a_fork, tmp_path, monkeypatch, caplog, settings, killed_at, resumed_at
 ):
     config = config.replace(steps=150, checkpoint_seconds=0, **settings)
-    assert in_a_fork(killed_at_step, config, killed_at) == -signal.SIGKILL
+    # Where there is a GPU, autograd has started threads, and refuses to run in a fork.
+    method = "spawn" if torch.cuda.is_available() else "fork"
+    assert in_a_fork(killed_at_step, config, killed_at, method=method) == -signal.SIGKILL
     weights, history = trained(config)
     assert f"Training the denoiser: step {resumed_at}/150" in caplog.text
     monkeypatch.setenv("LDLM_RUNS_DIR", str(tmp_path / "left alone"))
