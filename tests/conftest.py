@@ -44,6 +44,14 @@ def own_folders(tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "ldlm_core")
 
 
+@pytest.fixture(autouse=True)
+def gpu(monkeypatch):
+    """Hide any GPU, which draws other random numbers. test_cuda.py overrides this."""
+    torch.cuda.is_available()  # CUDA reads the variable once, so let it see the real one
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
 @pytest.fixture(scope="session")
 def made_once(tmp_path_factory):
     """Gives a folder that `make(folder)` has filled, once for all of pytest's processes."""

@@ -113,8 +113,7 @@ def test_a_strangers_run_imports_nothing_without_trust(config, code, caplog):
         with pytest.raises(InputError, match=r"mine:Compact.*trust_code=True"):
             ask()
     assert "mine" not in sys.modules
-    trusted = load_run(run.path, trust_code=True, device="cpu")
-    assert trusted.generate(10) == run.samples["text"][:10].tolist()
+    assert load_run(run.path, trust_code=True).generate(10) == run.samples["text"][:10].tolist()
     assert "edited" not in caplog.text
     (code / "numbers_of_mine.py").write_text("POWER = 4")
     load_run(run.path, trust_code=True).generate()

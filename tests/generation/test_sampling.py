@@ -16,6 +16,7 @@ def model(finished_run):
     return load_run(finished_run.path, device="cpu")._model
 
 
+@pytest.mark.parametrize("gpu", ["visible"])  # in place of the fixture that hides it
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_padding_and_batch_size_dont_change_a_latent(finished_run, device):
     if device == "cuda" and not torch.cuda.is_available():

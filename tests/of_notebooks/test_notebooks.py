@@ -62,6 +62,7 @@ def test_the_smoke_preset_runs_on_the_real_models(real_models, run_notebook, tmp
 def test_the_quick_preset_takes_a_file_without_labels(run_cells, tiny, demo, tmp_path):
     (tmp_path / "own.txt").write_text("\n".join(demo.train["text"][:400]))
     models = {"encoder": tiny["classifier"], "writer": tiny["gpt2"], "oracle": tiny["gpt2"]}
+    models["judge"] = tiny["judge"]
     brief = {"vector_size": 8, "steps": 5, "writer_steps": 30, "samples": 10, "sampling_steps": 3}
     answers = run_cells("run_experiment", preset="quick", dataset="own.txt", **models, **brief)
     assert answers["answers"]["Request"].str.startswith("Like “").tolist() == [True] * 3

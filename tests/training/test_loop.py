@@ -45,7 +45,7 @@ def test_a_killed_run_resumes_to_the_same_weights(
 ):
     config = config.replace(steps=150, checkpoint_seconds=0, **settings)
     # Where there is a GPU, autograd has started threads, and refuses to run in a fork.
-    method = "spawn" if torch.cuda.is_available() else "fork"
+    method = "spawn" if torch.version.cuda else "fork"
     assert in_a_fork(killed_at_step, config, killed_at, method=method) == -signal.SIGKILL
     weights, history = trained(config)
     assert f"Training the denoiser: step {resumed_at}/150" in caplog.text
