@@ -12,7 +12,7 @@
 # # What does a sentence cost?
 #
 # The denoiser runs once for every sampling step, and the decoder once for the sentence. So a parameter
-# should cost more time in the one than in the other. The thesis fits a regression to its cells' times, and so do we.
+# should cost more time in the one than in the other. The thesis fits a regression to its models' times. We do so too, on a CPU and on a GPU.
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -29,6 +29,8 @@ import statsmodels.formula.api as smf
 from book.helpers import charts, page, published
 from book.helpers.chapter import open_study
 from book.helpers.factorial import coefficients, with_intervals
+from ldlm_core.runtime.batching import batches_by_length
+from ldlm_core.runtime.device import DEFAULT_BATCH_TOKENS
 
 study = open_study(results)
 
@@ -76,16 +78,17 @@ page.figure(
 
 # %% tags=["hide-input"]
 fits = {"Fitted to the thesis's times": (fit, thesis)}
-for number, timing in enumerate(study.records("inference").values(), 1):
+timings = sorted(study.records("inference").values(), key=lambda timing: timing["setting"]["n"])
+for number, timing in enumerate(timings, 1):
     setting, cells = timing["setting"], study.timed_cells(timing)
     cells = cells.assign(seconds=cells["seconds"] * 1000 / setting["n"]).round({"denoiser_m": 1})
-    title = "Ours" if number == 1 else f"Ours, pass {number}"
-    ours, cells = fits[title] = fitted(cells)
-    about = "{hardware}, in {precision}, with {sampling_steps} steps and {decoding} decoding"
+    title = f"Our pass {number} ({setting['hardware']})"
+    _, cells = fits[title] = fitted(cells)
+    about = "n = {n:,}, in {precision}, with {sampling_steps} steps and {decoding} decoding"
     page.figure(
         charts.lines(cells, "denoiser_m", ["seconds", "residual"], by="encoder"),
-        f"{title}: seconds for 1,000 sentences, scaled up from {setting['n']}, and the residuals. "
-        f"On {about.format(**setting)}.",
+        f"{title}: seconds per 1,000 sentences, and the residuals. "
+        f"Timed with {about.format(**setting)}.",
     )
 table = pd.DataFrame({title: summary(*own) for title, own in fits.items()})
 table.insert(0, "Stated in the thesis", pd.Series(published.COEFFICIENTS))
@@ -96,26 +99,48 @@ page.table(
 )
 
 # %% tags=["conclusion", "remove-input"]
-bounds = coefficients(ours)
+_, (cpu, cpu_cells), (gpu, gpu_cells) = fits.values()
+bounds = coefficients(cpu)
 least = int(bounds["low"]["denoiser_m"] / bounds["high"]["encoder_m"])
 ratio = round(fit.params["denoiser_m"] / fit.params["encoder_m"])
 
 # %% [markdown] tags=["conclusion"]
-# **The denoiser's size sets the time, in the thesis's measurements and in ours.** The thesis's stated coefficients come back from its
+# **The denoiser's size sets the time on the thesis's GPU and on our CPU.** The thesis's stated coefficients come back from its
 # table, up to rounding, and only the denoiser's differs from zero. There a parameter of the denoiser costs {eval}`ratio` times as much as one of
-# the encoder-decoder. Our times, for the same {eval}`len(cells)` models, can't detect the encoder-decoder's cost, and the ends of the two intervals put that ratio above {eval}`least`.
+# the encoder-decoder. Our CPU's times, for the same {eval}`len(cpu_cells)` models, can't detect the encoder-decoder's cost, and the ends of the two intervals put that ratio above {eval}`least`.
 # Since [the encoder-decoder is also where parameters help](size.ipynb), it is the cheaper half to grow.
 #
-# LoRA's adapters are in the encoder, which sampling doesn't use. Its true coefficient is therefore zero, and ours shows how noisy
-# two rounds on a virtual machine are. Our seconds are a CPU's, scaled up from a batch of {eval}`setting["n"]` sentences, so compare the pattern of the
-# coefficients and not their size. Our BART-small has the published width and parameter count, and random weights.
+# LoRA's adapters are in the encoder, which sampling doesn't use. Its true coefficient is therefore zero, and ours show how noisy
+# two rounds on a virtual machine are. The CPU's seconds are scaled up from a batch of {eval}`timings[0]["setting"]["n"]` sentences, so compare the pattern of the
+# coefficients and not their size. BART-small has the published width and parameter count, and random weights. On the GPU, all three encoder-decoders had random weights.
+#
+# ## On a fast GPU
+#
+# **On an H100, no term of the regression differs from zero.** Every model writes its 1,000 sentences in {eval}`round(gpu_cells["seconds"].min())` to
+# {eval}`round(gpu_cells["seconds"].max())` seconds, and another 100 million parameters in the denoiser cost at most
+# {eval}`f"{100 * coefficients(gpu)['high']['denoiser_m']:.1f}"` seconds. After seeing that, we fitted one other term: how many times a denoiser layer is called
+# in a sampling step, which is the number of layers times the number of batches.
+
+# %% tags=["conclusion"]
+tokens = DEFAULT_BATCH_TOKENS["cuda"]
+batches = gpu_cells["lengths"].map(lambda own: len(list(batches_by_length(own, tokens))))
+by_calls = smf.ols("seconds ~ calls", gpu_cells.assign(calls=batches * gpu_cells["layers"])).fit()
+
+# %% [markdown] tags=["conclusion"]
+# That term alone gives an R² of {eval}`by_calls.rsquared`, against {eval}`gpu.rsquared` for the thesis's four. The slowest models are T5-small's on SST, whose longer latents need five
+# batches where the others need four. We infer that, at these sizes and the default `batch_tokens`, the GPU mostly waits for Python to launch its kernels. So on such a card, width is nearly free and depth is not.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-for own in (fit, ours):
+for own in (fit, cpu):
     assert list(own.pvalues.drop("Intercept") < 0.05) == [False, False, False, True]
-assert len(cells) == len(thesis) and least > ratio
-assert round(cells.query("encoder == 'bart_small'")["encoder_m"].mean(), -1) == 70
+assert len(cpu_cells) == len(gpu_cells) == len(thesis) and least > ratio
+assert round(cpu_cells.query("encoder == 'bart_small'")["encoder_m"].mean(), -1) == 70
+assert "H100" in setting["hardware"] and (setting["n"], setting["batch_tokens"]) == (1000, 0)
+assert (gpu.pvalues.drop("Intercept") > 0.05).all() and by_calls.rsquared > 0.8
+slowest = gpu_cells.nlargest(2, "seconds").index
+assert slowest.str.startswith("sst-t5_small").all()
+assert set(batches[slowest]) == {5} and set(batches.drop(slowest)) == {4}
 
 # %% [markdown] tags=["conclusion"]
 # ## Do untrained weights take the same time?
@@ -127,8 +152,8 @@ times["weights"] = times.index.str.split().str[-1]
 times = times.pivot(index="encoder", columns="weights", values="seconds")
 page.table(
     times,
-    f"Seconds for {check['setting']['n']} sentences from two small models of SST, each with its "
-    "trained denoiser and with a random one.",
+    f"Seconds for {check['setting']['n']} sentences from two small models of SST on the CPU, each "
+    "with its trained denoiser and with a random one.",
 )
 apart = (times["untrained"] / times["trained"] - 1).abs().max()
 

@@ -44,7 +44,7 @@ ceiling = whole["baseline_seconds_extrapolated"]["median"] / least_seconds
 # %% [markdown] tags=["conclusion"]
 # **In fp32, a training step is {eval}`f"{gain['train_fp32']:.1f}"` times as fast as the published procedure's, and a sampling step
 # {eval}`f"{gain['sample_fp32']:.1f}"` times. In bf16, with fewer steps and greedy decoding, 1,000 sentences come
-# {eval}`f"{gain['generate']:.0f}"` times as fast.** That is on {eval}`made_by["hardware"]`, with matrix units for bf16. No GPU has been measured.
+# {eval}`f"{gain['generate']:.0f}"` times as fast.** That is on {eval}`made_by["hardware"]`, with matrix units for bf16. On [a fast GPU](#on-a-gpu), only sampling gains much.
 
 # %% [markdown]
 # ## Against the published procedure
@@ -91,6 +91,34 @@ assert speed["sampling_step_per_sentence"]["largest_difference"]["fp32"] < 1e-4
 # `torch.compile` is not used. On a CPU a step is nearly all matrix products, which compiling leaves as they are, and each new batch shape
 # risks compiling again.
 #
+# ## On a GPU
+#
+# `make check-gpu` times the same two steps, with random weights and with sentence lengths like SST's.
+
+# %%
+gpu = study.record("gpu")
+page.table(
+    speed_tables.step_table(gpu).rename_axis(["work", "side"]),
+    f"The time and memory of one step on the {gpu['provenance']['hardware']}.",
+)
+
+# %% tags=["conclusion", "remove-input"]
+training, sampling = (
+    {side: own["median"] for side, own in gpu[work]["seconds"].items()}
+    for work in ("training_step", "sampling_step_per_sentence")
+)
+
+# %% [markdown] tags=["conclusion"]
+# In bf16, the default there, a sampling step is {eval}`f"{sampling['baseline'] / sampling['bf16']:.1f}"` times as fast as the published procedure's. **Training is no faster,
+# and in fp32 it is quicker than in bf16.** A batch of 64 sentences is probably too small to keep this card busy, so that casting to bf16 only adds kernel launches.
+# At these rates, training and sampling one of the thesis's models would take {eval}`f"{gpu['cell_hours']['bf16']:.1f}"` hours, before decoding and scoring.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert gpu["agrees_with_the_cpu"] and gpu["provenance"]["precision"] == "bf16"
+assert training["fp32"] < training["baseline"] < training["bf16"]
+
+# %% [markdown]
 # ## Encoding, decoding and scoring
 #
 # These stages don't depend on the denoiser's size, so with a small denoiser they take much of a run's time.

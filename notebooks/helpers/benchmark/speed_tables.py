@@ -32,7 +32,7 @@ def step_table(speed: Record) -> pd.DataFrame:
         ("train", "Training step"): speed["training_step"],
         ("sample", "Sampling step, one sentence"): speed["sampling_step_per_sentence"],
     }
-    shares = speed["share_of_matmul_rate"]
+    shares = speed.get("share_of_matmul_rate", {})  # the GPU check has none
     rows = {
         (title, "published procedure" if side == "baseline" else f"ours, {side}"): {
             "Seconds: median (range)": _with_range(seconds),
@@ -42,7 +42,7 @@ def step_table(speed: Record) -> pd.DataFrame:
         for (key, title), step in steps.items()
         for side, seconds in step["seconds"].items()
     }
-    return pd.DataFrame.from_dict(rows, orient="index")
+    return pd.DataFrame.from_dict(rows, orient="index").dropna(axis=1, how="all")
 
 
 def text_stage_table(speed: Record) -> pd.DataFrame:
