@@ -70,9 +70,9 @@ def percent(task, metric):
 # Our figures come from our *main study*, on sentences from film reviews (the SST corpus). Of the {eval}`planned` models in [its plan](plan.md), {eval}`ran` have been trained. An
 # earlier *pilot study* had smaller denoisers and fewer samples, and also covered simple restaurant descriptions (the E2E corpus).
 #
-# - **[On film reviews, a larger encoder-decoder helps, though for us clearly only with a tuned decoder.](size.ipynb)** In the thesis's tables, BART-base gains {eval}`study.effect(encoder, grid="published")` over
+# - **[On film reviews, a larger encoder-decoder helps, and for us most with a tuned decoder.](size.ipynb)** In the thesis's tables, BART-base gains {eval}`study.effect(encoder, grid="published")` over
 #   a BART of half its size. Our T5-base gains {eval}`study.effect(encoder)` over T5-small with a tuned decoder. With a frozen one, as in the thesis, it gains only
-#   {eval}`study.effect(encoder, decoder="frozen")`, an interval that includes zero. On restaurant descriptions neither the thesis nor our pilot finds a gain, and with a frozen
+#   {eval}`study.effect(encoder, decoder="frozen")`, an interval that reaches almost to zero. On restaurant descriptions neither the thesis nor our pilot finds a gain, and with a frozen
 #   decoder the larger T5 does worse.
 # - **[A larger denoiser helps little.](size.ipynb)** Doubling our denoiser's parameters, by making it deeper, adds {eval}`study.effect(denoiser)` with a tuned decoder, and
 #   {eval}`study.effect(denoiser, decoder="frozen")` with a frozen one. The denoiser runs at every sampling step, so on a CPU and on the thesis's GPU
@@ -91,7 +91,7 @@ def percent(task, metric):
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 assert study.effect(encoder).low > 0 < study.effect(encoder, grid="published").low
-assert study.effect(encoder, decoder="frozen").low < 0
+assert 0 < study.effect(encoder, decoder="frozen").low < 0.03
 assert all(study.effect(encoder, grid=grid, task="e2e").low < 0 for grid in ("laptop", "published"))
 assert study.effect(swap, decoder="frozen").high < study.effect(swap).low
 assert study.effect(encoder, grid="laptop", task="e2e", decoder="frozen").high < 0

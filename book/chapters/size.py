@@ -103,7 +103,7 @@ page.effects(
 
 # %% [markdown] tags=["conclusion"]
 # In the thesis's SST models, doubling the denoiser has no effect: {eval}`study.effect(denoiser, grid="published")`. With our *frozen* decoders, both MAUVEs
-# show a gain: {eval}`study.effect(denoiser, decoder="frozen")` by GPT-2, and {eval}`study.effect(denoiser, "judge_mauve", decoder="frozen")` by BERT.
+# point to a small gain, though the first interval includes zero: {eval}`study.effect(denoiser, decoder="frozen")` by GPT-2, and {eval}`study.effect(denoiser, "judge_mauve", decoder="frozen")` by BERT.
 # The pilot study also shows a gain in two cases:
 # {eval}`study.effect(denoiser, grid="laptop", task="e2e")` on E2E with the tuned decoder, and {eval}`study.effect(denoiser, grid="laptop", decoder="frozen")` on SST
 # with the frozen one. That gain may come from width and not from the number of parameters, since the pilot study's larger denoisers are also wider, and
@@ -115,7 +115,8 @@ page.effects(
 # What the text above claims
 assert study.effect(denoiser, grid="published").is_within(0.05)
 assert all(study.effect(denoiser, metric).is_within(0.05) for metric in ("mauve", "judge_mauve"))
-assert all(study.effect(denoiser, k, decoder="frozen").low > 0 for k in ("mauve", "judge_mauve"))
+by_gpt2, by_bert = (study.effect(denoiser, k, decoder="frozen") for k in ("mauve", "judge_mauve"))
+assert by_gpt2.low < 0 < by_gpt2.estimate and by_bert.low > 0
 assert study.effect(denoiser, grid="laptop", task="e2e").low > 0
 assert study.effect(denoiser, grid="laptop", decoder="frozen").low > 0
 
