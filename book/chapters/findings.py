@@ -76,7 +76,7 @@ def percent(task, metric):
 #   decoder the larger T5 does worse.
 # - **[A larger denoiser helps little.](size.ipynb)** Doubling our denoiser's parameters, by making it deeper, adds {eval}`study.effect(denoiser)` with a tuned decoder, and
 #   {eval}`study.effect(denoiser, decoder="frozen")` with a frozen one. The denoiser runs at every sampling step, so on a CPU and on the thesis's GPU
-#   [its parameters also cost far more time](inference.ipynb) than the encoder-decoder's. On a much faster GPU, an H100, neither size has a measurable cost.
+#   [its parameters also cost far more time](inference.ipynb) than the encoder-decoder's. On a much faster GPU, an H100, neither parameter count has a measurable cost.
 # - **[T5 does worse than BART, mostly because of its frozen decoder.](encoder.ipynb)** Replacing our BART-base with T5-base changes MAUVE by
 #   {eval}`study.effect(swap, decoder="frozen")` with frozen decoders, and by {eval}`study.effect(swap)` with tuned ones. The pilot shows no clear gap with tuned decoders. T5 was
 #   pretrained partly to translate, and the thesis found that it often writes German. It does so from real sentences' latents too, so diffusion is not the cause.

@@ -145,7 +145,7 @@ assert set(batches[slowest]) == {5} and set(batches.drop(slowest)) == {4}
 # %% [markdown] tags=["conclusion"]
 # ## Do untrained weights take the same time?
 
-# %% tags=["conclusion", "hide-input"]
+# %% tags=["conclusion", "remove-input"]
 (check,) = study.records("inference/trained").values()
 times = study.timed_cells(check)
 times["weights"] = times.index.str.split().str[-1]

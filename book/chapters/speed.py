@@ -53,7 +53,7 @@ ceiling = whole["baseline_seconds_extrapolated"]["median"] / least_seconds
 # fp32, pads every sentence to 64 tokens, runs the encoder at each training step, and samples in batches of 32 for 250 steps, with 4 beams.
 # It keeps our fused attention, which favours the baseline. In `benchmark.ipynb` the baseline and our code take turns in one process.
 
-# %%
+# %% tags=["hide-input"]
 speed = study.record("speed")
 page.table(
     speed_tables.speedup_table(speed).rename_axis("work"),
@@ -95,7 +95,7 @@ assert speed["sampling_step_per_sentence"]["largest_difference"]["fp32"] < 1e-4
 #
 # `make check-gpu` times the same two steps, with random weights and with sentence lengths like SST's.
 
-# %%
+# %% tags=["hide-input"]
 gpu = study.record("gpu")
 page.table(
     speed_tables.step_table(gpu).rename_axis(["work", "side"]),
@@ -109,8 +109,8 @@ training, sampling = (
 )
 
 # %% [markdown] tags=["conclusion"]
-# In bf16, the default there, a sampling step is {eval}`f"{sampling['baseline'] / sampling['bf16']:.1f}"` times as fast as the published procedure's. **Training is no faster,
-# and in fp32 it is quicker than in bf16.** A batch of 64 sentences is probably too small to keep this card busy, so that casting to bf16 only adds kernel launches.
+# In bf16, the default there, a sampling step is {eval}`f"{sampling['baseline'] / sampling['bf16']:.1f}"` times as fast as the published procedure's. **A training step is a little
+# slower than the published procedure's in bf16, and a little faster in fp32.** A batch of 64 sentences is probably too small to keep this card busy, so that casting to bf16 only adds kernel launches.
 # At these rates, training and sampling one of the thesis's models would take {eval}`f"{gpu['cell_hours']['bf16']:.1f}"` hours, before decoding and scoring.
 
 # %% tags=["conclusion", "hide-input"]
@@ -123,7 +123,7 @@ assert training["fp32"] < training["baseline"] < training["bf16"]
 #
 # These stages don't depend on the denoiser's size, so with a small denoiser they take much of a run's time.
 
-# %%
+# %% tags=["hide-input"]
 page.table(
     speed_tables.text_stage_table(speed),
     "Each stage, timed once on real SST sentences, beside a standard library that computes the "
@@ -139,7 +139,7 @@ page.table(
 # The denoiser's time grows in proportion to the number of steps, and the thesis takes 250. Unlike the savings
 # above, taking fewer changes the text.
 
-# %%
+# %% tags=["hide-input"]
 curve = study.record("sampling_steps")
 page.figure(
     displays.quality_against_steps(curve),
@@ -167,7 +167,7 @@ assert 0.3 < (usual - few) / (curve["reference"]["perplexity_median"] - few) < 0
 # To test how time and memory grow, `scale.ipynb` repeats E2E ten times, with token embeddings in place of the encoder's states. The cache of latents is memory-mapped, and a step reads only
 # its own sentences. In sampling, each batch is decoded before the next is sampled.
 
-# %%
+# %% tags=["hide-input"]
 scale = study.record("scale")
 page.table(
     speed_tables.scale_table(scale).rename_axis("corpus"),

@@ -24,6 +24,7 @@ from ldlm_core.study.report import format_number
 OURS, PUBLISHED = ("Ours",), ("Published",)  # where a table's or figure's numbers come from
 BOTH = OURS + PUBLISHED
 _PHONE_INCHES = 3.7
+_LABEL_LENGTH = 20  # characters, above which a label wraps on a phone to leave room for the numbers
 
 
 def table(rows: pd.DataFrame, caption: str, by: Collection[str] = OURS) -> None:
@@ -130,7 +131,9 @@ def _address(drawn: Figure) -> str:
 def _cell(value: Any) -> str:
     if pd.isna(value):
         return "–"
-    return as_number(value) if isinstance(value, float) else as_text(name(value))
+    text = as_number(value) if isinstance(value, float) else as_text(name(value))
+    is_long_label = len(text) > _LABEL_LENGTH and text[0].isalpha()
+    return f'<span class="ldlm-label">{text}</span>' if is_long_label else text
 
 
 def _links(rows: pd.DataFrame) -> Any:

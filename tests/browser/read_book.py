@@ -125,6 +125,12 @@ def test_a_page_fits_a_phone(visit, name):
     expect(page.locator(".ldlm-scroll-hint:visible")).to_have_count(clipped)
 
 
+def test_a_long_label_leaves_room_for_its_number_on_a_phone(visit):
+    number = visit("book/chapters/speed.html", PHONE).locator(".ldlm td:last-child").first
+    box = number.bounding_box()
+    assert "×" in number.inner_text() and box["x"] + box["width"] <= PHONE
+
+
 @pytest.mark.parametrize(
     ("button", "link"),
     [
