@@ -43,14 +43,14 @@ study = open_study(results)
 #
 # **Our effects come from the main study, unless we name the pilot study**, which is our only one with E2E. Of the main study's
 # {eval}`list(study.planned.values()).count("grid-answers")` planned cells, {eval}`int((study.runs["grid"] == "answers").sum())` have
-# finished: for each encoder, three seeds with a two-block denoiser and one or two with a six-block one. The others are
+# finished. Each encoder has three seeds with a two-block denoiser and three with a six-block one, except T5-base, which has one six-block seed. The other cells are
 # [partners with LoRA](lora.ipynb) of two-block cells, and the control runs described below.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 finished = regression_cells(study.cells).query("grid == 'answers'")
 finished = finished.groupby(["layers", "encoder"])["run"].nunique()
-assert finished[2].tolist() == [3, 3, 3] and finished[6].between(1, 2).sum() == 3
+assert len(finished) == 6 and finished[finished != 3].to_dict() == {(6, "t5_base"): 1}
 
 # %% [markdown]
 # Our main score is [MAUVE](metrics.ipynb), which says from 0 to 1 how closely n samples resemble real text. We compute it from the features of GPT-2 (the *oracle*)
@@ -126,8 +126,8 @@ page.table(
 #
 # ## Is it the machine?
 #
-# In the main study, the first two seeds of the two-block cells ran in fp32. The third seed, and all six-block cells, ran in bf16 on other CPUs, where the
-# decoders were also tuned anew. That difference could be mistaken for an effect of depth, so we fit the regression again with a term for it.
+# The main study ran on several CPUs, some in fp32 and some in bf16, and the decoders were tuned anew on each. Most two-block cells ran in fp32,
+# and most six-block cells in bf16. That difference could be mistaken for an effect of depth, so we fit the regression again with a term for it.
 
 # %% tags=["conclusion"]
 answers = regression_cells(study.cells).query("grid == 'answers' and decoder == 'tuned'")
@@ -140,16 +140,15 @@ check = pd.concat(checks, names=["metric"]).query("term in ('doublings', 'bf16')
 page.table(check, "The main study's regression with tuned decoders, with a term for bf16.")
 
 # %% [markdown] tags=["conclusion"]
-# The numerical precision shows no clear effect. With its term in the regression, doubling the denoiser adds a little more MAUVE, and at most
-# {eval}`check.xs("doublings", level="term").high.max()`. So the denoiser's gain is small either way, but may just exceed 0.05, our smallest effect of interest.
+# The numerical precision shows no clear effect. With its term in the regression, doubling the denoiser still adds at most
+# {eval}`check.xs("doublings", level="term").high.max()` of MAUVE, which is under our smallest effect of interest.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 precision, depth = (check.xs(term, level="term") for term in ("bf16", "doublings"))
 assert (precision["low"] < 0).all() and (precision["high"] > 0).all()
-assert (depth["estimate"] > 0).all() and 0.05 < depth["high"].max() < 0.07
-assert depth["estimate"]["mauve"] > study.effect("doubled denoiser").estimate
-assert list(answers["bf16"]) == list((answers["layers"] == 6) | (answers["training_seed"] == 2))
+assert (depth["estimate"] > 0).all() and depth["high"].max() < 0.05
+assert answers.groupby("layers")["bf16"].mean().round().to_dict() == {2: 0, 6: 1}
 
 # %% [markdown] tags=["conclusion"]
 # ## Is it the protocol?
