@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Collection, Iterable
 from html import escape
 from typing import Any
@@ -132,7 +133,7 @@ def _cell(value: Any) -> str:
     if pd.isna(value):
         return "–"
     text = as_number(value) if isinstance(value, float) else as_text(name(value))
-    is_long_label = len(text) > _LABEL_LENGTH and text[0].isalpha()
+    is_long_label = len(text) > _LABEL_LENGTH and re.search("[a-z]{3}", text)  # not an interval
     return f'<span class="ldlm-label">{text}</span>' if is_long_label else text
 
 
