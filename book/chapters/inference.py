@@ -84,11 +84,11 @@ for number, timing in enumerate(timings, 1):
     cells = cells.assign(seconds=cells["seconds"] * 1000 / setting["n"]).round({"denoiser_m": 1})
     title = f"Our pass {number} ({setting['hardware']})"
     _, cells = fits[title] = fitted(cells)
-    about = "n = {n:,}, in {precision}, with {sampling_steps} steps and {decoding} decoding"
+    about = "{n:,} sentences, in {precision}, with {sampling_steps} steps and {decoding} decoding"
     page.figure(
         charts.lines(cells, "denoiser_m", ["seconds", "residual"], by="encoder"),
         f"{title}: seconds per 1,000 sentences, and the residuals. "
-        f"Timed with {about.format(**setting)}.",
+        f"Timed on {about.format(**setting)}.",
     )
 table = pd.DataFrame({title: summary(*own) for title, own in fits.items()})
 table.insert(0, "Stated in the thesis", pd.Series(published.COEFFICIENTS))
@@ -100,6 +100,7 @@ page.table(
 
 # %% tags=["conclusion", "remove-input"]
 _, (cpu, cpu_cells), (gpu, gpu_cells) = fits.values()
+on_cpu, on_gpu = (timing["setting"] for timing in timings)
 bounds = coefficients(cpu)
 least = int(bounds["low"]["denoiser_m"] / bounds["high"]["encoder_m"])
 ratio = round(fit.params["denoiser_m"] / fit.params["encoder_m"])
@@ -111,12 +112,12 @@ ratio = round(fit.params["denoiser_m"] / fit.params["encoder_m"])
 # Since [the encoder-decoder is also where parameters help](size.ipynb), it is the cheaper half to grow.
 #
 # LoRA's adapters are in the encoder, which sampling doesn't use. Its true coefficient is therefore zero, and ours show how noisy
-# two rounds on a virtual machine are. The CPU's seconds are scaled up from a batch of {eval}`timings[0]["setting"]["n"]` sentences, so compare the pattern of the
+# two rounds on a virtual machine are. The CPU's seconds are scaled up from a batch of {eval}`on_cpu["n"]` sentences, so compare the pattern of the
 # coefficients and not their size. BART-small has the published width and parameter count, and random weights. On the GPU, all three encoder-decoders had random weights.
 #
 # ## On a fast GPU
 #
-# **On an H100, no term of the regression differs from zero.** Every model writes its 1,000 sentences in {eval}`round(gpu_cells["seconds"].min())` to
+# **On an H100, none of the regression's four slopes differs from zero.** Every model writes its 1,000 sentences in {eval}`round(gpu_cells["seconds"].min())` to
 # {eval}`round(gpu_cells["seconds"].max())` seconds, and another 100 million parameters in the denoiser cost at most
 # {eval}`f"{100 * coefficients(gpu)['high']['denoiser_m']:.1f}"` seconds. After seeing that, we fitted one other term: how many times a denoiser layer is called
 # in a sampling step, which is the number of layers times the number of batches.
@@ -127,7 +128,7 @@ batches = gpu_cells["lengths"].map(lambda own: len(list(batches_by_length(own, t
 by_calls = smf.ols("seconds ~ calls", gpu_cells.assign(calls=batches * gpu_cells["layers"])).fit()
 
 # %% [markdown] tags=["conclusion"]
-# That term alone gives an R² of {eval}`by_calls.rsquared`, against {eval}`gpu.rsquared` for the thesis's four. The slowest models are T5-small's on SST, whose longer latents need five
+# That term alone gives an R² of {eval}`by_calls.rsquared`, against {eval}`gpu.rsquared` for the thesis's four terms. The slowest models are T5-small's on SST, whose longer latents need five
 # batches where the others need four. We infer that, at these sizes and the default `batch_tokens`, the GPU mostly waits for Python to launch its kernels. So on such a card, width is nearly free and depth is not.
 
 # %% tags=["conclusion", "hide-input"]
@@ -136,7 +137,7 @@ for own in (fit, cpu):
     assert list(own.pvalues.drop("Intercept") < 0.05) == [False, False, False, True]
 assert len(cpu_cells) == len(gpu_cells) == len(thesis) and least > ratio
 assert round(cpu_cells.query("encoder == 'bart_small'")["encoder_m"].mean(), -1) == 70
-assert "H100" in setting["hardware"] and (setting["n"], setting["batch_tokens"]) == (1000, 0)
+assert "H100" in on_gpu["hardware"] and (on_gpu["n"], on_gpu["batch_tokens"]) == (1000, 0)
 assert (gpu.pvalues.drop("Intercept") > 0.05).all() and by_calls.rsquared > 0.8
 slowest = gpu_cells.nlargest(2, "seconds").index
 assert slowest.str.startswith("sst-t5_small").all()
