@@ -1,8 +1,8 @@
 """This package trains, samples and scores latent diffusion language models.
 
-`experiment/pipeline.py` shows a whole experiment. The loss and the sampler are in `diffusion.py`,
-the training step is in `training/denoiser.py`, and each latent space has a file in `latents/`.
-The public names are those listed in the manual's API page.
+`models/` is a plain PyTorch library. `data/` reads corpora, `evaluation/` scores text, and `study/`
+joins the three into experiments: see `study/experiment/pipeline.py`. The public names are those
+listed in the manual's API page.
 """
 
 from importlib import import_module
@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from ldlm_core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from ldlm_core.config import Config
     from ldlm_core.data import Corpus, load_corpus
     from ldlm_core.evaluation.any_samples import score
-    from ldlm_core.experiment.pipeline import Experiment, run_experiment
-    from ldlm_core.experiment.results import load_results
-    from ldlm_core.experiment.run import Run, load_run
-    from ldlm_core.recovery.codec import recover
     from ldlm_core.study.comparison import compare
+    from ldlm_core.study.config import Config
+    from ldlm_core.study.experiment.pipeline import Experiment, run_experiment
+    from ldlm_core.study.experiment.results import load_results
+    from ldlm_core.study.experiment.run import Run, load_run
+    from ldlm_core.study.recovery.codec import recover
 
 __all__ = [
     "Config",
@@ -36,21 +36,22 @@ __all__ = [
     "score",
 ]
 
-# Imported on first use: reading records needs no torch, and the tensor-only folders nothing else.
+# Imported on first use: reading records needs no torch, and the models nothing else.
 _HOMES = {
-    "Config": "config",
+    "Config": "study.config",
     "Corpus": "data",
     "load_corpus": "data",
-    "run_experiment": "experiment.pipeline",
-    "Experiment": "experiment.pipeline",
-    "Run": "experiment.run",
-    "load_run": "experiment.run",
-    "load_results": "experiment.results",
+    "run_experiment": "study.experiment.pipeline",
+    "Experiment": "study.experiment.pipeline",
+    "Run": "study.experiment.run",
+    "load_run": "study.experiment.run",
+    "load_results": "study.experiment.results",
     "compare": "study.comparison",
-    "recover": "recovery.codec",
+    "recover": "study.recovery.codec",
     "score": "evaluation.any_samples",
     "data": "data",
     "evaluation": "evaluation",
+    "models": "models",
 }
 
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from ldlm_core.cli import main
+from ldlm_core.study.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

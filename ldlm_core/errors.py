@@ -41,8 +41,22 @@ def require_count(name: str, value: object, least: int = 0, most: int | None = N
 
 def require_fraction(name: str, value: object) -> None:
     """Refuse an argument that is not a number from 0 to 1."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise InputError(f"{name}={value!r} can't be used. Give a number from 0 to 1.")
+    require_number(name, value, 0, 1)
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse an argument that is none of the choices."""
+    if value not in (known := list(choices)):
+        hint = did_you_mean(str(value), known)
+        raise InputError(f"{name}={value!r} is not one of {', '.join(known)}.{hint}")
+
+
+def require_number(name: str, value: object, least: float, most: float) -> None:
+    """Refuse an argument that is not a number between the bounds."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most:
+        raise InputError(
+            f"{name}={value!r} can't be used. Give a number from {least:,g} to {most:,g}."
+        )
 
 
 def first_line(error: BaseException) -> str:

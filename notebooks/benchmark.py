@@ -39,7 +39,7 @@ from ldlm_core.study import notebook
 notebook.use_helpers()
 
 from ldlm_core import Config
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import write_record
 from ldlm_core.study import display
 from notebooks.helpers.benchmark import speed_tables
 from notebooks.helpers.benchmark.speed import measure_speed
@@ -59,7 +59,7 @@ config = Config(
 
 # %%
 speed = measure_speed(config, n, rounds)
-storage.write_record(Path(record), speed)
+write_record(Path(record), speed)
 print(speed["provenance"]["hardware"], speed["setting"])
 
 # %% [markdown]

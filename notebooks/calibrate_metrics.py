@@ -39,11 +39,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from ldlm_core import InputError, load_corpus
-from ldlm_core.config import listed
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.device import Compute
+from ldlm_core import InputError, load_corpus, storage
+from ldlm_core.models.device import Compute
+from ldlm_core.models.files import write_record, write_text
 from ldlm_core.study import display
+from ldlm_core.study.config import listed
 from notebooks.helpers import calibration
 
 notebook.show_progress()
@@ -58,8 +58,8 @@ storage.ensure_writable(folder, "results")
 
 
 def save(name: str, scores: pd.DataFrame, record: dict) -> None:
-    storage.write_text(folder / f"{name}.csv", scores.round(5).to_csv(index=False))
-    storage.write_record(folder / f"{name}.json", record)
+    write_text(folder / f"{name}.csv", scores.round(5).to_csv(index=False))
+    write_record(folder / f"{name}.json", record)
 
 
 # %% [markdown]

@@ -34,7 +34,7 @@ import pandas as pd
 
 from book.helpers import charts
 from ldlm_core import load_corpus
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import write_record
 from ldlm_core.study import display
 from notebooks.helpers.corpus_record import describe_corpus
 
@@ -42,7 +42,7 @@ from notebooks.helpers.corpus_record import describe_corpus
 notebook.read_parameters(globals(), "dataset results")
 corpus = load_corpus(dataset)
 described = describe_corpus(corpus)
-storage.write_record(Path(results) / "corpora" / f"{corpus.name}.json", described)
+write_record(Path(results) / "corpora" / f"{corpus.name}.json", described)
 display.show(pd.DataFrame(described["splits"]).T)
 
 # %%

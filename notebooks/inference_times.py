@@ -36,9 +36,9 @@ notebook.use_helpers()
 import pandas as pd
 
 from book.helpers.study import Study
-from ldlm_core.config import listed
-from ldlm_core.runtime import storage
+from ldlm_core import storage
 from ldlm_core.study import display
+from ldlm_core.study.config import listed
 from ldlm_core.study.grid.plan import read_grid
 from notebooks.helpers import inference
 

@@ -40,7 +40,7 @@ from ldlm_core.study import notebook
 notebook.use_helpers()
 
 from ldlm_core import Config, load_run
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import write_record
 from ldlm_core.study import display
 from notebooks.helpers import displays
 from notebooks.helpers.diagnostics import Diagnostics
@@ -59,7 +59,7 @@ diagnostics = Diagnostics(config, load_run(run, device=device) if run else None)
 # task named it picks one.
 
 # %%
-display.show(display.reconstruction_table(diagnostics.corpus, diagnostics.autoencoder, n=10))
+display.show(display.reconstruction_table(diagnostics.corpus, diagnostics.reconstruct, n=10))
 
 # %% [markdown]
 # ## Damaged latents
@@ -69,7 +69,7 @@ display.show(display.reconstruction_table(diagnostics.corpus, diagnostics.autoen
 
 # %%
 measured = diagnostics.measure(n, noise_levels, component_counts)
-storage.write_record(Path(record), measured)
+write_record(Path(record), measured)
 displays.round_trips_under_damage(measured)
 
 # %%

@@ -49,8 +49,9 @@ notebook.use_helpers()
 
 from pathlib import Path
 
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.device import Compute
+from ldlm_core import storage
+from ldlm_core.models.device import Compute
+from ldlm_core.models.files import write_record
 from ldlm_core.study import display
 from notebooks.helpers.recovery import report
 from notebooks.helpers.recovery.probes import Probes, Probing
@@ -74,7 +75,7 @@ storage.ensure_writable(folder, "records")
 
 # %%
 interpolation = probes.interpolation()
-storage.write_record(folder / "interpolation.json", interpolation)
+write_record(folder / "interpolation.json", interpolation)
 display.show(report.interpolation_table(interpolation))
 display.show(report.examples_table(interpolation))
 
@@ -87,7 +88,7 @@ display.show(report.examples_table(interpolation))
 
 # %%
 sentiment = probes.sentiment()
-storage.write_record(folder / "sentiment.json", sentiment)
+write_record(folder / "sentiment.json", sentiment)
 display.show(report.sentiment_table(sentiment))
 report.sentiment_figure(sentiment)
 
@@ -99,7 +100,7 @@ report.sentiment_figure(sentiment)
 
 # %%
 noise = probes.noise()
-storage.write_record(folder / "noise.json", noise)
+write_record(folder / "noise.json", noise)
 display.show(report.noise_table(noise))
 notebook.announce(report.noise_table(noise).to_string())
 report.noise_figure(noise)

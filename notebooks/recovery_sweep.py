@@ -38,7 +38,7 @@ notebook.use_helpers()
 
 from pathlib import Path
 
-from ldlm_core.runtime.device import Compute
+from ldlm_core.models.device import Compute
 from ldlm_core.study import display
 from notebooks.helpers.recovery import report
 from notebooks.helpers.recovery.sweep import Sweep, plan

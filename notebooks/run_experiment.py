@@ -46,6 +46,7 @@ max_length = None  # Most tokens in a sentence; longer training text is truncate
 #
 # The latent space
 latent = None  # Latent space: encoder states (tokens), one vector (sentence), or words
+model = None  # Model class: auto (the latent space's own), or your subclass as module:name
 vector_size = None  # Number of dimensions in a sentence's or a word's vector
 vocabulary_size = None  # Most words that can be generated; any word can be kept
 pooling = None  # Sentence embedding: the encoder's own prefix and pooling (auto), or its mean state (mean)

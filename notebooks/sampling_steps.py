@@ -40,9 +40,9 @@ from ldlm_core.study import notebook
 notebook.use_helpers()
 
 from ldlm_core import Config
-from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import write_record
 from ldlm_core.study import display
+from ldlm_core.study.experiment.pipeline import Experiment
 from notebooks.helpers import displays
 from notebooks.helpers.benchmark import speed_tables
 from notebooks.helpers.benchmark.curve import measure_curve
@@ -59,7 +59,7 @@ experiment = Experiment(
 settings = [(steps, "greedy") for steps in step_counts]
 settings += [(decoding_steps, "beam"), (decoding_steps, "nucleus")]
 curve = measure_curve(experiment, settings, n)
-storage.write_record(Path(record), curve)
+write_record(Path(record), curve)
 
 # %% [markdown]
 # Every point uses the same seed, and so the same lengths. MAUVE's bars are the s.d. over five draws of

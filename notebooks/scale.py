@@ -37,7 +37,7 @@ from ldlm_core.study import notebook
 notebook.use_helpers()
 
 from ldlm_core import Config
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import write_record
 from ldlm_core.study import display
 from notebooks.helpers.benchmark import speed_tables
 from notebooks.helpers.benchmark.scale import measure_scale
@@ -48,7 +48,7 @@ config = Config(preset=preset, dataset=dataset, encoder=encoder, device=device)
 
 # %%
 scale = measure_scale(config, n, rounds)
-storage.write_record(Path(record), scale)
+write_record(Path(record), scale)
 display.show(speed_tables.scale_table(scale))
 
 # %%

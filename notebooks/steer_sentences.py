@@ -46,12 +46,12 @@ import pandas as pd
 import yaml
 
 from ldlm_core import Config
-from ldlm_core.config import listed
-from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.generation.guides import CLASS_WEIGHT
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.provenance import provenance
+from ldlm_core.models.files import write_record
+from ldlm_core.models.sentence.guides import CLASS_WEIGHT
 from ldlm_core.study import display
+from ldlm_core.study.config import listed
+from ldlm_core.study.experiment.pipeline import Experiment
+from ldlm_core.study.provenance import provenance
 from notebooks.helpers.steering.fields import Fields
 from notebooks.helpers.steering.labels import Labels
 from notebooks.helpers.steering.rivals import Rivals
@@ -81,6 +81,6 @@ about = {
     **{name: getattr(experiment.config, name) for name in given},
     "weight": weight,
 }
-storage.write_record(Path(record), {**about, **found, "provenance": made_by})
+write_record(Path(record), {**about, **found, "provenance": made_by})
 display.show(table.round(3))
 notebook.announce(table.round(3).to_string())

@@ -1,88 +1,59 @@
-"""A first minute on a GPU: python -m scripts.check_gpu
+"""A first few minutes on a GPU: python -m scripts.check_gpu
 
-For each latent space, it trains the denoiser for a step and samples from it, and checks that the
-device agrees with the CPU. It then times the thesis's (512, 10) denoiser beside the published
-procedure, and says how long a cell would take. It needs torch, transformers and safetensors, and
-downloads nothing: the weights and sentences are random, at the real sizes.
+For each kind of model, it takes a training step and checks that the device agrees with the CPU. It
+then times the thesis's (512, 10) denoiser beside the published procedure, and says how long a cell
+would take. It needs only what `ldlm_core.models` does, and downloads nothing: the weights and
+sentences are random, at the real sizes.
 """
 
 import argparse
 import sys
-from collections.abc import Callable, Mapping
-from functools import partial
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
-from transformers import BartConfig, BartModel
+from torch import Tensor
 
-from ldlm_core import word_diffusion
-from ldlm_core.denoisers import Shape, ThesisDenoiser, VectorDenoiser
-from ldlm_core.diffusion import (
-    Batch,
-    Diffusion,
-    alphas,
-    ddim,
-    diffusion_loss,
-    estimator,
-    linear,
-    sample,
-)
+from ldlm_core import storage
 from ldlm_core.errors import InputError, RunError
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.batching import Rows, length_mask
-from ldlm_core.runtime.device import Compute, seeded
-from ldlm_core.runtime.provenance import peak_memory, provenance
-from ldlm_core.training.denoiser import DataLoader, Normaliser
-from notebooks.helpers.benchmark.published_procedure import SAMPLING_STEPS, PublishedProcedure
+from ldlm_core.models.base import DiffusionLM
+from ldlm_core.models.device import Compute
+from ldlm_core.models.diffusion import ddim, sample
+from ldlm_core.models.examples import Examples
+from ldlm_core.models.files import write_record
+from ldlm_core.models.latent_diffusion import LatentDiffusionLM
+from ldlm_core.models.sentence.model import SentenceDiffusionLM
+from ldlm_core.models.training import Recipe
+from ldlm_core.models.weights import stored_tensors
+from ldlm_core.models.words.diffusion import pseudo_likelihood
+from ldlm_core.models.words.model import WordDiffusionLM
+from ldlm_core.study.provenance import peak_memory, provenance
+from notebooks.helpers.benchmark.published_procedure import SAMPLING_STEPS
 from notebooks.helpers.benchmark.steps import Steps, randomise, time_sampling, time_training
+from scripts.stand_ins import Sizes, random_examples, save_models
 
 TOLERANCE = 1e-3  # in fp32, on latents of unit variance
-THESIS = Shape(width=768, max_length=64, classes=2, dim=512, layers=10, dropout=0.1)
-SENTENCE = Shape(width=128, max_length=1, classes=2, dim=256, layers=2)
-WORDS = Shape(width=192, max_length=64, classes=2, dim=192, layers=4, self_conditioning=False)
-# These are the settings that training reads. A Config would need pydantic.
-SETTINGS: Any = SimpleNamespace(
-    loss="l1",
-    label_dropout=0.1,
-    self_conditioning=True,
-    steps=50_000,
-    batch_size=64,
-    optimiser="adamw",
-    learning_rate=1e-4,
-    encoder_learning_rate=0.0,
-    warmup_steps=1000,
-    weight_decay=0.01,
-    gradient_clip=1.0,
-    ema_decay=0.9999,
-    seed=0,
-    checkpoint_seconds=120.0,
-)
 SENTENCES = 15_000  # that a cell on SST samples: 5 seeds of 1,000, for each label and for none
 
 
-def check(compute: Compute, shape: Shape, config: Any, rounds: int) -> dict[str, Any]:
-    """Compare each latent space with the CPU, and time the denoiser of this shape."""
-    steps, host = _random_steps(compute, shape, config), torch.device("cpu")
-    spaces: dict[str, Callable[[torch.device], Tensor]] = {
-        "tokens": partial(_denoised_vectors, ThesisDenoiser, shape),
-        "sentence": partial(_denoised_vectors, VectorDenoiser, SENTENCE),
-        "words": _denoised_words,
-    }
-    differences = {
-        latent: (denoise(compute.device).cpu() - denoise(host)).abs().max().item()
-        for latent, denoise in spaces.items()
-    }
-    training, sampling = time_training(steps, rounds), time_sampling(steps, 1000, rounds)
+def check(
+    compute: Compute, sizes: Sizes, recipe: Recipe, rounds: int, **denoiser: int
+) -> dict[str, Any]:
+    """Compare each kind of model with the CPU, and time the thesis's, of any `dim` and `layers`."""
+    examples = random_examples(sizes)
+    with tempfile.TemporaryDirectory() as folder:
+        models = _models(save_models(Path(folder), sizes), examples, compute, denoiser)
+        differences = {kind: _difference_from_cpu(own, examples) for kind, own in models.items()}
+        steps = _steps(models["tokens"], examples, compute, recipe)
+        training, sampling = time_training(steps, rounds), time_sampling(steps, 1000, rounds)
     sampled = SENTENCES * SAMPLING_STEPS
     return {
         "agrees_with_the_cpu": all(own < TOLERANCE for own in differences.values()),
         "largest_differences": differences,
         "cell_hours": {
-            side: (config.steps * own["median"] + sampled * sampling["seconds"][side]["median"])
+            side: (recipe.steps * own["median"] + sampled * sampling["seconds"][side]["median"])
             / 3600
             for side, own in training["seconds"].items()
         },
@@ -108,73 +79,50 @@ def summary(record: Mapping[str, Any]) -> str:
     return "\n".join([*lines, f"Peak memory, GB: {record['peak_memory']}"])
 
 
-def _random_steps(compute: Compute, shape: Shape, config: Any) -> Steps:
-    device, random = compute.device, np.random.default_rng(0)
-    lengths = random.gamma(4.5, 5.3, 8544).astype(int).clip(3, shape.max_length)  # about SST's
-    labels = random.integers(shape.classes, size=len(lengths))
-    with seeded(0, device):
-        diffusion = Diffusion(ThesisDenoiser(shape), alphas(linear), shape.classes)
-        sizes = {"encoder_layers": 6, "decoder_layers": 0, "encoder_attention_heads": 12}
-        bart = BartConfig(
-            d_model=shape.width, encoder_ffn_dim=4 * shape.width, vocab_size=99, **sizes
-        )
-        encoder = (
-            BartModel(bart).get_encoder().to(device).eval().requires_grad_(False)
-        )  # BART-base's
-        cached = torch.randn(config.batch_size, shape.max_length, shape.width).half()
-    randomise(diffusion.denoiser)
-
-    def encode_padded(rows: Rows) -> tuple[Tensor, Tensor]:
-        mask = (torch.arange(shape.max_length) < torch.from_numpy(lengths[rows, None])).to(device)
-        return encoder(mask.long(), mask.long()).last_hidden_state, mask
-
-    def read(rows: Rows) -> tuple[Tensor, Tensor]:
-        mask = length_mask(lengths[rows])
-        return cached[: len(rows), : mask.shape[1]].contiguous(), mask
-
-    normaliser = Normaliser(torch.zeros(shape.width), torch.ones(())).to(device)
-    latents: Any = SimpleNamespace(lengths=lengths, read=read)
-    baseline = PublishedProcedure(diffusion, config, device)
-    loader = DataLoader(latents, labels, normaliser, compute)
-    return Steps(baseline, config, loader, shape.width, shape.max_length, encode_padded)
+def _models(
+    folders: Mapping[str, Path], examples: Examples, compute: Compute, denoiser: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Make a model of each kind on the device, in fp32 and with random weights."""
+    texts, labels = examples.texts, examples.labels
+    shared: dict[str, Any] = {"labels": labels, "device": str(compute.device), "precision": "fp32"}
+    writing: dict[str, Any] = {"writer": folders["gpt2"], "writer_steps": 2, "vector_size": 32}
+    models = {
+        "tokens": LatentDiffusionLM.from_encoder(folders["bart"], texts, **shared, **denoiser),
+        "sentence": SentenceDiffusionLM.from_encoder(folders["bert"], texts, **shared, **writing),
+        "words": WordDiffusionLM.from_encoder(folders["bert"], texts, **shared),
+    }
+    for model in models.values():
+        randomise(model.denoiser)
+    return models
 
 
-def _denoised_vectors(
-    design: Callable[[Shape], nn.Module], shape: Shape, device: torch.device
-) -> Tensor:
-    """Take a backward pass, and then sample latents from noise that is the same on any device."""
-    with seeded(0, device):
-        randomise(denoiser := design(shape).eval())
-        mask = length_mask(np.minimum([9, 4], shape.max_length))
-        z = torch.randn(*mask.shape, shape.width)
-    diffusion = Diffusion(denoiser.to(device), alphas(linear), shape.classes)
-    batch = Batch(z.to(device), mask.to(device), torch.tensor([0, 1]).to(device))
-    diffusion_loss(diffusion, batch, "l2", 0.1, False).mean().backward()
-    estimate_x = estimator(diffusion, batch.mask, label=0, guidance=2)
-    return (
-        sample(ddim, estimate_x, batch.x.clone, diffusion.alpha, [900, 500]) * batch.mask[..., None]
-    )
+def _on(compute: Compute, model: Any) -> Any:
+    """Copy a model to another device or precision."""
+    return type(model).build(replace(model.parts, compute=compute), stored_tensors(model))
 
 
-def _denoised_words(device: torch.device) -> Tensor:
-    """Take a backward pass, and then sample some free words. Returns the logits that follow."""
-    size, width = 3000, 32
-    with seeded(0, device):
-        backbone = word_diffusion.CompactBackbone(WORDS, torch.randn(size, WORDS.dim))
-        log_prior = torch.randn(size).log_softmax(0)
-        randomise(
-            denoiser := word_diffusion.WordDenoiser(backbone, torch.randn(size, width), log_prior)
-        )
-        ids, noise = torch.randint(size, (2, 9)), torch.randn(9, 2 * width + 1).to(device)
-    mask, labels, denoiser = length_mask([9, 9]), torch.tensor([0, 1]), denoiser.eval().to(device)
-    word_diffusion.word_loss(denoiser, alphas(linear), ids, mask, labels).mean().backward()
-    ids.view(-1)[::2] = word_diffusion.FREE
-    sentences = word_diffusion.Sentences.on(device, ids, mask, labels)
-    vectors, none = denoiser.vectors, torch.zeros(1, size).to(device)
-    *_, (y, _) = word_diffusion.sample_words(
-        denoiser, sentences, vectors, none, [0.1, 0.3], noise.clone, 0.3, lambda x, _: x.argmax(1)
-    )
-    return denoiser(sentences, y @ vectors.T).detach()
+def _difference_from_cpu(model: DiffusionLM, examples: Examples) -> float:
+    """Take a backward pass, and compare what the denoiser makes of the same sentences."""
+
+    def denoised(own: Any) -> Tensor:
+        batch = own.encode(*examples.subset(4)[:2])
+        own.loss(batch).backward()
+        own.zero_grad()
+        with own.inference():
+            if isinstance(own, WordDiffusionLM):
+                return pseudo_likelihood(
+                    own.denoiser, batch.ids.cpu(), batch.mask.cpu(), batch.labels.cpu()
+                )
+            estimate_x = own.estimator(batch.mask, own.request(label=own.labels[0], guidance=2))
+            x = sample(ddim, estimate_x, batch.x.clone, own.exact_alpha, steps=2)
+        return x[batch.mask].cpu()
+
+    return (denoised(model) - denoised(_on(Compute.choose("cpu"), model))).abs().max().item()
+
+
+def _steps(model: LatentDiffusionLM, examples: Examples, compute: Compute, recipe: Recipe) -> Steps:
+    models = {"fp32": model, compute.precision: _on(compute, model)}
+    return Steps(models, recipe, model.dataset(examples), model.autoencoder)
 
 
 def main() -> None:
@@ -188,10 +136,10 @@ def main() -> None:
         compute = Compute.choose(arguments.device, "auto")
         storage.ensure_writable(arguments.record.parent, "--record")
         with compute.explaining_memory():
-            record = check(compute, THESIS, SETTINGS, rounds=3)
+            record = check(compute, Sizes(), Recipe(), rounds=3)
     except (InputError, RunError) as error:
         sys.exit(str(error))
-    storage.write_record(arguments.record, record)
+    write_record(arguments.record, record)
     sys.stdout.write(f"{summary(record)}\nRecord: {arguments.record}\n")
     sys.exit(not record["agrees_with_the_cpu"])
 

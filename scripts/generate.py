@@ -11,7 +11,7 @@ from pathlib import Path
 import jupytext
 
 from book.helpers import blocks
-from ldlm_core.config import Config, grouped_settings
+from ldlm_core.study.config import Config, grouped_settings
 from ldlm_core.study.notebook import FOLDER, NAMES
 from ldlm_core.study.request import Request
 

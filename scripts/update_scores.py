@@ -8,11 +8,11 @@ This needs no weights. It replaces scores.csv, so use it on records that are und
 import argparse
 import logging
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 
 import pandas as pd
 
-from ldlm_core.config import Config, stored_settings
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.any_samples import DEFAULT_JUDGE
 from ldlm_core.evaluation.models import Classifier, load_oracle_and_judge
@@ -25,12 +25,15 @@ from ldlm_core.evaluation.scores import (
     score_table,
     write_scores,
 )
-from ldlm_core.experiment import records
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.pretrained import find_model
-from ldlm_core.runtime.progress import log
-from ldlm_core.runtime.provenance import provenance
+from ldlm_core.evaluation.subsets import SampleSizes
+from ldlm_core.models.device import Compute
+from ldlm_core.models.files import write_record
+from ldlm_core.models.pretrained import find_model
+from ldlm_core.models.progress import log
+from ldlm_core.study.config import stored_settings
+from ldlm_core.study.experiment import records
+from ldlm_core.study.experiment.corpora import find_training_corpus
+from ldlm_core.study.provenance import provenance
 
 
 def update_scores(record: Path, judge: str, sampling_seeds: int | None = None) -> None:
@@ -41,7 +44,7 @@ def update_scores(record: Path, judge: str, sampling_seeds: int | None = None) -
     result, compute = records.stored_result(record), Compute.choose("auto")
     settings = stored_settings(result["config"])
     settings["judge"] = judge if settings["judge"] == "none" else settings["judge"]
-    corpus = records.find_training_corpus(settings, result["provenance"]["data_fingerprint"])
+    corpus = find_training_corpus(settings, result["provenance"]["data_fingerprint"])
     if corpus is None or "withheld" in result or result.get("model_labelled"):
         raise InputError(
             f"{record} can't be scored again: that needs all its samples, and its corpus as it was "
@@ -53,12 +56,12 @@ def update_scores(record: Path, judge: str, sampling_seeds: int | None = None) -
         classifier = Classifier(find_model("classifier", settings["classifier"]), compute)
     if sampling_seeds:
         settings |= {"sampling_repeats": sampling_seeds, "class_repeats": 0}
-    config = Config.model_construct(**settings)
+    sizes = SampleSizes(**{own.name: settings[own.name] for own in fields(SampleSizes)})
 
     samples = pd.DataFrame(records.stored_samples(record), dtype=object)
-    scorer = Scorer(corpus, oracle, judging, config.mauve_repeats)
+    scorer = Scorer(corpus, oracle, judging, settings["mauve_repeats"])
     new, old = (
-        score_table(evaluate(samples, scorer, config, classifier)),
+        score_table(evaluate(samples, scorer, sizes, classifier, hold_out=settings["hold_out"])),
         records.stored_scores(record),
     )
     # Times and round trips came from the weights and stay true. An oracle's score of text that
@@ -74,7 +77,7 @@ def update_scores(record: Path, judge: str, sampling_seeds: int | None = None) -
     result["missing_scores"] = missing_scores(scores)
     result["rows"] = {"samples": len(samples), "scores": len(scores)}
     write_scores(record / records.SCORES, scores)
-    storage.write_record(record / records.RESULT, result)
+    write_record(record / records.RESULT, result)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -85,7 +88,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--sampling-seeds", type=int, help="score only the first so many")
     asked = parser.parse_args(arguments)
     for record in asked.records:
-        if records.scoring_version(records.stored_result(record)) < SCORING_VERSION:
+        if records.stored_result(record)["scoring_version"] < SCORING_VERSION:
             log.info("Scoring %s again", record)
             update_scores(record, asked.judge, asked.sampling_seeds)
 

@@ -20,10 +20,9 @@ from matplotlib.figure import Figure
 
 from ldlm_core import Config, InputError, load_corpus, run_experiment
 from ldlm_core.evaluation.models import Classifier
-from ldlm_core.latents.space import choose_compute
-from ldlm_core.latents.tokens import TokenSpace
-from ldlm_core.runtime.pretrained import find_model
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.pretrained import find_model
+from ldlm_core.models.progress import log
+from ldlm_core.study.experiment.building import build_model, choose_compute
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 
@@ -96,12 +95,19 @@ def config(tiny):
 
 
 @pytest.fixture(scope="session")
-def autoencoder_of(config):
-    def load(encoder, **changes):
-        own = config.replace(**changes)
-        return TokenSpace(own, {"encoder": find_model("encoder", encoder)})
+def model_of(config):
+    """Gives an untrained token model on an encoder, with any labels and changed settings."""
 
-    return load
+    def build(encoder, labels=(), **changes):
+        pretrained = {"encoder": find_model("encoder", encoder)}
+        return build_model(config.replace(**changes), pretrained, labels)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def autoencoder_of(model_of):
+    return lambda encoder, **changes: model_of(encoder, **changes).autoencoder
 
 
 @pytest.fixture(scope="session")

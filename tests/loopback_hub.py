@@ -10,8 +10,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import huggingface_hub
 import pytest
 
-from ldlm_core.runtime import pretrained
-
 COMMIT = "c0" * 20
 
 
@@ -74,7 +72,7 @@ def hub(tmp_path, monkeypatch):
         endpoint = f"http://127.0.0.1:{server.server_port}"
         server.options = {"endpoint": endpoint, "cache_dir": tmp_path / "hub", "token": False}
         download = partial(huggingface_hub.snapshot_download, **server.options)
-        monkeypatch.setattr(pretrained, "snapshot_download", download)
+        monkeypatch.setattr("huggingface_hub.snapshot_download", download)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         server.go_offline = partial(setattr, huggingface_hub.constants, "HF_HUB_OFFLINE", True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

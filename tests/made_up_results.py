@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 
-from ldlm_core import Config
+from ldlm_core import Config, storage
 from ldlm_core.evaluation.scores import SCORING_VERSION, score_row, score_table
 from ldlm_core.evaluation.subsets import Subset
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import write_record, write_text
 
 ENCODERS = {"t5_small": 60, "t5_base": 240, "bart_base": 140}
 SIZES = {(128, 2): 2, (192, 3): 4, (256, 4): 8}
@@ -44,7 +44,7 @@ def write_run(folder, name, mauve=0.5, n=300, text="A film.", labels=(), record=
             )
             rows.append(score_row("label_agreement", 0.7, variant, Subset((0,), 200)))
     run = folder / "runs" / name
-    storage.write_text(run / "scores.csv", score_table(rows).to_csv(index=False))
+    write_text(run / "scores.csv", score_table(rows).to_csv(index=False))
     sample = {"text": text, "seed": 0, "guidance": 1.0, "perplexity": None}
     samples = [{**sample, "variant": v, "label": k} for v in variants for k in (None, *labels)]
     storage.write_lines(run / "samples.jsonl", samples)
@@ -71,7 +71,7 @@ def write_run(folder, name, mauve=0.5, n=300, text="A film.", labels=(), record=
         },
         "provenance": made_by,
     }
-    storage.write_record(run / "result.json", result | record)
+    write_record(run / "result.json", result | record)
 
 
 def write_grid(folder, encoder_gain=0.0, denoiser_gain=0.0, lora_gain=0.0, noise=0.005, **common):
@@ -103,6 +103,4 @@ def write_grid(folder, encoder_gain=0.0, denoiser_gain=0.0, lora_gain=0.0, noise
 def write_times(folder, hardware, cells):
     setting = {"hardware": hardware, "precision": "fp32", "n": 50}
     setting |= {"sampling_steps": 25, "decoding": "greedy"}
-    storage.write_record(
-        folder / f"inference/{hardware}.json", {"setting": setting, "cells": cells}
-    )
+    write_record(folder / f"inference/{hardware}.json", {"setting": setting, "cells": cells})

@@ -17,6 +17,8 @@ MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "_foreach_copy_", "modu
 
 def on_gpu(tensor):
     with torch._C.DisableTorchFunction():
+        if tensor.layout != torch.strided:  # the package's sparse tensors stay on the host
+            return False
         return getattr(tensor.untyped_storage(), "is_on_gpu", False)
 
 

@@ -11,16 +11,16 @@ import torch
 from simulated_gpu import simulated_gpu
 
 from ldlm_core import RunError, load_run, recover, run_experiment
-from ldlm_core.config import Config
-from ldlm_core.denoisers import Shape
 from ldlm_core.evaluation.control import keeps_words
 from ldlm_core.evaluation.models import Oracle
-from ldlm_core.latents.space import choose_compute
-from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.pretrained import find_model
+from ldlm_core.models.device import Compute
+from ldlm_core.models.pretrained import find_model
+from ldlm_core.models.training import Recipe, training_loop
+from ldlm_core.study.experiment.building import choose_compute, examples_of
 from notebooks.helpers.benchmark.steps import randomise
 from notebooks.helpers.recovery.lstm import Training, make_vocabulary, trained_model
 from scripts import check_gpu
+from scripts.stand_ins import Sizes
 
 real_only = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -60,8 +60,8 @@ def test_a_gpu_run_learns_and_opens_on_a_cpu(on_gpu, changes):
     assert len(load_run(run.path, device="cpu").generate(3)) == 3
 
 
-def test_the_denoiser_agrees_with_the_cpu(config, autoencoder):
-    randomise(denoiser := autoencoder.new_diffusion(2).denoiser.eval())
+def test_the_denoiser_agrees_with_the_cpu(config, model_of, demo):
+    randomise(denoiser := model_of(config.encoder, demo.labels).denoiser.eval())
     z = torch.randn(2, 7, 48)
     mask = torch.arange(7) < torch.tensor([[7], [3]])
     inputs = (z, torch.tensor([5, 900]), mask, torch.tensor([0, 2]), z)
@@ -71,12 +71,13 @@ def test_the_denoiser_agrees_with_the_cpu(config, autoencoder):
 
 
 @real_only
-def test_a_training_step_never_waits_for_the_device(on_gpu, autoencoder_of, demo):
-    space = autoencoder_of(on_gpu.encoder, device="cuda")
-    trainer = space.new_trainer(on_gpu, space.new_diffusion(2), demo, demo.labels)
+def test_a_training_step_never_waits_for_the_device(on_gpu, model_of, demo):
+    model = model_of(on_gpu.encoder, demo.labels, device="cuda")
+    dataset = model.dataset(examples_of(demo.train, demo.labels))
+    loop, _ = training_loop(model, model.loss, dataset, Recipe(steps=20, batch_size=16))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = [trainer.step(np.arange(16)) for _ in range(4)]
+        losses = [loop.step() for _ in range(4)]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(losses).isfinite().all()
@@ -155,11 +156,11 @@ def test_recovery_runs(tiny, demo):
     assert trained_model(training, [demo], vocabulary, Compute.choose("cuda"))[1]["best_step"] == 4
 
 
-@pytest.mark.parametrize("owner", ["ldlm_core.diffusion", "ldlm_core.runtime.batching"])
+@pytest.mark.parametrize("owner", ["ldlm_core.models.examples", "ldlm_core.models.batching"])
 def test_a_tensor_that_is_left_on_the_host_is_caught(on_gpu, monkeypatch, owner):
     monkeypatch.setattr(f"{owner}.send", lambda tensor, device: tensor)
     with pytest.raises(RuntimeError, match="same device"):
-        run_experiment(on_gpu.replace(steps=2, sampling_repeats=1, class_conditioning=False))
+        run_experiment(on_gpu.replace(steps=2, sampling_repeats=1))
 
 
 def test_a_tensor_on_the_gpu_has_no_numpy():
@@ -168,8 +169,8 @@ def test_a_tensor_on_the_gpu_has_no_numpy():
 
 
 def test_the_gpu_check_times_both_sides():
-    shape, recipe = Shape(48, 16, 2, dim=64, layers=1), Config(preset="thesis", batch_size=4)
-    record = check_gpu.check(Compute.choose("cuda"), shape, recipe, rounds=1)
+    sizes, recipe = Sizes(width=64, layers=1, vocabulary=300, sentences=200), Recipe(batch_size=4)
+    record = check_gpu.check(Compute.choose("cuda"), sizes, recipe, rounds=1, dim=64, layers=1)
     step, sampling = (
         record[k]["seconds"]["fp32"]["median"]
         for k in ("training_step", "sampling_step_per_sentence")
@@ -179,7 +180,6 @@ def test_the_gpu_check_times_both_sides():
     )
     assert record["largest_differences"].keys() == {"tokens", "sentence", "words"}
     assert "agrees with the CPU" in check_gpu.summary(record)
-    assert Config(preset="thesis").model_dump().items() >= vars(check_gpu.SETTINGS).items()
 
 
 def test_the_gpu_check_needs_no_other_library():

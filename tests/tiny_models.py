@@ -186,3 +186,9 @@ def save(make, folder):
         for part in make():
             part.save_pretrained(folder)
     return str(folder)
+
+
+def encoded(autoencoder, texts):
+    """Return the texts' latents and their mask."""
+    ids, mask = autoencoder.token_batch(texts)
+    return autoencoder.encode(ids, mask), mask

@@ -27,7 +27,7 @@ from ldlm_core.study import notebook
 notebook.use_helpers()
 
 from book.helpers import page, teaching
-from ldlm_core.diffusion import add_noise, alphas, ddim, linear, sample, sampling_times, tan
+from ldlm_core.models.diffusion import add_noise, alphas, ddim, linear, sample, tan
 
 _ = torch.manual_seed(0)
 
@@ -115,7 +115,7 @@ def ideal_denoiser(z, t, previous_guess):
     return guess
 
 
-samples = sample(ddim, ideal_denoiser, lambda: torch.randn(6), alpha, sampling_times(50))
+samples = sample(ddim, ideal_denoiser, lambda: torch.randn(6), alpha.tolist(), 50)
 
 # %% tags=["remove-input"]
 page.figure(

@@ -29,8 +29,8 @@ import statsmodels.formula.api as smf
 from book.helpers import charts, page, published
 from book.helpers.chapter import open_study
 from book.helpers.factorial import coefficients, with_intervals
-from ldlm_core.runtime.batching import batches_by_length
-from ldlm_core.runtime.device import DEFAULT_BATCH_TOKENS
+from ldlm_core.models.batching import batches_by_length
+from ldlm_core.models.device import DEFAULT_BATCH_TOKENS
 
 study = open_study(results)
 

@@ -60,7 +60,7 @@ study = open_study(results)
 # Each sampling step draws a word for every free position, and adds a little of that word's vector to $y$, which raises $s$. It first
 # forgets a fraction of $y$, so that an early mistake can be undone:
 #
-# ```{literalinclude} ../../ldlm_core/word_diffusion.py
+# ```{literalinclude} ../../ldlm_core/models/words/diffusion.py
 # :pyobject: sample_words
 # ```
 #

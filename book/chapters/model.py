@@ -77,8 +77,13 @@ assert exact[0.5] > 0.8 > 0.1 > exact[1.0]
 #
 # $$\mathcal L = \mathbb E_{x, t, \epsilon}\, \lVert \hat x_\theta(z_t, t) - x \rVert_1 .$$
 #
-# ```{literalinclude} ../../ldlm_core/diffusion.py
-# :pyobject: diffusion_loss
+# ```{literalinclude} ../../ldlm_core/models/latent_diffusion.py
+# :pyobject: LatentDiffusionLM.errors
+# :dedent: 4
+# ```
+#
+# ```{literalinclude} ../../ldlm_core/models/diffusion.py
+# :pyobject: training_estimate
 # ```
 #
 # The denoiser is a Pre-LN transformer without a causal mask, with T5's relative position bias and GeGLU
@@ -110,7 +115,7 @@ page.figure(
 #
 # The sampler is DDIM, from [the background chapter](background.ipynb), over evenly spaced timesteps:
 #
-# ```{literalinclude} ../../ldlm_core/diffusion.py
+# ```{literalinclude} ../../ldlm_core/models/diffusion.py
 # :pyobject: ddim
 # ```
 #
@@ -167,7 +172,7 @@ page.figure(
 #
 # $$\mathcal L = -\log p\big(s \mid \operatorname{damage}(x)\big).$$
 #
-# ```{literalinclude} ../../ldlm_core/latents/adaptation.py
+# ```{literalinclude} ../../ldlm_core/models/decoder_tuning.py
 # :pyobject: noise_and_swaps
 # ```
 #

@@ -159,7 +159,7 @@ assert (model - gaussian)[compared].abs().max(axis=None) < seeds_apart
 #
 # $$\hat x \leftarrow \hat x + w\,\operatorname{Var}[x \mid z_t]\,\nabla \log p(y \mid \hat x).$$
 #
-# ```{literalinclude} ../../ldlm_core/diffusion.py
+# ```{literalinclude} ../../ldlm_core/models/sentence/guides.py
 # :pyobject: with_classifier_guidance
 # ```
 #

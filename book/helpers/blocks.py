@@ -14,8 +14,8 @@ from book.helpers import published
 from book.helpers.factorial import EFFECTS, effects, with_intervals
 from book.helpers.names import heading
 from book.helpers.study import OWN_RESULTS, Study
-from ldlm_core.config import Config, Preset
-from ldlm_core.recovery.search import Search
+from ldlm_core.study.config import Config, Preset
+from ldlm_core.study.recovery.search import Search
 from ldlm_core.study.request import Request
 from notebooks.helpers.recovery.lstm import Training
 from notebooks.helpers.recovery.sweep import Cell

@@ -10,10 +10,9 @@ import pandas as pd
 from book.helpers import page
 from book.helpers.names import name
 from book.helpers.study import TRAJECTORIES, Study
-from ldlm_core import Config
-from ldlm_core.config import is_active, stored_settings
+from ldlm_core import Config, storage
 from ldlm_core.evaluation.scores import NO_LABEL
-from ldlm_core.runtime import storage
+from ldlm_core.study.config import is_active, stored_settings
 
 PER_GROUP = 20  # the first sentences of each run, variant and label
 

@@ -13,7 +13,7 @@ from IPython import get_ipython
 
 from book.helpers import page
 from book.helpers.study import NoRecordError, Study
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.progress import log
 
 # How a value is printed within a chapter's prose.
 _AS_PROSE: dict[type, Any] = {

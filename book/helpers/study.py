@@ -13,9 +13,9 @@ from book.helpers import published
 from book.helpers.factorial import FITS, Interval, effects, with_factors
 from ldlm_core import InputError, load_results
 from ldlm_core.evaluation.scores import FROZEN_DECODER, MODEL
-from ldlm_core.experiment.records import CORPUS_SETTINGS
-from ldlm_core.experiment.results import read_history, read_samples
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import read_record
+from ldlm_core.study.experiment.corpora import CORPUS_SETTINGS
+from ldlm_core.study.experiment.results import read_history, read_samples
 from notebooks.helpers.recovery.sweep import Results
 
 OWN_RESULTS = Path(__file__).parents[1] / "results"
@@ -66,7 +66,7 @@ class Study:
     def planned(self) -> dict[str, str]:
         """Map the name of each planned cell, finished or not, to that of its grid file."""
         grids = sorted(self.folder.glob("grids/*.json"))
-        return {cell: path.stem for path in grids for cell in storage.read_record(path)["cells"]}
+        return {cell: path.stem for path in grids for cell in read_record(path)["cells"]}
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -132,15 +132,15 @@ class Study:
         """Read a JSON record, such as `speed` or `runs/laptop-sst/result`."""
         if not (path := self.folder / f"{name}.json").is_file():
             raise NoRecordError(f"The results folder has no {name}.json.")
-        return storage.read_record(path)
+        return read_record(path)
 
     def records(self, subfolder: str) -> dict[str, dict[str, Any]]:
         """Read every JSON record in a subfolder, by its name."""
-        return {p.stem: storage.read_record(p) for p in self._paths(f"{subfolder}/*.json")}
+        return {p.stem: read_record(p) for p in self._paths(f"{subfolder}/*.json")}
 
     def task(self, name: str) -> pd.DataFrame:
         """Read one part of a task, such as `words-yelp-transfer`, with a row for each seed."""
-        return pd.DataFrame(map(storage.read_record, self._paths(f"tasks/{name}-seed_*.json")))
+        return pd.DataFrame(map(read_record, self._paths(f"tasks/{name}-seed_*.json")))
 
     def task_means(self, names: Mapping[str, str], metrics: Sequence[str]) -> pd.DataFrame:
         """Average parts of tasks over training seeds. `names` maps each row's title to a part."""

@@ -17,7 +17,7 @@ from ldlm_core.data.builtin import (
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.splits import load_user_corpus
 from ldlm_core.errors import InputError, did_you_mean, first_line, require_count
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.progress import log
 
 __all__ = ["Corpus", "demo_label", "load_corpus", "yelp_references"]
 

@@ -14,11 +14,12 @@ import numpy as np
 import pandas as pd
 import pooch
 
+from ldlm_core import storage
 from ldlm_core.data.corpus import Corpus, as_split
-from ldlm_core.data.text import collapse_spaces, join_punctuation
 from ldlm_core.errors import InputError, first_line
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.files import atomic, file_digest
+from ldlm_core.models.progress import log
+from ldlm_core.models.text import collapse_spaces, join_punctuation
 
 E2E_URL = (
     "https://raw.githubusercontent.com/tuetschek/e2e-dataset/"
@@ -127,7 +128,7 @@ def yelp_references() -> list[str]:
 
 def _load_yelp(name: str) -> pd.DataFrame:
     def read(path: Path, digit: str) -> pd.DataFrame:
-        if not storage.file_digest(path).startswith(YELP_SHA256[name][int(digit)]):
+        if not file_digest(path).startswith(YELP_SHA256[name][int(digit)]):
             raise ValueError("its SHA-256 is not the published file's")
         lines = path.read_text(encoding="utf-8").splitlines()
         return as_split(
@@ -141,7 +142,7 @@ def _load_yelp(name: str) -> pd.DataFrame:
 
 
 def _read_e2e(path: Path, split: str) -> pd.DataFrame:
-    if storage.file_digest(path) != E2E_SHA256[split]:
+    if file_digest(path) != E2E_SHA256[split]:
         raise ValueError("its SHA-256 is not the published file's")
     return as_split(map(collapse_spaces, pd.read_csv(path, keep_default_na=False)["ref"]))
 
@@ -170,7 +171,7 @@ def _load_split(path: Path, url: str, split: str, read: _Reader) -> pd.DataFrame
 def _download(path: Path, url: str, split: str, read: _Reader) -> None:
     log.info("Downloading %s", url)
     try:
-        with storage.locked(path.parent), storage.atomic(path) as draft:
+        with storage.locked(path.parent), atomic(path) as draft:
             pooch.HTTPDownloader(timeout=20)(url, str(draft), None)
             read(draft, split)  # so that a damaged download is never kept
     except (ValueError, OSError) as error:

@@ -10,9 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 from ldlm_core.data.corpus import MIN_CLASS, MIN_SENTENCES, SPLIT_NAMES
-from ldlm_core.data.text import NESTED, column_key, is_number, label_name, quoted, word_count
+from ldlm_core.data.text import column_key, is_number, quoted, word_count
 from ldlm_core.errors import InputError, did_you_mean
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.progress import log
+from ldlm_core.models.text import NESTED, label_name
 
 SURE_TEXT_NAMES = {"text", "texts", "sentence", "sentences"}
 TEXT_NAMES = SURE_TEXT_NAMES | {"review", "review text", "comment", "content", "body", "tweet"}

@@ -1,16 +1,16 @@
 """Define the corpus, which is three splits of sentences, and take subsets of it."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ldlm_core.data.text import find_spaced_marks, normalise
+from ldlm_core.data.text import normalise
 from ldlm_core.errors import InputError
-from ldlm_core.runtime.storage import key_of
+from ldlm_core.models.files import key_of
+from ldlm_core.models.text import find_spaced_marks
 
 SPLITS = ("train", "validation", "test")
 SPLIT_NAMES = {
@@ -117,47 +117,3 @@ def _subset_with_every_class(split: pd.DataFrame, size: int) -> pd.DataFrame:
         )
     kept = spare.sort_values(kind="stable").index[:size]
     return split.loc[kept.sort_values()].reset_index(drop=True)
-
-
-def checked_texts(
-    texts: Iterable[str], may_be_blank: bool = False, name: str = "texts"
-) -> list[str]:
-    """Return a caller's sentences as a list, refusing anything that isn't a collection of text.
-
-    `may_be_blank` is for samples to be scored, which may be empty and whose order doesn't matter.
-    """
-    if isinstance(texts, str | bytes | pd.DataFrame) or not isinstance(texts, Iterable):
-        raise InputError(
-            f"{name} is a {type(texts).__name__}. Give a list, such as ['A sentence.']."
-        )
-    is_set = isinstance(texts, set | frozenset)
-    if is_set and not may_be_blank:
-        raise InputError(
-            f"{name} is a set, which has no order, so its sentences can't be matched with their "
-            "labels or results. Give a list."
-        )
-    texts = sorted(texts, key=str) if is_set else list(texts)  # a set's order differs between runs
-    if not texts:
-        raise InputError(f"{name} is empty. Give at least one sentence.")
-    for number, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise InputError(f"{name}[{number}] is {text!r}, which is not text. Give strings only.")
-        if not (text.strip() or may_be_blank):
-            raise InputError(f"{name}[{number}] is empty. Remove it.")
-        if text != text.encode(errors="replace").decode():
-            raise InputError(f"{name}[{number}] is not valid Unicode. Read its file as UTF-8.")
-    return texts
-
-
-def ordered_labels(name: str, labels: Any, texts: int) -> list[Any]:
-    """Return a caller's labels as a list, and refuse any that can't be matched with the texts."""
-    if not isinstance(labels, Iterable) or isinstance(labels, str | Set | Mapping):
-        raise InputError(
-            f"{name} is a {type(labels).__name__}. Give a list, in the order of the texts."
-        )
-    if len(labels := list(labels)) != texts:
-        raise InputError(
-            f"{name} can't be used: there are {texts} texts and {len(labels)} labels. Give a list "
-            "with one label for each text."
-        )
-    return labels

@@ -79,11 +79,14 @@ _SAME = {
     "priceRange": {"less than £20": "cheap", "£20-25": "moderate", "more than £30": "high"},
     "customer rating": {"1 out of 5": "low", "3 out of 5": "average", "5 out of 5": "high"},
 }
-_PHRASES = dict.fromkeys(("name", "eatType", "food"), "{}") | {
+# A paired model reads a meaning representation as these phrases, in half the tokens.
+SOURCE_PHRASES = dict.fromkeys(("name", "eatType", "food"), "{}") | {
     "priceRange": "price {}",
     "customer rating": "rating {}",
     "area": "{}",
     "familyFriendly": "{}",
+    "familyFriendly[yes]": "family friendly",
+    "familyFriendly[no]": "not for families",
     "near": "near {}",
 }
 
@@ -108,16 +111,6 @@ def requested_facts(meaning: str) -> dict[str, str]:
     """Read a meaning representation, such as "name[The Mill], food[Italian]"."""
     pairs = re.findall(r"(\w[\w ]*)\[(.*?)\]", meaning)
     return {field: canonical(field, value) for field, value in pairs}
-
-
-def compact_source(source: str) -> str:
-    """Shorten one of E2E's meaning representations to half its tokens. Other text is unchanged."""
-    pairs = dict(re.findall(r"(\w[\w ]*)\[(.*?)\]", source))
-    if ", ".join(f"{k}[{v}]" for k, v in pairs.items()) != source or pairs.keys() - _PHRASES.keys():
-        return source
-    if (answer := pairs.get("familyFriendly")) in ("yes", "no"):
-        pairs["familyFriendly"] = "family friendly" if answer == "yes" else "not for families"
-    return ", ".join(form.format(pairs[k]) for k, form in _PHRASES.items() if k in pairs)
 
 
 def slot_errors(text: str, wanted: Mapping[str, str]) -> int:

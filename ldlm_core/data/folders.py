@@ -8,9 +8,10 @@ from pathlib import Path
 from ldlm_core.data.columns import LABEL_WORDS, SOURCE_NAMES, TARGET_NAMES, TEXT_NAMES
 from ldlm_core.data.corpus import SPLIT_NAMES, SPLITS
 from ldlm_core.data.readers import FORMATS, UNSUPPORTED_FORMATS, visible_entries
-from ldlm_core.data.text import label_name, quoted
+from ldlm_core.data.text import quoted
 from ldlm_core.errors import InputError
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.progress import log
+from ldlm_core.models.text import label_name
 
 _WORD = re.compile(r"[a-z]+")
 # "unsup" is the unlabelled part of IMDb.

@@ -37,9 +37,10 @@ from ldlm_core.data.columns import (
 )
 from ldlm_core.data.corpus import MIN_CLASS_IN_SPLIT
 from ldlm_core.data.line_formats import LineFormat
-from ldlm_core.data.text import NESTED, cell_text, clean_text, column_key, quoted
+from ldlm_core.data.text import column_key, quoted
 from ldlm_core.errors import InputError, first_line
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.progress import log
+from ldlm_core.models.text import NESTED, cell_text, clean_text
 
 MAX_BYTES = 100_000_000  # of one file, on disk and unpacked
 MAX_ROWS = 1_000_000

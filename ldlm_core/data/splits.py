@@ -28,9 +28,10 @@ from ldlm_core.data.corpus import (
 from ldlm_core.data.folders import DataFile, find_data
 from ldlm_core.data.line_formats import LineFormat, refuse_labels_inside_lines
 from ldlm_core.data.readers import clean_cells, read_label_lines, read_table
-from ldlm_core.data.text import clean_text, column_key, label_name, quoted
+from ldlm_core.data.text import column_key, quoted
 from ldlm_core.errors import InputError, did_you_mean
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.progress import log
+from ldlm_core.models.text import clean_text, label_name
 
 HELD_OUT_FRACTION = 0.1  # of each class for validation, and as much again for test
 MIN_IN_SPLIT = {"train": 50, "validation": 10, "test": 10}

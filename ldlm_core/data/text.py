@@ -1,4 +1,4 @@
-"""Clean sentences, labels and column names, and normalise the spaces around punctuation.
+"""Describe a file's cells, and normalise the spaces around punctuation.
 
 Samples keep their corpus's own spacing. Metrics see all text in one normal form, so that a
 tokenizer's habits don't change a score.
@@ -7,17 +7,11 @@ tokenizer's habits don't change a score.
 import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from decimal import Decimal
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
-
-# In this order, as Lovelace et al. prepare SST and clean decoded text.
-_JOINED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
-_EITHER_WAY = re.compile(r" ' | ?(?:n't|'m|'s|'ve|'re|[.?!,])|'")
+from ldlm_core.models.text import NUMBER, collapse_spaces, label_name
 
 _CLOSING, _OPENING = r".,;:!?%)\]}…”", r"(\[{$£€#“"
 _NORMAL_FORM = [
@@ -42,30 +36,19 @@ _NORMAL_FORM = [
     )
 ]
 
-NESTED = "\0[…]"  # stands for a cell with a list or an object, which is no sentence or label
-# Colour codes, control characters, zero-width spaces, stray BOMs and unpaired surrogates.
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff\ud800-\udfff]")
-_NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d{1,18}(e[+-]?\d\d?)?|,\d\d?)?")
-_ACCOUNTANTS_MINUS = re.compile(r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$")  # (1) and 1-
+# This finds where a spreadsheet would run a formula, also if it splits cells at other marks. A
+# plain number is no formula.
+_CELL, _FORMULA = r"(^|[;\t\r\n])", r"""(?=['\s"]*[=+\-@＝＋－＠](?![\d.]*$))"""
 
 
-def collapse_spaces(text: str) -> str:
-    """Replace each run of white space with one space, and strip both ends."""
-    return " ".join(text.split())
+def defused(cell: str) -> str:
+    """Put an apostrophe before whatever a spreadsheet would run as a formula."""
+    return re.sub(_CELL + _FORMULA, r"\1'", cell)
 
 
-def join_punctuation(text: str, but: Collection[str] = ()) -> str:
-    """Undo Penn Treebank spacing, as in "It is n't bad .", except for the marks in `but`."""
-    for spaced in _JOINED:
-        if spaced not in but:
-            text = text.replace(spaced, spaced.strip())
-    return text
-
-
-def find_spaced_marks(texts: Iterable[str]) -> tuple[str, ...]:
-    """Find the marks that the texts usually put a space before, of those that can be joined."""
-    counts = Counter(mark for text in texts for mark in _EITHER_WAY.findall(text))
-    return tuple(spaced for spaced in _JOINED if counts[spaced] > counts[spaced.strip()])
+def undefused(cell: str) -> str:
+    """Take off the apostrophes that `defused` put in."""
+    return re.sub(f"{_CELL}'{_FORMULA}", r"\1", cell)
 
 
 def normalise(text: str) -> str:
@@ -75,31 +58,6 @@ def normalise(text: str) -> str:
     return collapse_spaces(text)
 
 
-def cell_text(value: object) -> str:
-    """Convert a cell of a typed format, such as JSON, to the string that a CSV would hold."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list | dict | bytes | np.ndarray):
-        return NESTED
-    if value is None or value != value:  # NaN
-        return ""
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-
-def clean_text(cell: str) -> str:
-    """Remove invisible characters and extra spaces from a sentence, and compose its accents."""
-    return collapse_spaces(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)))
-
-
-def label_name(value: object) -> str:
-    """Spell a label in its canonical form: lower case, with 1, 1.0, "1,0" and " 1" all "1"."""
-    name = unicodedata.normalize("NFKC", clean_text(cell_text(value))).lower().replace("−", "-")
-    number = _ACCOUNTANTS_MINUS.sub(r"-\1\2", name)
-    if _NUMBER.fullmatch(number):
-        return f"{Decimal(number.replace(',', '.')).normalize() + 0:f}"  # + 0 turns -0 into 0
-    return name
-
-
 def column_key(name: str) -> str:
     """Spell a column's name so that "Review Text " and "review_text" compare equal."""
     return collapse_spaces(label_name(name).replace("_", " "))
@@ -107,7 +65,7 @@ def column_key(name: str) -> str:
 
 def is_number(cell: str) -> bool:
     """Return whether a cell is a number, with a decimal point or a decimal comma."""
-    return bool(_NUMBER.fullmatch(label_name(cell)))
+    return bool(NUMBER.fullmatch(label_name(cell)))
 
 
 def word_count(cell: str) -> int:

@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
-from ldlm_core.data.corpus import HELD_OUT, Corpus, checked_texts
+from ldlm_core.data.corpus import HELD_OUT, Corpus
 from ldlm_core.errors import InputError, require_count
 from ldlm_core.evaluation.models import Classifier, ModelName, load_oracle_and_judge
 from ldlm_core.evaluation.protocol import evaluate
 from ldlm_core.evaluation.references import edit_scores
 from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import MIN_MAUVE_N, MODEL, Row, score_table
-from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.pretrained import find_model
+from ldlm_core.evaluation.subsets import SampleSizes
+from ldlm_core.models.checks import checked_texts
+from ldlm_core.models.device import Compute
+from ldlm_core.models.pretrained import find_model
 
 DEFAULT_JUDGE = "bert"
 FEWEST_TEXTS = 10
@@ -149,8 +150,7 @@ def score_variants(
             order = np.random.default_rng(seed).permutation(len(texts))
         rows += [(texts[row], seed + i // n, variant) for i, row in enumerate(order[: n * draws])]
     samples = pd.DataFrame(rows, columns=["text", "seed", "variant"]).assign(label=None)
-    # These sentences exist already, so no preset applies, nor any limit on what a run may sample.
-    config = Config.model_construct(samples=n, sampling_seed=seed, sampling_repeats=draws)
-    return score_table([*more, *evaluate(samples, scorer, config, split=split)]).assign(
+    sizes = SampleSizes(samples=n, sampling_seed=seed, sampling_repeats=draws)
+    return score_table([*more, *evaluate(samples, scorer, sizes, split=split)]).assign(
         dataset=corpus.name
     )

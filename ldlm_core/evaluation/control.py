@@ -1,7 +1,7 @@
 """Score infilling: whether it keeps a template's words, and how fluent the result is."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,31 +9,30 @@ from ldlm_core.evaluation.metrics import words
 from ldlm_core.evaluation.scorer import PERPLEXITIES, Scorer, Task
 from ldlm_core.evaluation.scores import MODEL, REFERENCE, UNCONSTRAINED, Row, score_row
 from ldlm_core.evaluation.subsets import Subset
-from ldlm_core.generation.constraints import GAP
-from ldlm_core.runtime.progress import Progress
-
-if TYPE_CHECKING:
-    from ldlm_core.latents.tokens import TokenModel
+from ldlm_core.models.constraints import GAP
+from ldlm_core.models.latent_diffusion import LatentDiffusionLM
+from ldlm_core.models.progress import Progress
 
 FEWEST_WORDS = 4  # in a sentence that becomes a template
 
 
-def infill_scores(model: "TokenModel", scorer: Scorer) -> Iterator[Row]:
+def infill_scores(model: LatentDiffusionLM, scorer: Scorer, count: int, seed: int) -> Iterator[Row]:
     """Fill in templates cut from test sentences. They are corpus text, so only scores are kept."""
-    corpus, space, seed = scorer.corpus, model.space, model.config.sampling_seed
+    corpus = scorer.corpus
     usable = [
         text
         for text in dict.fromkeys(Subset((seed,), len(corpus.test)).real(corpus, "test"))
         if len(text.split()) >= FEWEST_WORDS and not GAP.search(text)
-        if space.token_counts([text])[0] <= space.max_length - 2
+        if model.token_counts([text])[0] <= model.max_length - 2
     ]
-    if not (sentences := usable[: model.config.infill_samples]):
+    if not (sentences := usable[:count]):
         return
     random, subset = np.random.default_rng(seed), Subset((seed,), len(sentences))
     templates, filled = [cut_gaps(text, random) for text in sentences], {REFERENCE: sentences}
     progress = Progress("Infilling test templates", 2 * len(templates))
     for variant in (MODEL, UNCONSTRAINED):
-        filled[variant] = model.infill_each(templates, seed, forced=variant == MODEL)
+        request = replace(model.request(), templates=templates, forces_templates=variant == MODEL)
+        filled[variant] = model.draw(len(templates), seed, request).texts
         progress.advance(len(templates))
     median = {"infill_perplexity_median": PERPLEXITIES["perplexity_median"]}
     for variant, texts in filled.items():

@@ -4,18 +4,19 @@ Nothing here loads a model or imports torch. N-grams keep case, and never cross 
 """
 
 import math
+import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ldlm_core.errors import InputError
-from ldlm_core.runtime.linear import logistic_regression
 
 Floats = NDArray[np.float32]
 Ngram = tuple[str, ...]
@@ -46,11 +47,9 @@ def mauve_score(features: Floats, reference_features: Floats, repeats: int) -> f
 
 
 def _mean_mauve(features: Floats, reference_features: Floats, repeats: int) -> float:
-    import faiss  # slow to import
-    import mauve
+    import mauve  # slow to import
 
-    # faiss would warn whenever a cluster has under 39 points, and MAUVE's have 20.
-    with mock.patch.object(faiss, "Kmeans", partial(faiss.Kmeans, min_points_per_centroid=1)):
+    with _hiding_stderr():  # faiss warns of any cluster under 39 points, and MAUVE's have 20
         scores = [
             mauve.compute_mauve(
                 p_features=reference_features,
@@ -62,6 +61,19 @@ def _mean_mauve(features: Floats, reference_features: Floats, repeats: int) -> f
             for repeat in range(repeats)
         ]
     return float(np.mean(scores))
+
+
+@contextmanager
+def _hiding_stderr() -> Iterator[None]:
+    """Discard what a C++ library writes to standard error, which Python's streams never see."""
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as sink:
+            os.dup2(sink.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def _keep_torch_out() -> None:
@@ -97,6 +109,19 @@ def detector_accuracy(features: Floats, reference_features: Floats) -> float:
     both, is_real = np.concatenate([features, reference_features]), np.repeat([0, 1], sizes)
     folds = StratifiedKFold(_DETECTOR_FOLDS, shuffle=True, random_state=0)
     return float(cross_val_score(detector, both, is_real, cv=folds).mean())
+
+
+def logistic_regression(l2_penalty: float, **options: Any) -> Any:
+    """Make an unfitted `LogisticRegression` with an L2 penalty of this strength.
+
+    scikit-learn 1.10 replaces `C` with `alpha`, which is 1 / C. Python 3.11 can't install that
+    version, so both names are needed.
+    """
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
+    has_alpha = "alpha" in LogisticRegression().get_params()
+    strength = {"alpha": l2_penalty} if has_alpha else {"C": 1 / l2_penalty}
+    return LogisticRegression(**strength, **options)
 
 
 def length_distance(texts: Sequence[str], real: Sequence[str]) -> float:

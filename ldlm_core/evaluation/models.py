@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AutoModelForSequenceClassification
 
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.data.text import label_name, normalise
+from ldlm_core.data.text import normalise
 from ldlm_core.errors import InputError
+from ldlm_core.evaluation.feature_cache import cached_features
 from ldlm_core.evaluation.metrics import Floats
-from ldlm_core.runtime.batching import read_in_batches
-from ldlm_core.runtime.causal import CausalModel
-from ldlm_core.runtime.device import Compute, keeping_freed_memory
-from ldlm_core.runtime.pretrained import Pretrained, find_model
-from ldlm_core.runtime.sentence_encoder import PooledEncoder
-from ldlm_core.runtime.tensor_files import cached_features
+from ldlm_core.models.batching import read_in_batches
+from ldlm_core.models.causal import CausalModel
+from ldlm_core.models.device import Compute, keeping_freed_memory
+from ldlm_core.models.pretrained import Pretrained, find_model
+from ldlm_core.models.sentence.encoder import PooledEncoder
+from ldlm_core.models.text import label_name
 
 ModelName = str | PathLike[str] | None
 
@@ -146,7 +146,7 @@ class Classifier:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        model, tokenizer = self._pretrained.load(AutoModelForSequenceClassification)
+        model, tokenizer = self._pretrained.load("AutoModelForSequenceClassification")
         return self._compute.place(model), tokenizer
 
 

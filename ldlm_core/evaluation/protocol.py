@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ldlm_core.config import Config
 from ldlm_core.data import Corpus, demo_label
 from ldlm_core.data.corpus import HELD_OUT
 from ldlm_core.data.text import normalise
@@ -28,7 +27,6 @@ from ldlm_core.evaluation.scorer import (
     Metric,
     Scorer,
     Task,
-    find_own_metrics,
 )
 from ldlm_core.evaluation.scores import (
     LEVEL,
@@ -40,29 +38,29 @@ from ldlm_core.evaluation.scores import (
     score_row,
     score_table,
 )
-from ldlm_core.evaluation.subsets import Subset, full_n, plan_subsets
-from ldlm_core.runtime.progress import log
+from ldlm_core.evaluation.subsets import SampleSizes, Subset
+from ldlm_core.models.progress import log
 
 
 def evaluate(
     samples: pd.DataFrame,
     scorer: Scorer,
-    config: Config,
+    sizes: SampleSizes,
     classifier: Classifier | None = None,
     split: str | None = None,
+    hold_out: bool = False,
+    own_metrics: Mapping[str, Metric] | None = None,
 ) -> list[Row]:
     """Compute every metric of the samples, and of real text, as rows of the table of scores.
 
     `samples` has the columns text, label, seed and variant, and may have guidance and level. They
-    are compared with each split that training didn't use. With a `split`, they are compared with
-    that one alone, and only at the full n.
+    are compared with each split that training didn't use, which with `hold_out` includes the
+    held-out text. With a `split`, they are compared with that one alone, and only at the full n.
     """
     rows = list(pair_scores(samples, scorer.corpus)) if "row" in samples else []
     if rows:  # there is one sample for each source, and there may be few sources
-        config = config.model_copy(
-            update={"samples": min(config.samples, samples["row"].nunique())}
-        )
-    plan = _Plan(samples, scorer.corpus, config, split)
+        sizes = replace(sizes, samples=min(sizes.samples, samples["row"].nunique()))
+    plan = _Plan(samples, scorer.corpus, sizes, split, hold_out)
     _warn_if_degenerate(samples)
     rows += scorer.score("Comparing with real text", plan.comparisons())
     rows += [*_alignment_scores(rows), *scorer.score("Other metrics", plan.descriptions())]
@@ -71,8 +69,8 @@ def evaluate(
     if classifier and plan.labels:
         rows += _agreement_scores(plan, classifier)
         rows += _level_scores(classifier, samples, plan.labels[-1])
-    if own := find_own_metrics(config.extra_metrics):
-        rows += scorer.score("Your metrics", plan.plugin_tasks(own))
+    if own_metrics:
+        rows += scorer.score("Your metrics", plan.plugin_tasks(own_metrics))
     for reason in dict.fromkeys(missing_scores(score_table(rows)).values()):
         log.warning(reason)
     return rows
@@ -82,9 +80,15 @@ class _Plan:
     """A plan lists the scoring tasks for one table of samples."""
 
     def __init__(
-        self, samples: pd.DataFrame, corpus: Corpus, config: Config, split: str | None
+        self,
+        samples: pd.DataFrame,
+        corpus: Corpus,
+        sizes: SampleSizes,
+        split: str | None,
+        hold_out: bool,
     ) -> None:
-        self._samples, self._corpus, self._config, self._only_split = samples, corpus, config, split
+        self._samples, self._corpus, self._sizes = samples, corpus, sizes
+        self._only_split, self._hold_out = split, hold_out
         plain = samples[samples["variant"] != LEVEL]
         self.variants = [*plain["variant"][plain["label"].isna()].unique(), REFERENCE]
         self.split = split or "test"
@@ -160,15 +164,15 @@ class _Plan:
         return subsets
 
     def _subsets(self, available: int, limit: str, labelled: bool = False) -> list[Subset]:
-        if available < full_n(self._config, labelled):
+        if available < self._sizes.full_n(labelled):
             log.warning("n is lowered to %d where %s has no more sentences.", available, limit)
-        return plan_subsets(self._config, available, labelled)
+        return self._sizes.subsets(available, labelled)
 
     def _unconditional(self) -> Iterator[Task]:
         corpus, subsets = self._corpus, {self.split: self.subsets}
         if not self._only_split:
             subsets["validation"] = self._subsets_against("validation")
-            if self._config.hold_out and corpus.held_out is not None:
+            if self._hold_out and corpus.held_out is not None:
                 subsets[HELD_OUT] = self._subsets_against(HELD_OUT)
         for variant, split in product(self.variants, subsets):
             for subset in subsets[split]:
@@ -204,7 +208,7 @@ class _Plan:
         metric = {"level_mauve": METRICS["mauve"]}
         available = int(self._corpus.test["label"].value_counts().min())
         for (level, own), other in product(rows.groupby("level"), self.labels):
-            subset = Subset((self._config.sampling_seed,), min(len(own), available))
+            subset = Subset((self._sizes.sampling_seed,), min(len(own), available))
             texts, real = subset.generated(own), subset.real(self._corpus, "test", other)
             yield Task(metric, LEVEL, subset, texts, real, "test", str(level), other)
 

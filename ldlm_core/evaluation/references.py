@@ -13,14 +13,15 @@ from typing import Any
 
 import pandas as pd
 
-from ldlm_core.data.corpus import Corpus, checked_texts, ordered_labels
+from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.facts import slot_error_rate
-from ldlm_core.data.text import label_name
-from ldlm_core.data.vocabulary import split_words
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.models import Classifier
 from ldlm_core.evaluation.scores import COPY, MODEL, REFERENCE, SHUFFLED_SOURCES, Row, score_row
 from ldlm_core.evaluation.subsets import Subset
+from ldlm_core.models.checks import checked_texts, ordered_labels
+from ldlm_core.models.text import label_name
+from ldlm_core.models.vocabulary import split_words
 
 
 def bleu(texts: Sequence[str], references: Sequence[Sequence[str]]) -> float:
@@ -30,6 +31,14 @@ def bleu(texts: Sequence[str], references: Sequence[Sequence[str]]) -> float:
     # `force` accepts text that is already tokenised, as Yelp's is.
     metric = sacrebleu.BLEU(lowercase=True, force=True)
     return metric.corpus_score(texts, list(zip_longest(*references))).score
+
+
+def round_trip_scores(originals: Sequence[str], decoded: Sequence[str]) -> tuple[float, float]:
+    """Return the fraction of sentences that came back letter for letter, and their corpus BLEU."""
+    import sacrebleu  # slow to import
+
+    exact = fmean(a == b for a, b in zip(originals, decoded, strict=True))
+    return exact, sacrebleu.corpus_bleu(decoded, [originals]).score
 
 
 def edit_scores(

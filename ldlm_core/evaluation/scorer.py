@@ -1,7 +1,7 @@
 """Apply metrics to texts. This is the one way from sentences to scores, and names every metric."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
@@ -11,13 +11,12 @@ import numpy as np
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.text import english_fraction, normalise
 from ldlm_core.evaluation import metrics
+from ldlm_core.evaluation.feature_cache import cached_features
 from ldlm_core.evaluation.metrics import Floats, fraction
 from ldlm_core.evaluation.models import Judge, Oracle
 from ldlm_core.evaluation.scores import MIN_MAUVE_N, PURE_NOISE, REFERENCE, Row, score_row
 from ldlm_core.evaluation.subsets import Subset
-from ldlm_core.runtime import plugins
-from ldlm_core.runtime.progress import UnevenProgress
-from ldlm_core.runtime.tensor_files import cached_features
+from ldlm_core.models.progress import UnevenProgress
 
 # (the sentences to score, as many real ones, the scorer) → a number, or NaN where there is none
 Metric = Callable[[list[str], list[str], "Scorer"], float]
@@ -64,12 +63,6 @@ COUNTING: dict[str, Metric] = {
     "english": lambda texts, *_: english_fraction(texts),
 }
 METRICS = COMPARING | PERPLEXITIES | COUNTING
-
-
-def find_own_metrics(names: Iterable[str]) -> dict[str, Metric]:
-    """Import the plugins among the names of `extra_metrics`. Built-in metrics are always scored."""
-    own = (name for name in names if name not in METRICS)
-    return {name: plugins.find_part("extra_metrics", name, METRICS) for name in own}
 
 
 @dataclass(frozen=True)
@@ -139,7 +132,8 @@ class Scorer:
         for name, metric in task.metrics.items():
             needs_no_model = name in COUNTING or name == "length_distance"
             model = None if needs_no_model else self.judge if name in BY_JUDGE else self.oracle
-            if model or needs_no_model or plugins.is_path(name):
+            # A user's own metric is named as module:name, and is scored whatever models there are.
+            if model or needs_no_model or ":" in name:
                 value = float(metric(list(task.texts), list(task.real), self))
                 model_name = model.name if model else None
                 yield score_row(name, value, task.variant, task.subset, model_name, **tags)

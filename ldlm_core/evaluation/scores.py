@@ -3,16 +3,16 @@
 A variant says whose sentences were scored: the model's, real text, or one of the controls.
 """
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ldlm_core.data.corpus import HELD_OUT
+from ldlm_core.data.text import defused, undefused
 from ldlm_core.evaluation.subsets import Subset
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import reading, write_text
 
 # Raise it when a score's meaning is corrected. Version 1 didn't normalise the text's spacing.
 SCORING_VERSION = 2
@@ -97,13 +97,6 @@ TASK_METRICS = (
     "draft_bleu",
 )
 _SUMMARY_METRICS = (*TASK_METRICS, "judge_mauve", "mauve", "perplexity_median", *THESIS_METRICS[1:])
-_COLLAPSE_FRACTION = 0.5  # of the frozen encoder's latent spread, or of its exact reconstructions
-_MIN_RECONSTRUCTIONS = 0.25  # a model that reconstructs fewer sentences, like T5, has none to lose
-
-# These find a cell that a spreadsheet would run as a formula, also one that splits at semicolons.
-# A plain number is no formula.
-_RUNS = r"""(?=['\s"]*[=+\-@＝＋－＠](?![\d.]*$))"""
-_FORMULA, _DEFUSED = re.compile(f"(^|;){_RUNS}"), re.compile(f"(^|;)'{_RUNS}")
 
 _COLUMNS = {
     "metric": "string",
@@ -140,13 +133,13 @@ def score_table(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
 
 def write_scores(path: Path, scores: pd.DataFrame) -> None:
     """Write scores as CSV. A label that a spreadsheet would run as a formula gets an apostrophe."""
-    safe = _replace_in_text(scores[list(_COLUMNS)], _FORMULA, r"\1'")
-    storage.write_text(path, safe.to_csv(index=False, lineterminator="\n"))
+    safe = _map_text(scores[list(_COLUMNS)], defused)
+    write_text(path, safe.to_csv(index=False, lineterminator="\n"))
 
 
 def read_scores(path: Path, remedy: str = "Restore it") -> pd.DataFrame:
     """Read what `write_scores` wrote. `remedy` tells the user what to do about a damaged file."""
-    with storage.reading(path, remedy):
+    with reading(path, remedy):
         # Only an empty field is missing: a label may well be "NA" or "null".
         table = pd.read_csv(path, dtype=_COLUMNS, keep_default_na=False, na_values=[""])
         if absent := _COLUMNS.keys() - set(table):
@@ -154,13 +147,14 @@ def read_scores(path: Path, remedy: str = "Restore it") -> pd.DataFrame:
         if not (data := path.read_bytes()).endswith(b"\n"):
             raise ValueError("its last line is cut short")
     # Nearly no file has an apostrophe, and looking in each cell is slow.
-    return _replace_in_text(table, _DEFUSED, r"\1") if b"'" in data else table
+    return _map_text(table, undefused) if b"'" in data else table
 
 
-def _replace_in_text(table: pd.DataFrame, pattern: re.Pattern[str], new: str) -> pd.DataFrame:
-    return table.apply(
-        lambda c: c.str.replace(pattern, new, regex=True) if c.dtype == "string" else c
+def _map_text(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+    texts: pd.DataFrame = (
+        table.select_dtypes("string").map(change, na_action="ignore").astype("string")
     )
+    return table.assign(**{str(name): column for name, column in texts.items()})
 
 
 def blank_small_mauves(scores: pd.DataFrame) -> pd.DataFrame:
@@ -181,13 +175,6 @@ def missing_scores(scores: pd.DataFrame) -> dict[str, str]:
 
 def _is_small_mauve(scores: pd.DataFrame) -> "pd.Series[bool]":
     return scores["metric"].isin(MAUVE_METRICS) & (scores["n"] < MIN_MAUVE_N)
-
-
-def has_collapsed(entry: Mapping[str, Any]) -> bool:
-    """Return whether a log entry shows that an adapting encoder's latent space has collapsed."""
-    before, after = entry["frozen_round_trip"], entry["round_trip"]
-    stopped_reconstructing = before >= _MIN_RECONSTRUCTIONS and after < _COLLAPSE_FRACTION * before
-    return stopped_reconstructing or entry["latent_spread"] < _COLLAPSE_FRACTION
 
 
 def summarise(scores: pd.DataFrame) -> pd.DataFrame:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ldlm_core.config import Config
 from ldlm_core.data.corpus import HELD_OUT, SPLITS, Corpus
 
 THESIS_N = 100  # the sample size that the thesis's published tables fit
@@ -39,37 +38,43 @@ class Subset:
         return texts.iloc[random.permutation(len(texts))[: self.n]].tolist()
 
 
-def sampling_seeds(config: Config, labelled: bool = False) -> tuple[int, ...]:
-    """List the sampling seeds of the unconditional samples, or of each label's samples."""
-    repeats = (labelled and config.class_repeats) or config.sampling_repeats
-    return tuple(range(config.sampling_seed, config.sampling_seed + repeats))
+@dataclass(frozen=True)
+class SampleSizes:
+    """These say how many sentences are scored together, as the settings of these names do."""
 
+    samples: int
+    sampling_seed: int = 0
+    sampling_repeats: int = 1
+    pool_samples: bool = False
+    class_samples: int = 0
+    class_repeats: int = 0
 
-def samples_per_seed(config: Config, labelled: bool = False) -> int:
-    """Count the sentences that each seed generates with no label, or with each label."""
-    return (labelled and config.class_samples) or config.samples
+    def seeds(self, labelled: bool = False) -> tuple[int, ...]:
+        """List the sampling seeds of the unconditional samples, or of each label's samples."""
+        repeats = (labelled and self.class_repeats) or self.sampling_repeats
+        return tuple(range(self.sampling_seed, self.sampling_seed + repeats))
 
+    def per_seed(self, labelled: bool = False) -> int:
+        """Count the sentences that each seed generates with no label, or with each label."""
+        return (labelled and self.class_samples) or self.samples
 
-def full_n(config: Config, labelled: bool = False) -> int:
-    """Count the sentences of the largest subset, given enough real text to compare with."""
-    pooled_seeds = len(sampling_seeds(config, labelled)) if config.pool_samples else 1
-    return samples_per_seed(config, labelled) * pooled_seeds
+    def full_n(self, labelled: bool = False) -> int:
+        """Count the sentences of the largest subset, given enough real text to compare with."""
+        return self.per_seed(labelled) * (len(self.seeds(labelled)) if self.pool_samples else 1)
 
+    def subsets(self, available: int, labelled: bool = False) -> list[Subset]:
+        """List each seed at the thesis's n, and then the subsets at the full n.
 
-def plan_subsets(config: Config, available: int, labelled: bool = False) -> list[Subset]:
-    """List each seed at the thesis's n, and then the subsets at the full n.
+        None has more sentences than the `available` real ones.
+        """
+        seeds, full = self.seeds(labelled), min(self.full_n(labelled), available)
+        small = min(THESIS_N, self.per_seed(labelled), available)
+        subsets = [Subset((seed,), small) for seed in seeds]
+        if full > small:
+            groups = [seeds] if self.pool_samples else [(seed,) for seed in seeds]
+            subsets += [Subset(group, full) for group in groups]
+        return subsets
 
-    None has more sentences than the `available` real ones.
-    """
-    seeds, full = sampling_seeds(config, labelled), min(full_n(config, labelled), available)
-    small = min(THESIS_N, samples_per_seed(config, labelled), available)
-    subsets = [Subset((seed,), small) for seed in seeds]
-    if full > small:
-        groups = [seeds] if config.pool_samples else [(seed,) for seed in seeds]
-        subsets += [Subset(group, full) for group in groups]
-    return subsets
-
-
-def largest_subset(config: Config, corpus: Corpus, split: str = "test") -> Subset:
-    """Return a subset at the full n that `split` allows, for a metric that is measured once."""
-    return plan_subsets(config, len(getattr(corpus, split)))[-1]
+    def largest(self, corpus: Corpus, split: str = "test") -> Subset:
+        """Return a subset at the full n that `split` allows, for a metric that is measured once."""
+        return self.subsets(len(getattr(corpus, split)))[-1]

@@ -1,13 +1,9 @@
 """Copy the records of finished runs into a results folder that is meant to be shared.
 
-    ldlm collect runs/* --into results
-
 Weights stay behind, and samples that copy a user's own training sentences are withheld.
 """
 
-import argparse
 import itertools
-import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,13 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from ldlm_core.config import stored_settings
+from ldlm_core import storage
 from ldlm_core.data.corpus import BUILT_IN
-from ldlm_core.errors import DamagedError, InputError, RunError
+from ldlm_core.errors import DamagedError, InputError
 from ldlm_core.evaluation.scores import read_scores
-from ldlm_core.experiment import records
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.files import read_record, write_record, write_text, writing
+from ldlm_core.models.progress import log
+from ldlm_core.study.config import stored_settings
+from ldlm_core.study.experiment import records
+from ldlm_core.study.experiment.corpora import find_training_corpus
 
 TRAJECTORIES = "trajectories.jsonl"
 HISTORY_ROWS = 100  # log entries that a record keeps, besides those with a validation score
@@ -133,20 +131,16 @@ def _private_sentences(scoring: Path, dataset: str | None) -> list[str] | None:
     """
     result, sentences = records.stored_result(scoring), []
     settings, run = stored_settings(result["config"]), scoring.parent
-    # In a record without a scoring version, "yelp" is a user's own file of that name.
-    is_own_yelp = settings["dataset"] == "yelp" and "scoring_version" not in result
-    if settings["dataset"] in BUILT_IN and not is_own_yelp and settings["init_from"] == "none":
+    if settings["dataset"] in BUILT_IN and settings["init_from"] == "none":
         return []
     while (run / records.CONFIG).is_file():  # unlike result.json, it holds the paths
-        training = storage.read_record(run / records.CONFIG)
+        training = read_record(run / records.CONFIG)
         settings = stored_settings(training["config"])
         if settings["dataset"] not in BUILT_IN:
             # An early config.json has no fingerprint.
             fingerprint = (result["provenance"] | training)["data_fingerprint"]
             paths = filter(None, [settings["dataset"], dataset])
-            found = (
-                records.find_training_corpus(settings | {"dataset": p}, fingerprint) for p in paths
-            )
+            found = (find_training_corpus(settings | {"dataset": p}, fingerprint) for p in paths)
             if (corpus := next(filter(None, found), None)) is None:
                 return None
             sentences += corpus.train["text"].tolist()
@@ -185,15 +179,15 @@ def _collect_one(scoring: Path, record: Path, dataset: str | None) -> None:
             lines[TRAJECTORIES] = _without_copies(trajectories, sentences)
     rescorings = [f for f in _rescorings(scoring) if not (earlier and (record / f.name).exists())]
 
-    with storage.writing(record):
+    with writing(record):
         record.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".draft-", dir=record.parent) as hidden:
             draft = Path(hidden) / record.name
             for name, rows in lines.items():
                 storage.write_lines(draft / name, rows)
             for file in (scoring / records.SCORES, *rescorings):
-                storage.write_text(draft / file.name, file.read_text(encoding="utf-8"))
-            storage.write_record(draft / records.RESULT, result)
+                write_text(draft / file.name, file.read_text(encoding="utf-8"))
+            write_record(draft / records.RESULT, result)
             if earlier:  # file by file, so that its rescorings and trajectories stay with it
                 for file in sorted(draft.iterdir(), key=lambda file: file.name == records.RESULT):
                     file.replace(record / file.name)
@@ -255,24 +249,3 @@ def _move_aside(record: Path) -> None:
         numbered = (replaced / f"{record.name}-{number}" for number in itertools.count(1))
         moved = record.rename(next(folder for folder in numbered if not folder.exists()))
         log.warning("%s held another run's record, which is now in %s.", record, moved)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    """Collect the folders named on the command line, and print where the records went."""
-    parser = argparse.ArgumentParser(
-        "ldlm collect", description="Copy finished runs' records, without weights."
-    )
-    parser.add_argument("folders", nargs="+", type=Path, help="run folders or scoring folders")
-    parser.add_argument("--into", required=True, type=Path, help="the results folder")
-    parser.add_argument("--name", help="the record's name, when there is only one scoring")
-    parser.add_argument("--dataset", help="the path of your own corpus, if it has moved")
-    arguments = parser.parse_args(argv)
-    try:
-        collected = collect(arguments.folders, arguments.into, arguments.name, arguments.dataset)
-    except (InputError, RunError, OSError) as error:
-        sys.exit(str(error))
-    sys.stdout.writelines(f"{record}\n" for record in collected)
-
-
-if __name__ == "__main__":
-    main()

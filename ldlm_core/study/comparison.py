@@ -4,19 +4,19 @@ A *factor* is the setting under study, and its values are *levels*. A *cell* hol
 differ only in their level and their training seed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ldlm_core.config import Config, is_active, listed, stage_of
 from ldlm_core.data.corpus import HELD_OUT
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.evaluation.scores import MODEL, blank_small_mauves
-from ldlm_core.experiment.records import CORPUS_SETTINGS
-from ldlm_core.experiment.results import SETTING_COLUMNS
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.progress import log
+from ldlm_core.study.config import Config, is_active, listed, stage_of
+from ldlm_core.study.experiment.corpora import CORPUS_SETTINGS
+from ldlm_core.study.experiment.results import SETTING_COLUMNS
 
 SEED = SETTING_COLUMNS["seed"]
 _REPLICATES = (SEED, "sampling_seed")
@@ -133,8 +133,8 @@ def effective_settings(results: pd.DataFrame) -> pd.DataFrame:
     was_edited = fingerprints.groupby([settings[k] for k in corpus]).transform("nunique") > 1
     rows = []
     for values in settings.to_numpy(object):
-        config = Config.model_construct(**dict(zip(SETTING_COLUMNS, values, strict=True)))
-        rows.append([getattr(config, k) if _applies(config, k) else None for k in SETTING_COLUMNS])
+        own = dict(zip(SETTING_COLUMNS, values, strict=True))
+        rows.append([value if _applies(own, name) else None for name, value in own.items()])
     settings = pd.DataFrame(rows, runs.index, settings.columns, dtype=object)
     settings.loc[was_edited, "dataset"] = settings["dataset"] + "@" + fingerprints.str[:7]
     settings["precision"] = runs["trained_in"]
@@ -158,10 +158,10 @@ def level_names(settings: pd.DataFrame) -> "pd.Series[str]":
     return pd.Series(names, settings.index)
 
 
-def _applies(config: Config, name: str) -> bool:
+def _applies(settings: Mapping[str, Any], name: str) -> bool:
     if name == "hold_out":
-        return config.dataset == "e2e"  # the only corpus that has held-out text
-    return name in _SWITCHES or is_active(config, name)
+        return settings["dataset"] == "e2e"  # the only corpus that has held-out text
+    return name in _SWITCHES or is_active(settings, name)
 
 
 def _unique_names(names: "pd.Series[str]", revisions: "pd.Series[str]") -> "pd.Series[str]":

@@ -14,7 +14,6 @@ import pandas as pd
 from IPython.display import HTML, display
 from matplotlib.figure import Figure
 
-from ldlm_core.config import BUILT_IN_PARTS, Config, grouped_settings, plugins_in
 from ldlm_core.data.corpus import HELD_OUT, Corpus, random_subset
 from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.scores import (
@@ -27,13 +26,12 @@ from ldlm_core.evaluation.scores import (
     score_summary,
     summarise,
 )
-from ldlm_core.experiment.records import is_scored, latest_scoring
-from ldlm_core.runtime import plugins
-from ldlm_core.study import figures, notebook
+from ldlm_core.study import figures, notebook, plugins
+from ldlm_core.study.config import BUILT_IN_PARTS, Config, grouped_settings, plugins_in
+from ldlm_core.study.experiment.records import is_scored, latest_scoring
 
 if TYPE_CHECKING:  # the book shows tables too, and needs no torch for it
     from ldlm_core import Experiment, Run
-    from ldlm_core.latents.space import LatentSpace
 
 _FAILURES = {
     "diverged": "training diverged. Lower learning_rate",
@@ -66,7 +64,7 @@ def show_corpus(experiment: "Experiment") -> None:
     """Show each split's size, labels and sentence lengths, and any rows that were dropped."""
     corpus, max_length, rows = experiment.corpus, experiment.config.max_length, {}
     for name, split in corpus.splits.items():
-        lengths = experiment.space.token_counts(split["text"].tolist())
+        lengths = experiment.untrained.token_counts(split["text"].tolist())
         rows[name] = {
             "Sentences": len(split),
             "Distinct": split["text"].nunique(),
@@ -133,7 +131,7 @@ and `plain_writer` is the writer fine-tuned with no sentence vector.""",
 def show_reconstructions(experiment: "Experiment") -> None:
     """Show validation sentences beside what the trained model decodes from their own latents."""
     if not experiment.config.is_paired:  # there, a latent alone doesn't fix the text
-        show(reconstruction_table(experiment.corpus, experiment.variants.model().space))
+        show(reconstruction_table(experiment.corpus, experiment.variants.model.reconstruct))
 
 
 def show_scores(run: "Run") -> None:
@@ -207,7 +205,8 @@ def _next_command(run: "Run") -> str:
     elif "keep" in run.controls:
         words = ["ldlm", "rewrite", str(folder), "Your sentence"]
     words += ["--label", run.labels[-1]] if run.labels else []
-    return shlex.join(words + ["--trust-code"] * bool(plugins_in(run.config)))
+    words += ["--trust-code"] if plugins_in(run.config) else []
+    return shlex.join(words)
 
 
 def python_to_open(run: "Run") -> str:
@@ -225,10 +224,12 @@ def samples_table(samples: pd.DataFrame, per_label: int = 8) -> pd.DataFrame:
     return shown.rename(columns=str.capitalize)
 
 
-def reconstruction_table(corpus: Corpus, space: "LatentSpace", n: int = 6) -> pd.DataFrame:
+def reconstruction_table(
+    corpus: Corpus, reconstruct: Callable[[list[str]], list[str]], n: int = 6
+) -> pd.DataFrame:
     """Tabulate n validation sentences beside the text that is decoded from their latents."""
     texts = random_subset(corpus.validation, n)["text"].tolist()
-    decoded = space.round_trips(texts).decoded
+    decoded = reconstruct(texts)
     is_same = [normalise(a) == normalise(b) for a, b in zip(decoded, texts, strict=True)]
     return pd.DataFrame({"Sentence": texts, "Decoded from its latent": decoded, "Same": is_same})
 

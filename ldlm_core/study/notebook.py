@@ -15,9 +15,11 @@ from typing import Any
 from IPython import get_ipython
 from IPython.display import display
 
+from ldlm_core import storage
 from ldlm_core.errors import InputError, did_you_mean
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.progress import TerminalHandler, log
+from ldlm_core.models.files import write_text
+from ldlm_core.models.progress import log
+from ldlm_core.study.terminal import TerminalHandler
 
 FOLDER = Path(__file__).with_name("notebooks")  # `make generate` fills it from notebooks/
 NAMES = ("run_experiment", "inspect_samples", "compare_runs", "score_samples", "own_parts")
@@ -70,7 +72,7 @@ def copy_notebooks(folder: Path) -> list[Path]:
     storage.ensure_writable(folder, "FOLDER")
     for source in (sources := [FOLDER / f"{name}.ipynb" for name in NAMES]):
         if not (copy := folder / source.name).exists():
-            storage.write_text(copy, source.read_text("utf-8"))
+            write_text(copy, source.read_text("utf-8"))
         elif copy.read_bytes() != source.read_bytes():
             log.warning(
                 "%s differs from this release's notebook, and was kept. Move it away and run this "

@@ -13,13 +13,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ldlm_core.data.corpus import HELD_OUT
+from ldlm_core.data.text import defused
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.evaluation.scores import MODEL
-from ldlm_core.experiment import records
-from ldlm_core.experiment.results import read_history, read_samples
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.files import atomic, writing
+from ldlm_core.models.progress import log
 from ldlm_core.study import comparison, figures
+from ldlm_core.study.experiment import records
+from ldlm_core.study.experiment.results import read_history, read_samples
 
 _DEFAULT_METRICS = ("judge_mauve", "mauve", "perplexity_median", "perplexity")  # the best first
 _DEFAULT_SPLITS = (HELD_OUT, "test")
@@ -27,8 +28,6 @@ _PROTOCOL = ["dataset", "metric", "reference", "n", "oracle", "scoring_version"]
 _REPORT_FILE = re.compile(
     r"(scores|effects|samples)(-group\d+)?\.(csv|tex)|(effects|training)(-group\d+)?\.pdf"
 )
-# Where a cell can begin: a spreadsheet set to split at semicolons or tabs ignores our quotes.
-_FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])')
 _LIGATURE = re.compile(r"(?<=[-<>,`'!?])(?=[-<>,`'])")  # TeX would set -- as a dash, and << as «
 _LATIN, _CYRILLIC = "\n -~\xa0-\xff–—‘’“”„…€", "\u0400-\u045f№"  # what pdfLaTeX can set
 _LINE_CHARACTERS = 66  # about what fits across a page
@@ -55,7 +54,7 @@ def as_csv(table: pd.DataFrame) -> bytes:
     """Export a table as CSV, in which no text can run as a spreadsheet formula."""
 
     def defuse(cell: Any) -> Any:
-        return _FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell
+        return defused(cell) if isinstance(cell, str) else cell
 
     safe = table.astype(object).map(defuse).rename(columns=defuse)
     text = safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\r\n")
@@ -255,8 +254,8 @@ def save_report(groups: Sequence[Group], folder: str | PathLike[str]) -> None:
         files |= {f"{k}{suffix}.pdf": figures.as_pdf(plot) for k, plot in plots.items() if plot}
     for path in folder.glob("*"):
         if _REPORT_FILE.fullmatch(path.name):
-            with storage.writing(path):
+            with writing(path):
                 path.unlink()
     for name, content in files.items():
-        with storage.atomic(folder / name) as draft:
+        with atomic(folder / name) as draft:
             draft.write_bytes(content)

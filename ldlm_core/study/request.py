@@ -6,22 +6,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 from pydantic import ConfigDict
 
-from ldlm_core.config import Settings, setting
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.readers import read_columns
-from ldlm_core.data.text import label_name
 from ldlm_core.errors import InputError, did_you_mean, require_fraction
-from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.experiment.run import Run
-from ldlm_core.generation.editing import STRENGTH, require_phrases
-from ldlm_core.generation.guides import FEWEST_EXAMPLES
-from ldlm_core.generation.sampling import Options, lexical_constraints, one_sentence, phrases
+from ldlm_core.models.base import STRENGTH
+from ldlm_core.models.checks import phrases, readable_text, require_phrases
+from ldlm_core.models.guides import FEWEST_EXAMPLES
+from ldlm_core.models.text import label_name
+from ldlm_core.study.config import Settings, setting
+from ldlm_core.study.experiment.pipeline import Experiment
+from ldlm_core.study.experiment.run import Run, require_control
 
 _MOST_EXAMPLES = 10_000  # of each class, to fit a guide to
+# Whether a sentence has some words is easy to learn, and each vector takes time to encode.
+_MOST_VECTORS_FOR_WORDS = 300
 _E2E_EXAMPLES = ("Italian", "riverside", "The Eagle, Japanese, Burger King")
 
 
@@ -59,9 +60,10 @@ class Request(Settings):
         n, seed, written = self.sentences, run.config.sampling_seed, {}
         guides = [toward(run, topic) for topic in topics_in(self.toward)]
         guides += [run.guide_like(self.like)] if self.like else []
-        options: Any = Options(
-            label=self.label, level=self.level, guides=guides, source=self.source
-        ) | {"seed": seed}
+        options: Any = self.model_dump(include={"label", "level", "source"}) | {
+            "guides": guides,
+            "seed": seed,
+        }
         if self.template:
             written["Filled in"] = run.infill(self.template, n, length=self.length, **options)
         if self.rewrite:
@@ -84,25 +86,26 @@ class Request(Settings):
 
     def _check(self, experiment: Experiment) -> None:
         """Ask the untrained model for no sentences, which runs each of its checks."""
-        model = experiment.space.text_model(experiment.labels, None)
-        model = model.with_options(label=self.label, level=self.level, source=self.source)
-        model.only(np.arange(1))  # refuses a missing source
+        config = experiment.config
+        model: Any = experiment.untrained
+        options = self.model_dump(include={"label", "level", "source", "length"})
+        model.generate(0, prompt=self.prompt, keywords=self.keywords, **options)
         if keep := phrases("keep", self.keep):
-            model.require("keep")
+            require_control(config, "keep")
             require_phrases([self.rewrite or ""], keep)
         require_fraction("strength", self.strength)
         if (self.interpolate_from is None) != (self.interpolate_to is None):
             raise InputError("Give both interpolate_from and interpolate_to, or neither.")
         if self.toward or self.like:
-            model.require("guides")
+            require_control(config, "guides")
         for topic in topics_in(self.toward):
             _topic_labels(experiment.corpus, topic)
         for name in ("rewrite", "interpolate_from", "interpolate_to", "like"):
             if text := getattr(self, name):
-                model.space.checked_text(name, text)
+                readable_text(model, name, text)
         if self.template:
-            model.infill(one_sentence("template", self.template), 0, 0, self.length)
-        model.generate(0, length=self.length, **lexical_constraints(self.prompt, self.keywords))
+            require_control(config, "infill")
+            model.infill(self.template, 0, **options)
 
 
 def topics_in(text: str | None) -> list[str]:
@@ -119,7 +122,9 @@ def toward(run: Run, topic: str, weight: float | None = None) -> Any:
         )
     labels, wanted = _topic_labels(corpus, topic)
     table = corpus.train.assign(label=labels).sample(frac=1, random_state=0)
-    table = table.groupby("label").head(_MOST_EXAMPLES).sort_index()
+    needs_few = run.config.latent == "sentence" and label_name(topic) not in corpus.labels
+    most = _MOST_VECTORS_FOR_WORDS if needs_few else _MOST_EXAMPLES
+    table = table.groupby("label").head(most).sort_index()
     return run.fit_guide(table["text"], table["label"]).toward(wanted, weight)
 
 
@@ -154,7 +159,7 @@ def _guided_examples(run: Run, n: int, seed: int) -> dict[str, list[str]]:
     corpus, asked = run.corpus(), {}
     examples: Sequence[str] = ()
     if corpus:
-        examples = corpus.labels[:4] or _E2E_EXAMPLES * (corpus.name == "e2e")
+        examples = corpus.labels[:4] or (_E2E_EXAMPLES if corpus.name == "e2e" else ())
     for topics in examples:
         with suppress(InputError):  # there may be too little text to learn this guide from
             asked[f"Toward {topics}"] = [toward(run, topic) for topic in topics_in(topics)]

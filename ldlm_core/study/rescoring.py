@@ -12,10 +12,9 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
-from ldlm_core.config import Settings, listed
+from ldlm_core import storage
 from ldlm_core.data.corpus import BUILT_IN, Corpus
 from ldlm_core.data.readers import read_columns
-from ldlm_core.data.text import label_name
 from ldlm_core.errors import DamagedError, InputError
 from ldlm_core.evaluation.any_samples import (
     DEFAULT_JUDGE,
@@ -37,11 +36,14 @@ from ldlm_core.evaluation.scores import (
     score_summary,
     write_scores,
 )
-from ldlm_core.experiment import records
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.progress import log
-from ldlm_core.runtime.provenance import provenance
+from ldlm_core.models.device import Compute
+from ldlm_core.models.files import read_record, write_record, writing
+from ldlm_core.models.progress import log
+from ldlm_core.models.text import label_name
+from ldlm_core.study.config import Settings, listed
+from ldlm_core.study.experiment import records
+from ldlm_core.study.experiment.corpora import load_training_corpus
+from ldlm_core.study.provenance import provenance
 
 _SAMPLE_FIELDS = {"text", "label", "seed", "variant"}  # of each line of a run's samples.jsonl
 
@@ -144,13 +146,13 @@ def _corpus_of_run(scoring: Path, dataset: str | None) -> Corpus:
     result, run_config = records.stored_result(scoring), scoring.parent / records.CONFIG
     settings = result["config"]
     if run_config.exists():  # only this file has the path of a user's own corpus
-        dataset = dataset or storage.read_record(run_config)["config"]["dataset"]
+        dataset = dataset or read_record(run_config)["config"]["dataset"]
     if not dataset and settings["dataset"] not in BUILT_IN:
         raise InputError(
             f"{scoring} was trained on {settings['dataset']}, whose path a record doesn't keep. "
             "Set dataset to that file or folder."
         )
-    corpus = records.load_training_corpus({**settings, "dataset": dataset or settings["dataset"]})
+    corpus = load_training_corpus({**settings, "dataset": dataset or settings["dataset"]})
     if corpus.fingerprint != result["provenance"]["data_fingerprint"]:
         raise InputError(
             f"{scoring} was trained on other text than {corpus.name}. Set dataset to its corpus."
@@ -235,15 +237,15 @@ def _target(source: Path, name: str) -> Path:
 
 def _is_rescoring(record: Path) -> bool:
     with suppress(InputError):
-        return "draws" in storage.read_record(record)
+        return "draws" in read_record(record)
     return False
 
 
 def _store(target: Path, scores: pd.DataFrame, record: Mapping[str, Any]) -> None:
     """Write the scores last, so that a kill never leaves them beside another rescoring's record."""
-    with storage.writing(target):
+    with writing(target):
         target.unlink(missing_ok=True)
     about = {"scoring_version": SCORING_VERSION, "dataset": scores["dataset"].iloc[0]}
     missing = {"missing_scores": missing_scores(scores)}
-    storage.write_record(target.with_suffix(".json"), {**about, **missing, **record})
+    write_record(target.with_suffix(".json"), {**about, **missing, **record})
     write_scores(target, scores)

@@ -18,8 +18,8 @@ from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
-from ldlm_core.config import listed
 from ldlm_core.errors import InputError, did_you_mean
+from ldlm_core.study.config import listed
 
 Changes = dict[str, Any]  # the settings that differ from a preset's, by name
 

@@ -16,9 +16,9 @@ from ldlm_core.evaluation.models import load_oracle_and_judge
 from ldlm_core.evaluation.scorer import BY_JUDGE, METRICS, Scorer, Task
 from ldlm_core.evaluation.scores import MIN_MAUVE_N, MODEL, score_table
 from ldlm_core.evaluation.subsets import Subset
-from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.progress import Progress
-from ldlm_core.runtime.provenance import provenance
+from ldlm_core.models.device import Compute
+from ldlm_core.models.progress import Progress
+from ldlm_core.study.provenance import provenance
 
 # (sentences, training sentences, a random generator) → as many damaged sentences
 Damage = Callable[[list[str], list[str], np.random.Generator], list[str]]

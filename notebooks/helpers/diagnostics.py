@@ -1,26 +1,32 @@
 """The record of an encoder's latent diagnostics. It holds scores, and no corpus text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import random_subset
 from ldlm_core.data.text import english_fraction
-from ldlm_core.diffusion import SentenceNoise
 from ldlm_core.errors import InputError
-from ldlm_core.experiment.records import load_training_corpus
-from ldlm_core.experiment.run import Run
-from ldlm_core.latents.adaptation import spread, token_states
-from ldlm_core.latents.space import Corruption
-from ldlm_core.latents.tokens import TokenSpace
-from ldlm_core.runtime.batching import Rows
-from ldlm_core.runtime.pretrained import find_model
-from ldlm_core.runtime.progress import Progress
-from ldlm_core.runtime.provenance import provenance
+from ldlm_core.evaluation.references import round_trip_scores
+from ldlm_core.models.autoencoder import Autoencoder, spread
+from ldlm_core.models.batching import Rows
+from ldlm_core.models.finetune import under
+from ldlm_core.models.latent_diffusion import LatentDiffusionLM
+from ldlm_core.models.pretrained import find_model
+from ldlm_core.models.progress import Progress
+from ldlm_core.models.seeds import SentenceNoise
+from ldlm_core.models.weights import UPDATES
+from ldlm_core.study.config import Config
+from ldlm_core.study.experiment.building import model_parts
+from ldlm_core.study.experiment.corpora import load_training_corpus
+from ldlm_core.study.experiment.run import Run, read_weights
+from ldlm_core.study.provenance import provenance
+
+# A corruption maps (latents [batch, longest, width], their mask, their rows) to other latents.
+Corruption = Callable[[Tensor, Tensor, Rows], Tensor]
 
 TRAINING_SENTENCES = 1000  # behind the spread and the principal components
 
@@ -38,8 +44,17 @@ class Diagnostics:
         self.corpus = load_training_corpus(config) if run else load_corpus(config.dataset)
         revision = run.trained_with("encoder") if run else None
         self._encoder = find_model("encoder", config.encoder, revision)
-        self._pretrained = TokenSpace(config, {"encoder": self._encoder})
-        self.autoencoder = self._pretrained.with_updates(run.space_updates() if run else {})
+        parts = model_parts(config, {"encoder": self._encoder})
+        LatentDiffusionLM.require_suitable(parts)
+        self.autoencoder = self._pretrained = Autoencoder(
+            self._encoder, parts.compute, config.max_length
+        )
+        if run:
+            self.autoencoder = self._pretrained.reloaded(under(UPDATES, read_weights(run.path)[0]))
+
+    def reconstruct(self, texts: Sequence[str]) -> list[str]:
+        """Encode the texts, and decode their latents greedily."""
+        return self.autoencoder.round_trips(texts)[1]
 
     def measure(
         self, n: int, noise_levels: Sequence[float], component_counts: Sequence[int]
@@ -82,13 +97,13 @@ def _check(n: object, noise_levels: object, component_counts: object) -> None:
             )
 
 
-def latent_shift(before: TokenSpace, after: TokenSpace, texts: Sequence[str]) -> float:
+def latent_shift(before: Autoencoder, after: Autoencoder, texts: Sequence[str]) -> float:
     """Measure how far the texts' latents moved, in units of their earlier standard deviation.
 
     A move that all vectors share is left out, since it tells no sentence from another.
     """
-    old, new = token_states(before, texts), token_states(after, texts)
-    return spread(new - old) / spread(old)
+    old, new = before.vectors(texts), after.vectors(texts)
+    return float(spread(new - old) / spread(old))
 
 
 def with_noise(sd: float) -> Corruption:
@@ -109,7 +124,7 @@ def with_components(states: Tensor, count: int) -> Corruption:
 
 
 def diagnose(
-    autoencoder: TokenSpace,
+    autoencoder: Autoencoder,
     texts: Sequence[str],
     training_texts: Sequence[str],
     noise_levels: Sequence[float],
@@ -119,15 +134,17 @@ def diagnose(
 
     Noise is in units of the latents' spread, which like the components comes from training text.
     """
-    states = token_states(autoencoder, training_texts)
+    states = autoencoder.vectors(training_texts)
     conditions: list[tuple[str, float | None, Corruption | None]] = [("clean", None, None)]
-    conditions += [("noise", level, with_noise(level * spread(states))) for level in noise_levels]
+    conditions += [
+        ("noise", level, with_noise(level * float(spread(states)))) for level in noise_levels
+    ]
     conditions += [("components", k, with_components(states, k)) for k in component_counts]
     progress, rows = Progress("Round trips", len(conditions), unit="conditions"), []
     for condition, level, damage in conditions:
-        trips = autoencoder.round_trips(texts, damage)
-        scores = {"exact_match": trips.exact_match, "bleu": trips.bleu}
-        scores["not_english"] = 1 - english_fraction(trips.decoded)
+        originals, decoded = autoencoder.round_trips(texts, damage)
+        exact, bleu = round_trip_scores(originals, decoded)
+        scores = {"exact_match": exact, "bleu": bleu, "not_english": 1 - english_fraction(decoded)}
         rows.append({"condition": condition, "level": level, **scores})
         progress.advance()
     return rows

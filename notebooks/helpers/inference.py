@@ -18,23 +18,22 @@ import torch
 from transformers import AutoModelForSeq2SeqLM
 
 from book.helpers.study import CONTROL, TRAJECTORIES
-from ldlm_core import Config, InputError, Run, load_corpus, load_run
+from ldlm_core import Config, InputError, Run, load_corpus, load_run, storage
 from ldlm_core.data.corpus import random_subset
-from ldlm_core.denoisers import count_parameters
-from ldlm_core.diffusion import sampling_times
 from ldlm_core.errors import require_count
-from ldlm_core.experiment import records
-from ldlm_core.experiment.run import read_weights
-from ldlm_core.generation.decoding import strategy_for
-from ldlm_core.generation.sampling import TextModel
-from ldlm_core.latents.space import choose_compute
-from ldlm_core.latents.tokens import TokenSpace
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.batching import Rows
-from ldlm_core.runtime.pretrained import Pretrained, find_model, load_tokenizer
-from ldlm_core.runtime.progress import log
-from ldlm_core.runtime.provenance import provenance
-from ldlm_core.study.grid.plan import Grid, scoring_folder
+from ldlm_core.models.batching import Rows
+from ldlm_core.models.denoisers import count_parameters
+from ldlm_core.models.diffusion import sampling_times
+from ldlm_core.models.files import key_of, read_record, write_record
+from ldlm_core.models.latent_diffusion import LatentDiffusionLM
+from ldlm_core.models.pretrained import Pretrained, find_model, load_tokenizer
+from ldlm_core.models.progress import log
+from ldlm_core.study.experiment import records
+from ldlm_core.study.experiment.building import build_model, choose_compute, parameter_counts
+from ldlm_core.study.experiment.keys import scoring_folder
+from ldlm_core.study.experiment.run import read_weights
+from ldlm_core.study.grid.plan import Grid
+from ldlm_core.study.provenance import provenance
 from notebooks.helpers.benchmark.steps import randomise
 
 BUSY_CORES = 0.25  # other processes' load, above which a CPU's times are not to be trusted
@@ -83,19 +82,19 @@ def _time_in_rounds(models: Mapping[str, Timed], folder: Path, n: int, repeats: 
         passes.setdefault(json.dumps(_setting(config, n, repeats)), []).append(name)
     for described, names in passes.items():
         setting = json.loads(described)
-        key = storage.key_of([setting, {k: models[k][0].model_dump(mode="json") for k in names}])
+        key = key_of([setting, {k: models[k][0].model_dump(mode="json") for k in names}])
         path = folder / f"{key}.json"
         fresh = {name: {"seconds": [], "other_load_cores": 0} for name in names}
-        timed: dict[str, Any] = storage.read_record(path)["cells"] if path.exists() else fresh
+        timed: dict[str, Any] = read_record(path)["cells"] if path.exists() else fresh
         for name in names:  # so that any download or fault comes before the first timing
             timed[name] |= _described(*models[name], n)
-        storage.write_record(path, {"setting": setting, "cells": timed})
+        write_record(path, {"setting": setting, "cells": timed})
         for seed in range(repeats):
             for name in np.random.default_rng(seed).permutation(names):
                 if len(timed[name]["seconds"]) == seed:
                     log.info("Timing %s, round %d of %d", name, seed + 1, repeats)
                     _time(*models[name], n, timed[name])
-                    storage.write_record(path, {"setting": setting, "cells": timed})
+                    write_record(path, {"setting": setting, "cells": timed})
 
 
 def trace_cells(grid: Grid, results: Path, count: int, device: str) -> None:
@@ -125,38 +124,32 @@ def _setting(config: Config, n: int, repeats: int) -> dict[str, Any]:
     machine = {"hardware": compute.hardware, "precision": compute.precision}
     if compute.device.type == "cpu":
         # A virtual machine gives one name to several generations of processor.
-        machine["processor"] = storage.key_of(dict(torch.cpu.get_capabilities()))
+        machine["processor"] = key_of(dict(torch.cpu.get_capabilities()))
     sampling = config.model_dump(include={"sampling_steps", "decoding", "batch_tokens"})
     return {**machine, **sampling, "n": n, "repeats": repeats, "interleaved": True}
 
 
-def fixed_work(config: Config, run: Path | None, n: int) -> tuple[TextModel, Rows]:
+def fixed_work(config: Config, run: Path | None, n: int) -> tuple[LatentDiffusionLM, Rows]:
     """Build a model that always decodes to one length, and choose the lengths of n latents.
 
     These are evenly spaced quantiles of the training text's, and the output has their mean length.
     """
     texts, labels = _sample_of(config.dataset)
-    space = TokenSpace(config, {"encoder": _encoder(config.encoder)})
-    model = space.text_model(labels, read_weights(run)[0] if run else None)
+    tensors = read_weights(run)[0] if run else None
+    model: Any = build_model(config, {"encoder": _encoder(config.encoder)}, labels, tensors=tensors)
     if not run:
-        randomise(model.diffusion.denoiser)
+        randomise(model.denoiser)
     quantiles = (np.arange(n) + 0.5) / n
-    lengths = np.quantile(space.latent_lengths(texts), quantiles, method="nearest").astype(int)
-    space.max_length = round(lengths.mean())
+    lengths = np.quantile(model.latent_lengths(texts), quantiles, method="nearest").astype(int)
+    model.autoencoder.max_length = round(lengths.mean())
     return model, lengths
 
 
-def write_fixed(model: TextModel, lengths: Rows) -> list[str]:
+def write_fixed(model: LatentDiffusionLM, lengths: Rows, steps: int | None = None) -> list[str]:
     """Go from noise to text, with EOS banned until the last position."""
-    strategy = replace(
-        strategy_for(model.config), slack=None, min_length=model.space.max_length - 1
-    )
-    return model.write(
-        range(len(lengths)),
-        lengths,
-        lambda _, noise, mask: model.sample(model.estimator(mask), noise),
-        strategy,
-    )
+    request = model.request(sampling_steps=steps).for_seeds(range(len(lengths)))
+    strategy = replace(request.strategy, slack=None, min_length=model.autoencoder.max_length - 1)
+    return model.write(replace(request, strategy=strategy, lengths=lengths.tolist()), model.latents)
 
 
 @cache
@@ -181,8 +174,8 @@ def _encoder(name: str) -> Pretrained:
 def _time(config: Config, run: Path | None, n: int, timing: dict[str, Any]) -> None:
     """Add one round to a cell's `timing`."""
     model, lengths = fixed_work(config, run, n)
-    compute = model.space.compute
-    write_fixed(model.with_options(sampling_steps=2), lengths)  # to warm up
+    compute = model.compute
+    write_fixed(model, lengths, steps=2)  # to warm up
     others, start = _others_cpu_seconds(), compute.clock()
     write_fixed(model, lengths)
     seconds = compute.clock() - start
@@ -205,8 +198,8 @@ def _described(config: Config, run: Path | None, n: int) -> dict[str, Any]:
         "task": Path(config.dataset).name,
         "encoder": Path(config.encoder).name,
         **config.model_dump(include={"dim", "layers", "lora"}),
-        "encoder_m": model.space.parameter_counts()["encoder_decoder"] / 1e6,
-        "denoiser_m": count_parameters(model.diffusion.denoiser) / 1e6,
+        "encoder_m": parameter_counts(model)["encoder_decoder"] / 1e6,
+        "denoiser_m": count_parameters(model.denoiser) / 1e6,
         "lengths": lengths.tolist(),
     }
 

@@ -1,22 +1,24 @@
 """The search for a recipe. It reads validation text alone, so it may choose settings."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ldlm_core.config import Config, plugin_digests, stored_settings
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scorer import BY_JUDGE, BY_ORACLE
 from ldlm_core.evaluation.scores import heading
 from ldlm_core.evaluation.subsets import Subset
-from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.progress import Progress, log
-from ldlm_core.runtime.provenance import provenance
+from ldlm_core.models.files import read_record, write_record
+from ldlm_core.models.progress import Progress, log
+from ldlm_core.study.config import Config, plugin_digests, stored_settings
 from ldlm_core.study.display import mean_and_sd
+from ldlm_core.study.experiment.controls import pure_noise
+from ldlm_core.study.experiment.pipeline import Experiment
+from ldlm_core.study.provenance import provenance
 from notebooks.helpers.validation import Validation
 
 # What a trial scores, under the key `score`: the model's sentences unless it says otherwise.
@@ -35,7 +37,7 @@ def search(base: Config, trials: Mapping[str, Mapping[str, Any]], n: int, folder
             "config": _without_paths(config.model_dump(mode="json")),
             "own_code": plugin_digests(config),
         }
-        if path.exists() and _as_today(storage.read_record(path)).items() >= asked.items():
+        if path.exists() and _as_today(read_record(path)).items() >= asked.items():
             continue
         log.info("Trial %s", name)
         experiment = Experiment(config)
@@ -45,13 +47,13 @@ def search(base: Config, trials: Mapping[str, Mapping[str, Any]], n: int, folder
             if subject == "baseline_loss"
             else _score(experiment, subject, n)
         )
-        storage.write_record(path, {**asked, **scores, "provenance": made_by})
+        write_record(path, {**asked, **scores, "provenance": made_by})
 
 
 def trial_table(folder: Path, names: Sequence[str]) -> pd.DataFrame:
     """A row for each trial. One without a record is left empty."""
     files = {name: folder / f"{name}.json" for name in names}
-    rows = {name: _row(storage.read_record(f)) if f.exists() else {} for name, f in files.items()}
+    rows = {name: _row(read_record(f)) if f.exists() else {} for name, f in files.items()}
     return pd.DataFrame(list(rows.values()), index=pd.Index(rows, name="Trial"))
 
 
@@ -87,14 +89,14 @@ def _without_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _baseline_loss(experiment: Experiment) -> dict[str, Any]:
     """After `steps` steps, not after a time, so that rates are compared on equal terms."""
     config = experiment.config
-    notes = Experiment(config.replace(baseline_steps=config.steps)).baseline().train(seconds=0)
+    notes = Experiment(config.replace(baseline_steps=config.steps)).baseline().fine_tune(seconds=0)
     return {"validation_loss": notes["validation_loss"]}
 
 
 def _score(experiment: Experiment, subject: str, n: int) -> dict[str, Any]:
     validation = Validation(experiment, n)
     texts, labels = _texts(experiment, subject, validation.n)
-    scores: dict[str, Any] = {"oracle": experiment.oracle.name}
+    scores: dict[str, Any] = {"oracle": experiment.pretrained["oracle"].name}
     scores |= validation.scores(texts, *_METRICS)
     if labels and (classifier := experiment.classifier):
         scores["label_agreement"] = classifier.agreement(texts, labels)
@@ -107,16 +109,18 @@ def _texts(experiment: Experiment, subject: str, n: int) -> tuple[list[str], lis
     if subject == "real":
         return Subset((0,), n).real(experiment.corpus, "train"), []
     experiment.train()
-    model, progress = experiment.variants.model(), Progress("Sampling", n)
+    model, progress = experiment.variants.model, Progress("Sampling", n)
+
+    def write(count: int, seed: int, label: str | None = None) -> list[str]:
+        stand_in = pure_noise if subject == "pure_noise" else None
+        request = replace(model.request(label=label), on_batch=progress.advance, stand_in=stand_in)
+        return model.draw(count, seed, request).texts
+
     if subject != "labelled" or not model.labels:
-        writer = model.without_denoiser() if subject == "pure_noise" else model
-        return writer.generate(n, config.sampling_seed, on_batch=progress.advance).texts, []
+        return write(n, config.sampling_seed), []
     texts, labels = [], []
     for number, label in enumerate(model.labels):
         count = len(range(number, n, len(model.labels)))
-        seed = config.sampling_seed + number
-        texts += (
-            model.with_options(label=label).generate(count, seed, on_batch=progress.advance).texts
-        )
+        texts += write(count, config.sampling_seed + number, label)
         labels += [label] * count
     return texts, labels

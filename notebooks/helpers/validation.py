@@ -4,7 +4,7 @@ from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scorer import COMPARING, METRICS, Scorer, Task
 from ldlm_core.evaluation.scores import MIN_MAUVE_N, MODEL, score_table, summarise
 from ldlm_core.evaluation.subsets import Subset
-from ldlm_core.experiment.pipeline import Experiment
+from ldlm_core.study.experiment.pipeline import Experiment
 
 REFERENCE_DRAWS = 5
 
@@ -14,7 +14,9 @@ class Validation:
 
     def __init__(self, experiment: Experiment, n: int) -> None:
         corpus = experiment.corpus
-        self.scorer = Scorer(corpus, experiment.oracle, experiment.judge, mauve_repeats=1)
+        self.scorer = Scorer(
+            corpus, experiment.scorer.oracle, experiment.scorer.judge, mauve_repeats=1
+        )
         self.references = [
             Subset((seed,), n).real(corpus, "validation") for seed in range(REFERENCE_DRAWS)
         ]
@@ -33,7 +35,7 @@ class Validation:
                 MODEL,
                 Subset((seed,), self.n),
                 texts,
-                real * (name in COMPARING),
+                real if name in COMPARING else [],
             )
             for name in names
             for seed, real in enumerate(self.references[: None if name in COMPARING else 1])

@@ -19,7 +19,8 @@ import pytest
 from chromium import chromium
 from playwright.sync_api import expect
 
-from ldlm_core.runtime import storage
+from ldlm_core import storage
+from ldlm_core.models.files import write_text
 from ldlm_core.study.notebook import EXPERIMENT, copy_notebooks
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
@@ -45,7 +46,7 @@ def jupyter_lab(folder, runs, name="inspect_samples"):
     own = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
     environment = {name: str(folder / f".{name}") for name in own}
     environment |= {"JUPYTER_TOKEN": token, "LDLM_RUNS_DIR": str(runs)}
-    storage.write_text(folder / ".JUPYTER_CONFIG_DIR" / NOTIFICATIONS, '{"fetchNews": "false"}')
+    write_text(folder / ".JUPYTER_CONFIG_DIR" / NOTIFICATIONS, '{"fetchNews": "false"}')
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", *OFFLINE_LAB]
     command += ["--ip=127.0.0.1", f"--port={port}", "--port-retries=0"]
     server = subprocess.Popen(command, cwd=folder, env=os.environ | environment)

@@ -6,10 +6,9 @@ import threading
 import pandas as pd
 import pytest
 
-from ldlm_core import Config, InputError, load_corpus
+from ldlm_core import Config, InputError, load_corpus, storage
 from ldlm_core.data import builtin, demo_label
-from ldlm_core.experiment.records import load_training_corpus
-from ldlm_core.runtime import storage
+from ldlm_core.study.experiment.corpora import load_training_corpus
 
 CSV = b'mr,ref\nx,"A  pub\nby the river."\ny,NA\n'
 

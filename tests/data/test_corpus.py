@@ -3,7 +3,8 @@ from collections import Counter
 import pytest
 
 from ldlm_core import InputError, load_corpus
-from ldlm_core.data.corpus import checked_texts, limit_training, random_subset
+from ldlm_core.data.corpus import limit_training, random_subset
+from ldlm_core.models.checks import checked_texts
 from tests.data.user_files import HEADER, ROWS, TEXTS, as_csv
 
 

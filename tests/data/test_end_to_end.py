@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ldlm_core import load_run, run_experiment
-from ldlm_core.experiment.pipeline import Experiment
+from ldlm_core.study.experiment.pipeline import Experiment
 
 SIZES = {"bad": 20, "fair": 20, "good": 60}
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ldlm_core import Config, InputError, load_corpus
-from ldlm_core.experiment.records import load_training_corpus
+from ldlm_core.study.experiment.corpora import load_training_corpus
 from tests.data.user_files import (
     EXTRA_ROWS,
     NUMBERS,

@@ -5,15 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ldlm_core import load_corpus
-from ldlm_core.data.text import (
-    clean_text,
-    english_fraction,
-    find_spaced_marks,
-    is_english,
-    join_punctuation,
-    label_name,
-    normalise,
-)
+from ldlm_core.data.text import english_fraction, is_english, normalise
+from ldlm_core.models.text import clean_text, find_spaced_marks, join_punctuation, label_name
 
 
 @given(st.integers(-(10**9), 10**9))

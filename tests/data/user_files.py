@@ -11,7 +11,7 @@ import pandas as pd
 from hypothesis import strategies as st
 
 from ldlm_core import load_corpus
-from ldlm_core.data.text import clean_text
+from ldlm_core.models.text import clean_text
 
 THINGS = ("soup", "café", "terrace", "menu", "waiter", "bread", "music", "salad", "pie", "view")
 WORDS = {"bad": ("cold", "dull"), "fair": ("plain", "usual"), "good": ("lovely", "fresh")}

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 from ldlm_core import InputError, load_run, run_experiment, score
-from ldlm_core.config import keyed_settings
 from ldlm_core.evaluation.metrics import length_distance
 from ldlm_core.evaluation.scorer import METRICS
 from ldlm_core.evaluation.scores import MIN_MAUVE_N
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import key_of, write_record
 from ldlm_core.study.collect import collect
+from ldlm_core.study.config import keyed_settings
 from ldlm_core.study.grid.plan import is_record_of
 
 
@@ -64,9 +64,9 @@ def test_a_pretokenised_corpus_keeps_its_spacing_and_outdates_old_scores(
         assert "".join(texts).count(" .") == "".join(texts).count(".") > 5
     # As the release left it: under the key of the settings alone, and without the new field.
     revisions = {"oracle": run.result["provenance"]["oracle_revision"]}
-    old = run.path / storage.key_of(keyed_settings(config, "scoring") | revisions)
+    old = run.path / key_of(keyed_settings(config, "scoring") | revisions)
     result = {k: v for k, v in run.result.items() if k not in ("spaced_marks", "scoring_version")}
-    storage.write_record(run.scoring_path.rename(old) / "result.json", result)
+    write_record(run.scoring_path.rename(old) / "result.json", result)
     assert "scoring version 1" not in caplog.text
     assert load_run(old).metrics == result["metrics"]
     assert caplog.text.count("scoring version 1") == 1

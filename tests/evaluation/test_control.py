@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 
 from ldlm_core import load_run
 from ldlm_core.evaluation.control import cut_gaps, keeps_words
+from ldlm_core.models.batching import length_mask
+from ldlm_core.models.seeds import SentenceNoise
+from ldlm_core.study.experiment.controls import fitted_gaussian
 
 
 @pytest.mark.parametrize(
@@ -34,10 +37,11 @@ def test_a_template_has_two_gaps_and_fits_its_sentence(count, seed):
 
 
 def test_the_fitted_gaussian_has_the_latents_moments(finished_run, demo):
-    model, texts = load_run(finished_run.path, device="cpu")._model, demo.train["text"].tolist()
-    real = model.encode(texts)
-    noise, mask = model.start(range(len(real)), np.array([len(x) for x in real]))
-    drawn = model.variant("fitted_gaussian", demo).sample(None, noise, [999])
+    model, texts = load_run(finished_run.path, device="cpu").model, demo.train["text"].tolist()
+    real = model.encode_each(texts)
+    lengths = [len(x) for x in real]
+    noise, mask = SentenceNoise(range(len(real)), lengths, 48, model.device), length_mask(lengths)
+    drawn = fitted_gaussian(model, demo)(noise(), mask)
     first = torch.stack([x[0] for x in real])
     torch.testing.assert_close(drawn[:, 0].mean(0), first.mean(0), atol=0.12, rtol=0)
     torch.testing.assert_close(

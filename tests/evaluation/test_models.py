@@ -14,10 +14,10 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer, pipelin
 from ldlm_core import InputError, run_experiment
 from ldlm_core.evaluation.metrics import mauve_score, perplexities
 from ldlm_core.evaluation.models import Classifier, Judge, Oracle
-from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.latents.space import choose_compute
-from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.pretrained import find_model
+from ldlm_core.models.device import Compute
+from ldlm_core.models.pretrained import find_model
+from ldlm_core.study.experiment.building import choose_compute
+from ldlm_core.study.experiment.pipeline import Experiment
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +105,9 @@ def test_a_long_text_is_classified_by_all_the_tokens_that_fit(tmp_path, demo, fa
 
 def test_a_labeller_replaces_the_labels_and_is_recorded(config, tiny, demo, monkeypatch):
     unlabelled = replace(demo, **{k: v.assign(label=None) for k, v in demo.splits.items()})
-    monkeypatch.setattr("ldlm_core.experiment.records.load_training_corpus", lambda _: unlabelled)
+    monkeypatch.setattr(
+        "ldlm_core.study.experiment.keys.load_training_corpus", lambda _: unlabelled
+    )
     plain, labelled = Experiment(config), Experiment(config.replace(labeller=tiny["classifier"]))
     assert (plain.labels, labelled.labels) == ((), demo.labels)
     assert plain.path != labelled.path

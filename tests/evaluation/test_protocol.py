@@ -12,14 +12,14 @@ from ldlm_core.evaluation.models import Oracle
 from ldlm_core.evaluation.protocol import evaluate
 from ldlm_core.evaluation.scorer import COUNTING, Scorer, Task
 from ldlm_core.evaluation.scores import MIN_MAUVE_N, headline, score_summary, score_table
-from ldlm_core.evaluation.subsets import Subset, plan_subsets
-from ldlm_core.latents.space import choose_compute
-from ldlm_core.runtime import progress
-from ldlm_core.runtime.pretrained import find_model
+from ldlm_core.evaluation.subsets import Subset
+from ldlm_core.models import progress
+from ldlm_core.models.pretrained import find_model
+from ldlm_core.study.experiment.building import choose_compute
 
 
 def sizes(preset, available=5000):
-    return [(s.n, len(s.seeds)) for s in plan_subsets(Config(preset=preset), available)]
+    return [(s.n, len(s.seeds)) for s in Config(preset=preset).sample_sizes().subsets(available)]
 
 
 def test_presets_report_at_100_and_at_the_full_n():
@@ -33,7 +33,7 @@ def test_every_real_preset_computes_the_primary_metric_on_unseen_text(preset):
     config = Config(preset=preset)
     assert (config.judge, config.hold_out) == ("bert", True)
     for labelled in (False, True):
-        assert plan_subsets(config, 5000, labelled)[-1].n >= MIN_MAUVE_N
+        assert config.sample_sizes().subsets(5000, labelled)[-1].n >= MIN_MAUVE_N
 
 
 def test_a_run_too_small_for_mauve_says_so_instead_of_giving_a_number(tuned_run):
@@ -51,7 +51,7 @@ def test_held_out_text_is_a_reference_only_for_a_run_that_never_saw_it(config, d
     corpus = replace(demo, held_out=demo.train[:100])
     corpus = corpus.without_held_out() if hold_out else corpus
     samples = demo.validation[:20].assign(label=None, seed=[0, 1] * 10, variant="model")
-    rows = evaluate(samples, Scorer(corpus, None), config.replace(hold_out=hold_out))
+    rows = evaluate(samples, Scorer(corpus, None), config.sample_sizes(), hold_out=hold_out)
     assert ("held_out" in set(score_table(rows)["reference"].dropna())) == hold_out
 
 
@@ -77,7 +77,7 @@ def test_known_samples_get_their_known_scores(config, demo):
     ]
     oracle = Oracle(find_model("oracle", config.oracle), choose_compute(config))
     scores = score_table(
-        evaluate(pd.DataFrame(rows), Scorer(demo, oracle, mauve_repeats=1), config)
+        evaluate(pd.DataFrame(rows), Scorer(demo, oracle, mauve_repeats=1), config.sample_sizes())
     )
     full = scores[scores["n"] == 100].groupby(["metric", "variant"])["value"].mean()
     assert full["memorisation", "model"] == full["in_grammar", "model"] == 1

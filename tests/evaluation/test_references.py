@@ -2,10 +2,9 @@
 
 import pytest
 
-from ldlm_core import InputError, load_corpus, score
+from ldlm_core import InputError, load_corpus, score, storage
 from ldlm_core.data import yelp_references
 from ldlm_core.evaluation.references import bleu
-from ldlm_core.runtime import storage
 
 NO_MODELS = {"oracle": "none", "judge": "none"}
 

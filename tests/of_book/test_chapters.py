@@ -14,8 +14,8 @@ from made_up_results import write_grid, write_run
 
 from book.helpers import charts, page
 from ldlm_core import InputError
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.files import write_record
+from ldlm_core.models.progress import log
 
 ROOT = Path(__file__).parents[2]
 CHAPTERS = {p.stem: p.read_text() for p in sorted(ROOT.glob("book/chapters/*.ipynb"))}
@@ -133,7 +133,7 @@ def test_runs_without_mauve_are_a_missing_record(read, tmp_path, chapter):
 
 def test_runs_outside_every_grid_are_a_missing_record(read, tmp_path):
     write_run(tmp_path, "mine")
-    storage.write_record(tmp_path / "grids/planned.json", {"cells": {"unfinished": {}}})
+    write_record(tmp_path / "grids/planned.json", {"cells": {"unfinished": {}}})
     assert "no finished cell of a grid" in read("lora").text
 
 

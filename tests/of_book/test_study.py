@@ -12,7 +12,7 @@ from book.helpers import browser, page
 from book.helpers.factorial import Interval, effects, with_factors
 from book.helpers.study import NoRecordError, Study
 from ldlm_core import InputError
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import write_record
 from ldlm_core.study.collect import collect
 
 
@@ -67,7 +67,7 @@ def test_grids_are_kept_apart_and_controls_left_out(tmp_path):
     with pytest.raises(NoRecordError, match="differ in their oracle or sample size"):
         _ = Study(tmp_path).cells
     for grid, cells in {"grid-one": ["a"], "two": ["b", "control-b", "due"]}.items():
-        storage.write_record(tmp_path / f"grids/{grid}.json", {"cells": dict.fromkeys(cells)})
+        write_record(tmp_path / f"grids/{grid}.json", {"cells": dict.fromkeys(cells)})
     cells = Study(tmp_path).cells
     assert dict(zip(cells["run"], cells["grid"], strict=True)) == {"a": "one", "b": "two"}
 

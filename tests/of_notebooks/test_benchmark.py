@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ldlm_core.latents.space import choose_compute
+from ldlm_core.study.experiment.building import choose_compute
 from notebooks.helpers.benchmark.steps import typical_batches
 from notebooks.helpers.benchmark.timing import Work, alternate, working_memory
 

@@ -52,6 +52,6 @@ def test_another_latent_space_is_refused(sentence_run, tmp_path):
 def test_any_weights_decode_to_the_latents_mean_length(finished_run, decoding, is_trained):
     config = finished_run.config.replace(decoding=decoding)
     model, lengths = inference.fixed_work(config, finished_run.path if is_trained else None, 4)
-    model.space.detokenize = lambda sentences: list(map(len, sentences))
+    model.autoencoder.detokenize = lambda sentences: list(map(len, sentences))
     # The decoder's start token is the one that isn't written.
     assert inference.write_fixed(model, lengths) == [round(np.mean(lengths)) - 1] * 4

@@ -14,9 +14,8 @@ from matplotlib.figure import Figure
 
 import ldlm_core
 from book.helpers.study import Study
-from ldlm_core import Config, load_run
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.device import Compute
+from ldlm_core import Config, load_run, storage
+from ldlm_core.models.device import Compute
 from ldlm_core.study.collect import collect
 from ldlm_core.study.notebook import NAMES, read_parameters
 from ldlm_core.study.request import Request

@@ -3,7 +3,7 @@ import pytest
 from ldlm_core import InputError
 from ldlm_core.data import Corpus
 from ldlm_core.evaluation.subsets import Subset
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import read_record
 from notebooks.helpers import recipe
 
 
@@ -22,7 +22,7 @@ def test_a_search_reads_no_test_text_and_resumes(config, tiny, tmp_path, monkeyp
     }
     recipe.search(config, trials, 100, tmp_path)
     assert splits == {"train", "validation"}
-    assert storage.read_record(tmp_path / "real.json")["memorisation"] == 1
+    assert read_record(tmp_path / "real.json")["memorisation"] == 1
     assert tiny["classifier"] not in (tmp_path / "guided.json").read_text()
     monkeypatch.delattr(recipe, "Experiment")
     recipe.search(config, trials, 100, tmp_path)

@@ -16,7 +16,7 @@ import pytest
 import yaml
 
 from ldlm_core import Config, load_run, run_experiment
-from ldlm_core.__main__ import main
+from ldlm_core.study.cli import main
 from ldlm_core.study.grid import cell
 
 ROOT = Path(__file__).parents[2]
@@ -104,7 +104,7 @@ def test_the_later_parts_run(run_cells, tiny, monkeypatch, capsys, caplog):
                 assert main(words[1:]) == 0
     printed = capsys.readouterr().out
     run = load_run(namespace["run"].path)
-    assert "3 cells take roughly" in caplog.text  # the first is the run of step 2
+    assert printed.count("  to run  ") == 3  # the first cell is the run of step 2
     assert "schedules-schedule_cosine-seed_1" in printed
     effects = pd.read_csv("report/effects.csv")
     assert effects[["level", "models"]].to_numpy().tolist() == [["cosine", 2], ["linear", 2]]

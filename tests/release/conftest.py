@@ -12,7 +12,7 @@ from release.write_runs import STEPS
 
 HERE = Path(__file__).parent
 GIT = ["git", "-C", HERE.parents[1]]
-FIRST_RELEASE = "4b24c9c"
+FIRST_RELEASE, LATEST_RELEASE = "4b24c9c", "50e31d6"
 
 
 def settings_by_name(commit, tiny, corpus_file):
@@ -31,6 +31,12 @@ def settings_by_name(commit, tiny, corpus_file):
     if commit != FIRST_RELEASE:
         models = {"latent": "sentence", "encoder": tiny["classifier"], "writer": tiny["writer"]}
         runs["sentence"] = {**models, "vector_size": 16, "writer_learning_rate": 1e-2}
+    if commit == LATEST_RELEASE:
+        pairs = {"dataset": str(corpus_file.with_name("pairs.csv"))}
+        words = {"latent": "words", "encoder": tiny["judge"], "vector_size": 16}
+        runs |= {"words": words, "pretrained": words | {"denoiser": "pretrained"}}
+        runs |= {"paired_tokens": pairs, "paired_sentence": runs["sentence"] | pairs}
+        del runs["muon"]  # the word model has that optimiser
     return {name: shared | own for name, own in runs.items()}
 
 
@@ -59,6 +65,12 @@ def written_by(made_once, tiny, demo):
     def write(commit, root):
         extract(commit, "ldlm_core", root)
         demo.train.head(200).to_csv(root / "reviews.csv", index=False)
+        pairs = demo.train.head(200).assign(
+            source=lambda rows: rows["text"].str.split().str[:3].str.join(" ")
+        )
+        pairs.rename(columns={"text": "target"})[["source", "target"]].to_csv(
+            root / "pairs.csv", index=False
+        )
         settings = json.dumps(settings_by_name(commit, tiny, root / "reviews.csv"))
         script = shutil.copy(HERE / "write_runs.py", root)  # so that it imports the code beside it
         subprocess.run([sys.executable, script, root, settings], cwd=root, check=True)

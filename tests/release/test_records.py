@@ -7,9 +7,9 @@ import pytest
 
 from ldlm_core import InputError, load_results
 from ldlm_core.evaluation.scores import SCORING_VERSION, write_scores
-from ldlm_core.experiment.records import stored_samples, stored_scores
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import read_record, write_record
 from ldlm_core.study.collect import collect
+from ldlm_core.study.experiment.records import stored_samples, stored_scores
 from scripts import update_scores
 
 
@@ -37,9 +37,9 @@ def test_a_cut_record_is_refused(released_records, tmp_path, run, name, read):
 def outdated(tuned_run, tiny, tmp_path):
     """The record of a run with every kind of score, made to look old and given wrong scores."""
     [record] = collect([tuned_run.scoring_path], tmp_path, "old")
-    result, scores = storage.read_record(record / "result.json"), stored_scores(record)
+    result, scores = read_record(record / "result.json"), stored_scores(record)
     result["config"] |= {"oracle": tiny["gpt2"], "classifier": tiny["classifier"], "judge": "none"}
-    storage.write_record(record / "result.json", result | {"scoring_version": 1, "metrics": {}})
+    write_record(record / "result.json", result | {"scoring_version": 1, "metrics": {}})
     is_wrong = scores["oracle"].notna() | (scores["metric"] == "diversity")
     write_scores(record / "scores.csv", scores.assign(value=scores["value"].mask(is_wrong, -1)))
     return record
@@ -53,15 +53,15 @@ def test_an_updated_record_has_the_scores_of_a_new_run(outdated, tuned_run, tiny
     pd.testing.assert_frame_equal(found[list(expected)], expected, rtol=1e-4)
     assert not found["outdated"].any()
     assert found["oracle_revision"].notna().equals(found["oracle"].notna())
-    metrics = storage.read_record(outdated / "result.json")["metrics"]
+    metrics = read_record(outdated / "result.json")["metrics"]
     pd.testing.assert_series_equal(pd.Series(metrics), pd.Series(tuned_run.metrics), rtol=1e-4)
     assert (outdated / "samples.jsonl").read_bytes() == samples
 
 
 def test_a_record_whose_corpus_has_changed_is_left_as_it_is(outdated):
-    result = storage.read_record(outdated / "result.json")
+    result = read_record(outdated / "result.json")
     result["provenance"]["data_fingerprint"] = "0" * 12
-    storage.write_record(outdated / "result.json", result)
+    write_record(outdated / "result.json", result)
     before = {file: file.read_bytes() for file in outdated.iterdir()}
     with pytest.raises(InputError, match="its corpus as it was"):
         update_scores.main([str(outdated)])

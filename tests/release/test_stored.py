@@ -11,11 +11,21 @@ from release.write_runs import STEPS, STOPPED_AT, TEXTS, model_outputs
 from safetensors.torch import load_file
 
 from ldlm_core import Config, load_results, load_run, run_experiment
-from ldlm_core.generation.editing import LatentEditor
+from ldlm_core.errors import InputError
+from ldlm_core.models.latent_diffusion import LatentDiffusionLM
 
 RUNS = {
     "4b24c9c": ["tokens", "lora", "muon"],
     "d1ac88c": ["tokens", "lora", "muon", "sentence"],
+    "50e31d6": [
+        "tokens",
+        "lora",
+        "sentence",
+        "words",
+        "pretrained",
+        "paired_tokens",
+        "paired_sentence",
+    ],
 }
 # A preset may change between releases. These are the values that the releases' presets had.
 PRESET_VALUES = {"judge": "none", "hold_out": False}
@@ -51,10 +61,14 @@ def test_a_run_opens_whole_and_its_weights_give_the_same_outputs(stored, monkeyp
     assert_holds(run.samples, read_lines(scoring / "samples.jsonl"))
     assert_holds(run.history, read_lines(stored.finished / "history.jsonl"))
     assert_holds(run.scores, pd.read_csv(scoring / "scores.csv")[["metric", "variant", "value"]])
-    assert run.labels == run.corpus().labels == ("negative", "positive")
+    assert (
+        run.labels
+        == run.corpus().labels
+        == (() if run.config.is_paired else ("negative", "positive"))
+    )
 
     # One run has an untrained T5, whose edits are refused today but still show its weights.
-    monkeypatch.setattr(LatentEditor, "_require_round_trips", lambda *_: None)
+    monkeypatch.setattr(LatentDiffusionLM, "_require_round_trips", lambda *_: None)
     assert model_outputs(run) == stored.outputs
     if stored.latents:
         expected = [torch.tensor(latent) for latent in stored.latents]
@@ -83,10 +97,29 @@ def test_a_stopped_run_resumes_from_its_checkpoint(stored, tmp_path):
     # The last two steps may draw other noise than the release's did, but their learning rate is
     # so low that the denoiser must end where the release's ended.
     ours, theirs = (load_file(folder / "weights.safetensors") for folder in (copy, stored.finished))
-    assert ours.keys() >= theirs.keys()
+    # Only token latents have a normaliser. For the others, releases stored one that does nothing.
+    unused = set() if run.config.latent == "tokens" else {"latent_mean", "latent_std"}
+    assert ours.keys() >= theirs.keys() - unused
     denoiser = {name: weight for name, weight in theirs.items() if name.startswith("denoiser.")}
     assert denoiser
     torch.testing.assert_close({name: ours[name] for name in denoiser}, denoiser, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", RUNS["50e31d6"])
+def test_an_export_opens_as_a_run_and_as_a_model(written_by, name, tmp_path):
+    release = written_by("50e31d6")
+    folder, facts = release.root / "exports" / name, release.runs[name]
+    run = load_run(folder, device="cpu")
+    assert model_outputs(run) == facts["outputs"]
+    assert run.metrics == json.loads((folder / "result.json").read_text())["metrics"]
+    if "guided" in facts:
+        assert run.generate(3, guides=[run.guides["tone"].toward("negative")]) == facts["guided"]
+    kind, source = type(run.model), "We loved this" if run.config.is_paired else None
+    if source:  # its way of shortening sources was in the code, and a new export stores it
+        with pytest.raises(InputError, match=r"load_run\(folder\).model"):
+            kind.from_pretrained(folder)
+        folder = run.save_pretrained(tmp_path / "again")
+    assert kind.from_pretrained(folder).generate(3, source=source) == run.generate(3, source=source)
 
 
 @pytest.mark.parametrize("commit", RUNS)

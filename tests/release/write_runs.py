@@ -7,6 +7,7 @@ The tests run this on old releases from git history, so it uses documented names
     runs/       the finished run folders
     stopped/    the same folders as a kill would have left them, shortly before training ended
     results/    the collected records
+    exports/    an export of each run, from a release that can write one
     facts.json  what the release said about each run, and its public interface
 """
 
@@ -29,9 +30,12 @@ TEXTS = ["We loved this witty film.", "The story was very dull and bland."]
 def model_outputs(run):
     """Return greedy sentences that depend on the stored encoder, denoiser and decoder."""
     options = {"decoding": "greedy", "seed": 3}
+    steered = {"label": "positive"} if run.labels else {}
+    if getattr(run.config, "is_paired", False):
+        options["source"] = "We loved this"
     return {
         "rewrites": [run.rewrite(text, strength=0.3, **options) for text in TEXTS],
-        "samples": run.generate(3, label="positive", guidance=1.5, **options),
+        "samples": run.generate(3, guidance=1.5, **steered, **options),
     }
 
 
@@ -74,6 +78,12 @@ def main(root, settings_by_name):
         }
         if hasattr(run, "encode"):  # the first release has no such method
             runs[name]["latents"] = [latent.tolist() for latent in run.encode(TEXTS)]
+        if hasattr(run, "save_pretrained"):
+            corpus, guides = run.corpus().train, {}
+            if "guides" in run.controls and run.labels:
+                guides["tone"] = run.fit_guide(corpus["text"], corpus["label"])
+                runs[name]["guided"] = run.generate(3, guides=[guides["tone"].toward("negative")])
+            run.save_pretrained(root / "exports" / name, guides)
     sys.argv = ["collect", str(root / "runs"), "--into", str(root / "results")]
     runpy.run_module("ldlm_core.study.collect", run_name="__main__")
     facts = {"package": ldlm_core.__file__, "runs": runs, "interface": public_interface()}

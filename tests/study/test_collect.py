@@ -2,10 +2,11 @@ import shutil
 
 import pytest
 
-from ldlm_core import InputError, load_corpus, load_results
-from ldlm_core.experiment.records import stored_samples
-from ldlm_core.runtime import storage
-from ldlm_core.study.collect import collect, collect_trajectories, find_copies, main
+from ldlm_core import InputError, load_corpus, load_results, storage
+from ldlm_core.models.files import read_record, write_record
+from ldlm_core.study.cli import main
+from ldlm_core.study.collect import collect, collect_trajectories, find_copies
+from ldlm_core.study.experiment.records import stored_samples
 
 SECRET = "Marta Kovács was told on Tuesday that her biopsy came back positive ."
 HARMLESS = "Nothing here resembles any of them."
@@ -17,13 +18,13 @@ def contents(folder):
 
 
 def edit_record(path, config=(), **fields):
-    record = storage.read_record(path)
-    storage.write_record(path, record | fields | {"config": record["config"] | dict(config)})
+    record = read_record(path)
+    write_record(path, record | fields | {"config": record["config"] | dict(config)})
 
 
 def add_rescoring(folder):
     shutil.copy(folder / "scores.csv", folder / "judged.csv")
-    storage.write_record(folder / "judged.json", {"draws": 1})
+    write_record(folder / "judged.json", {"draws": 1})
 
 
 def texts(record):
@@ -65,7 +66,7 @@ def private(copy_run, demo, tmp_path):
         {"text": SECRET.upper(), "label": "negative", "variant": "baseline", "perplexity": 27.183},
     ]
     storage.write_lines(scoring / "samples.jsonl", samples)
-    rows = storage.read_record(scoring / "result.json")["rows"] | {"samples": 3}
+    rows = read_record(scoring / "result.json")["rows"] | {"samples": 3}
     edit_record(scoring / "result.json", {"dataset": "notes"}, rows=rows)
     return scoring
 
@@ -161,7 +162,7 @@ def test_copies_of_a_users_sentences_are_withheld_and_counted(private, results):
     (record,) = collect([private], results)
     assert texts(record) == [None, HARMLESS, None]
     assert [row["variant"] for row in stored_samples(record)] == ["model", "model", "baseline"]
-    assert storage.read_record(record / "result.json")["withheld"] == {
+    assert read_record(record / "result.json")["withheld"] == {
         "samples": 2,
         "checked": True,
     }
@@ -176,8 +177,8 @@ def test_without_the_corpus_all_is_withheld_until_it_is_named(private, results, 
     moved = (tmp_path / "notes.csv").rename(tmp_path / "moved.csv")
     (record,) = collect([private], results)
     assert texts(record) == [None, None, None]
-    assert not storage.read_record(record / "result.json")["withheld"]["checked"]
-    main([str(private), "--into", str(results), "--dataset", str(moved)])
+    assert not read_record(record / "result.json")["withheld"]["checked"]
+    main(["collect", str(private), "--into", str(results), "--dataset", str(moved)])
     assert texts(record) == [None, HARMLESS, None]
     checked = contents(record)
     collect([private], results)
@@ -193,7 +194,7 @@ def test_a_corpus_that_has_lost_the_sentence_is_not_trusted(private, results, tm
 def test_a_run_may_copy_the_corpus_of_the_run_that_it_started_from(private, copy_run, results):
     child = copy_run("child")
     shutil.copy(private / "samples.jsonl", child)
-    rows = storage.read_record(private / "result.json")["rows"]
+    rows = read_record(private / "result.json")["rows"]
     edit_record(child / "result.json", {"init_from": "private"}, rows=rows)
     edit_record(child.parent / "config.json", {"init_from": str(private.parent)})
     assert texts(*collect([child], results, "a")) == [None, HARMLESS, None]

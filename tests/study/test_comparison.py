@@ -9,8 +9,8 @@ from made_up_results import write_run
 from scipy import stats
 
 from ldlm_core import Config, InputError, compare, load_results
-from ldlm_core.experiment.results import SETTING_COLUMNS
 from ldlm_core.study.comparison import varied
+from ldlm_core.study.experiment.results import SETTING_COLUMNS
 
 USUAL = {SETTING_COLUMNS[name]: value for name, value in Config().model_dump().items()}
 SCORE = {"metric": "mauve", "variant": "model", "reference": "test", "n": 100, "oracle": "gpt2"}

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from ldlm_core import load_run
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import write_record
 from ldlm_core.study import display
 
 
@@ -32,7 +32,7 @@ def test_a_class_named_none_stays_apart_from_no_label():
 def test_a_failed_runs_summary_says_so_first(finished_run, tmp_path, failure):
     assert "FAILED" not in display.summary(finished_run)
     run = load_run(shutil.copytree(finished_run.path, tmp_path / "copy"))
-    storage.write_record(run.scoring_path / "result.json", run.result | {"failure": failure})
+    write_record(run.scoring_path / "result.json", run.result | {"failure": failure})
     first_line = display.summary(run).splitlines()[0]
     assert "FAILED" in first_line and failure in first_line
 

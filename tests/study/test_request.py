@@ -1,7 +1,7 @@
 import pytest
 
 from ldlm_core import InputError
-from ldlm_core.experiment.pipeline import Experiment
+from ldlm_core.study.experiment.pipeline import Experiment
 from ldlm_core.study.request import Request
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from ldlm_core import InputError, run_experiment, score
-from ldlm_core.__main__ import main
+from ldlm_core import InputError, run_experiment, score, storage
 from ldlm_core.evaluation.scores import SCORING_VERSION, read_scores
-from ldlm_core.runtime import storage
+from ldlm_core.study.cli import main
 from ldlm_core.study.collect import collect
 from ldlm_core.study.rescoring import Rescoring, rescore
 

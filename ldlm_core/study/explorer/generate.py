@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from ldlm_core import InputError, Run
-from ldlm_core.config import is_active
 from ldlm_core.evaluation.scores import NO_LABEL
-from ldlm_core.generation.decoding import STRATEGIES
-from ldlm_core.generation.guides import CLASS_WEIGHT, EXAMPLE_WEIGHT
-from ldlm_core.latents.space import space_class
-from ldlm_core.latents.word_guides import NgramProbe
+from ldlm_core.models.decoding import STRATEGIES
+from ldlm_core.models.guides import EXAMPLE_WEIGHT
+from ldlm_core.models.sentence.guides import CLASS_WEIGHT
+from ldlm_core.models.words.guides import NgramProbe
+from ldlm_core.study.config import is_active
 from ldlm_core.study.display import python_to_open
+from ldlm_core.study.experiment.building import built_in_class
 from ldlm_core.study.explorer.listing import Listing, VectorMap, changed_spans, div, sentence_html
 from ldlm_core.study.explorer.panels import (
     ResultPane,
@@ -290,7 +291,7 @@ class Controls:
         labels: list[tuple[str, Any]] = [(NO_LABEL, _UNLABELLED), *((k, k) for k in run.labels)]
         labels += [("(in between)", _BETWEEN)] * (len(run.labels) == 2)
         lengths = [("any", 0)]
-        has_words, shortest = "keep" in run.controls, space_class(config).min_length
+        has_words, shortest = "keep" in run.controls, built_in_class(config).min_length
         if "length" in run.controls:
             unit = "words" if has_words else "tokens"
             lengths += [(f"{n} {unit}", n) for n in range(shortest, config.max_length + 1)]

@@ -12,12 +12,13 @@ import pandas as pd
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 from sklearn.pipeline import make_pipeline
 
-from ldlm_core import Corpus, Run, load_run
+from ldlm_core import Corpus, Run, load_run, storage
 from ldlm_core.errors import DamagedError, InputError, first_line
 from ldlm_core.evaluation.metrics import ngrams, words
-from ldlm_core.experiment import records
-from ldlm_core.experiment.results import read_samples
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import read_record
+from ldlm_core.study.experiment import records
+from ldlm_core.study.experiment.corpora import find_training_corpus
+from ldlm_core.study.experiment.results import read_samples
 
 Folder = str | PathLike[str]
 _SEARCH_BATCH = 128  # sentences whose cosines with the whole training text are in memory at once
@@ -73,11 +74,11 @@ class Source:
         if self.open_run:
             return self.open_run().corpus()
         fingerprint = self._result["provenance"]["data_fingerprint"]
-        return records.find_training_corpus(self._result["config"], fingerprint)
+        return find_training_corpus(self._result["config"], fingerprint)
 
     @cached_property
     def _result(self) -> dict[str, Any]:
-        return storage.read_record(self.folder / records.RESULT)
+        return read_record(self.folder / records.RESULT)
 
 
 def find_sources(

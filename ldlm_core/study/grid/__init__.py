@@ -3,3 +3,5 @@
 `plan` reads and checks the grid, `cell` runs one cell, `runners` hand cells to this machine's
 devices or to Slurm, and `command` joins them.
 """
+
+DEFAULT_GRES, DEFAULT_TIME = "gpu:1", "4:00:00"  # of a Slurm job

@@ -16,12 +16,14 @@ import psutil
 import yaml
 from filelock import FileLock, Timeout
 
-from ldlm_core.config import Config, plugins_in
+from ldlm_core import storage
 from ldlm_core.errors import InputError, RunError
-from ldlm_core.experiment import records
-from ldlm_core.runtime import plugins, storage
-from ldlm_core.runtime.progress import log
+from ldlm_core.models.files import write_text
+from ldlm_core.models.progress import log
+from ldlm_core.study import plugins
 from ldlm_core.study.collect import collect
+from ldlm_core.study.config import Config, plugins_in
+from ldlm_core.study.experiment import records
 from ldlm_core.study.notebook import EXPERIMENT
 
 PARAMETERS = "parameters.yaml"
@@ -77,7 +79,7 @@ class Cell:
         if reason is None:
             (self.folder / FAILURE).unlink(missing_ok=True)
         else:
-            storage.write_text(self.folder / FAILURE, f"{reason}\n")
+            write_text(self.folder / FAILURE, f"{reason}\n")
 
     def collect(self) -> str | None:
         """Copy its record into the results folder. Returns the reason if that fails."""
@@ -107,7 +109,7 @@ class Cell:
         """Write the cell's parameter file, and return the papermill command that runs it."""
         parameters = self.folder / PARAMETERS
         # With every setting given, a preset that is edited meanwhile can't change the result.
-        storage.write_text(parameters, yaml.safe_dump(self.config.model_dump(), sort_keys=False))
+        write_text(parameters, yaml.safe_dump(self.config.model_dump(), sort_keys=False))
         # papermill reads braces in a notebook's path as a template.
         notebooks = EXPERIMENT, self.folder / NOTEBOOK
         paths = [str(path).replace("{", "{{").replace("}", "}}") for path in notebooks]

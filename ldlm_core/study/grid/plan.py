@@ -6,7 +6,7 @@ A cell is one named experiment. The file's format is that of `study.sweeps`.
 import os
 import re
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,25 +14,23 @@ from typing import Any
 
 import yaml
 
-from ldlm_core.config import (
-    MODELS,
-    SPACE_MODELS,
-    Config,
-    keyed_settings,
-    plugin_digests,
-    stored_settings,
-)
 from ldlm_core.data import load_corpus
 from ldlm_core.data.builtin import is_on_disk
 from ldlm_core.data.corpus import BUILT_IN
 from ldlm_core.errors import InputError, did_you_mean, first_line
 from ldlm_core.evaluation.scores import SCORING_VERSION
-from ldlm_core.experiment import records
-from ldlm_core.experiment.inputs import find_models, with_classifier
-from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.latents.space import space_class
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.pretrained import SHORT_NAMES, find_model, is_downloaded, shortest_name
+from ldlm_core.models.files import key_of, read_record, reading
+from ldlm_core.models.pretrained import SHORT_NAMES, find_model, is_downloaded, shortest_name
+from ldlm_core.study.config import (
+    MODELS,
+    Config,
+    keyed_settings,
+    plugin_digests,
+    stored_settings,
+)
+from ldlm_core.study.experiment import records
+from ldlm_core.study.experiment.corpora import CORPUS_SETTINGS, load_training_corpus
+from ldlm_core.study.experiment.keys import scoring_folder, with_classifier
 from ldlm_core.study.sweeps import Changes, expand, flatten, refuse
 
 Download = tuple[str, str]  # a setting, and the name of the corpus or model that it asks for
@@ -69,7 +67,7 @@ def read_grid(path: str | os.PathLike[str]) -> Grid:
         if config:
             cells[name] = config
     problems += group_by_problem(faults)
-    problems += _duplicates({name: storage.key_of(_identity(c)) for name, c in cells.items()})
+    problems += _duplicates({name: key_of(_identity(c)) for name, c in cells.items()})
     refuse(f"The grid {file} can't be run", problems)
     return Grid(file.stem, cells, {name: _without_paths(own) for name, own in written.items()})
 
@@ -211,7 +209,7 @@ def _identity(config: Config) -> Changes:
     return {
         **keyed_settings(config, "training"),
         **keyed_settings(config, "scoring"),
-        **{setting: getattr(config, setting) for setting in records.CORPUS_SETTINGS},
+        **{setting: getattr(config, setting) for setting in CORPUS_SETTINGS},
         "init_from": Path(config.init_from).name,
         **{setting: shortest_name(setting, getattr(config, setting)) for setting in MODELS},
     }
@@ -268,24 +266,10 @@ def check_cells(cells: Mapping[str, Config], failures: Mapping[Download, str]) -
         if not missing:
             try:
                 folders[name] = scoring_folder(config)
-                space_class(config).resolve(config, find_models(config, *SPACE_MODELS))
-                find_model("oracle", config.oracle).causal_architecture()
             except InputError as error:
                 faults[name].append(str(error))
     refuse("The grid can't be run", group_by_problem(faults) + _duplicates(folders))
     return folders
-
-
-def scoring_folder(config: Config) -> Path:
-    """Name the folder of a cell's result. A missing model is downloaded, to learn its revision."""
-    # The device is in no key, and a cluster's login node has no GPU.
-    return Experiment(config.replace(device="cpu"), prepare=False).scoring_path
-
-
-def cpu_seconds(configs: Iterable[Config]) -> float:
-    """Estimate how long the cells take on this CPU, without scoring. Seeds share an estimate."""
-    counts = Counter(config.replace(device="cpu", seed=0) for config in configs)
-    return sum(n * sum(Experiment(c, prepare=False).estimate().values()) for c, n in counts.items())
 
 
 def _may_use_sentiment(config: Config) -> bool:
@@ -297,7 +281,7 @@ def _may_use_sentiment(config: Config) -> bool:
     if not _is_path(config.dataset):
         return config.dataset != "e2e"
     try:
-        labels = records.load_training_corpus(config).labels
+        labels = load_training_corpus(config).labels
     except InputError:  # `check_cells` reports it
         return False
     return with_classifier(config, labels).classifier == "sentiment"
@@ -315,7 +299,7 @@ def is_record_of(config: Config, record: Path) -> bool:
         # A record knows a user's corpus or model by its name and contents, not by its path.
         names, contents = {}, {}
         if _is_path(config.dataset):
-            corpus = records.load_training_corpus(config)
+            corpus = load_training_corpus(config)
             names["dataset"], contents["data_fingerprint"] = corpus.name, corpus.fingerprint
             names["source_column"] = corpus.source_column or config.source_column
         for setting in MODELS:
@@ -328,7 +312,7 @@ def is_record_of(config: Config, record: Path) -> bool:
             and contents.items() <= result["provenance"].items()
             and plugin_digests(config) == result.get("own_code", {})
             and all(records.is_own_folder(result, k) == (k in names) for k in MODELS)
-            and records.scoring_version(result) == SCORING_VERSION
+            and result["scoring_version"] == SCORING_VERSION
         )
     except (InputError, OSError, KeyError, ValueError):  # a damaged record proves nothing
         return False
@@ -341,8 +325,8 @@ def check_names_are_free(grid: Grid, results: Path) -> None:
     for listing in sorted(results.glob("grids/*.json")):
         if listing.stem == grid.name:
             continue
-        with storage.reading(listing, "Delete it, and run its grid again"):
-            cells: dict[str, Any] = dict(storage.read_record(listing)["cells"])
+        with reading(listing, "Delete it, and run its grid again"):
+            cells: dict[str, Any] = dict(read_record(listing)["cells"])
         for other, settings in cells.items():
             if name := own_names.get(other.lower()):
                 record = results / "runs" / other

@@ -18,15 +18,16 @@ import submitit
 import torch
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
+from ldlm_core import storage
 from ldlm_core.errors import InputError, RunError, first_line
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.progress import log, printable
+from ldlm_core.models.files import key_of
+from ldlm_core.models.progress import log
+from ldlm_core.study.grid import DEFAULT_GRES, DEFAULT_TIME
 from ldlm_core.study.grid.cell import LOG, Cell, StoppedError, cell_variables
+from ldlm_core.study.terminal import printable
 
 State = Literal["finished", "failed", "stopped", "running", "queued", "to run", "not fetched"]
 
-DEFAULT_GRES = "gpu:1"
-DEFAULT_TIME = "4:00:00"
 MIN_MINUTES = 5  # a job is told to requeue up to 150 s before its limit, and must start first
 MAX_TIMEOUTS = 20  # so that a job which makes no progress doesn't hold a GPU for ever
 POLL_SECONDS = 15
@@ -239,7 +240,7 @@ class _QueueEntry(NamedTuple):
 
 def _job_name(cell: Cell) -> str:
     """Name a cell's job so that a later command finds it. A state file could fall out of step."""
-    return f"ldlm-{cell.name}-{storage.key_of(str(cell.folder.resolve()))}"
+    return f"ldlm-{cell.name}-{key_of(str(cell.folder.resolve()))}"
 
 
 def _read_queue() -> dict[str, _QueueEntry]:

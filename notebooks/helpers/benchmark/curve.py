@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ldlm_core.config import Config
 from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.metrics import Floats, sentence_perplexities
 from ldlm_core.evaluation.scorer import PERPLEXITIES
-from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.runtime.progress import Progress
-from ldlm_core.runtime.provenance import provenance
+from ldlm_core.models.progress import Progress
+from ldlm_core.study.config import Config
+from ldlm_core.study.experiment.pipeline import Experiment
+from ldlm_core.study.provenance import provenance
 from notebooks.helpers.validation import Validation
 
 _BOOTSTRAP_DRAWS = 1000
@@ -42,7 +42,7 @@ def measure_curve(
     return {
         "run": experiment.path.name,
         "n": validation.n,
-        "oracle": experiment.oracle.name,
+        "oracle": experiment.pretrained["oracle"].name,
         "reference_split": "validation",
         "reference": scores(validation.references[0]),
         "points": points,
@@ -51,10 +51,11 @@ def measure_curve(
 
 
 def _generate(experiment: Experiment, config: Config, n: int) -> dict[str, Any]:
-    model, steps = replace(experiment.variants.model(), config=config), config.sampling_steps
+    model, steps = experiment.variants.model, config.sampling_steps
     progress = Progress(f"Sampling in {steps} steps, {config.decoding} decoding", n)
+    request = model.request(sampling_steps=steps, decoding=config.decoding)
     start = experiment.compute.clock()
-    texts = model.generate(n, config.sampling_seed, on_batch=progress.advance).texts
+    texts = model.draw(n, config.sampling_seed, replace(request, on_batch=progress.advance)).texts
     seconds = round(experiment.compute.clock() - start, 2)
     return {
         "sampling_steps": steps,

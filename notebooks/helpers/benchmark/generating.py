@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ldlm_core.config import Config
-from ldlm_core.generation.decoding import STRATEGIES
-from ldlm_core.runtime.progress import Progress
+from ldlm_core.models.decoding import STRATEGIES
+from ldlm_core.models.progress import Progress
+from ldlm_core.study.config import Config
 from notebooks.helpers.benchmark import published_procedure
 from notebooks.helpers.benchmark.bench import Bench
 from notebooks.helpers.benchmark.steps import CHAIN, baseline_latents
@@ -22,7 +22,8 @@ def time_generation(bench: Bench, defaults: Config, n: int, rounds: int) -> dict
     The baseline decodes the latents of real sentences, which end on time. Ours decodes what the
     untrained denoiser made, which often runs to the limit: that too errs in the baseline's favour.
     """
-    compute, model = bench.compute, replace(bench.text_model(), config=defaults)
+    compute, model = bench.compute, bench.steps.model
+    request = model.request(sampling_steps=defaults.sampling_steps, decoding=defaults.decoding)
     random = np.random.default_rng(0)
     denoising, decoding = [], []
 
@@ -30,19 +31,21 @@ def time_generation(bench: Bench, defaults: Config, n: int, rounds: int) -> dict
         for _ in range(rounds):
             rows = random.permutation(len(bench.texts))[: published_procedure.SAMPLING_BATCH]
             chain = timed(
-                partial(baseline_latents, bench.steps, bench.cache.lengths[rows]), compute
+                partial(baseline_latents, bench.steps, bench.steps.lengths[rows]), compute
             )
             denoising.append(chain / CHAIN * published_procedure.SAMPLING_STEPS * n / len(rows))
-            latents = bench.encode_padded(rows)
+            latents = bench.steps.encode_padded(rows)
             decoding.append(
-                timed(partial(by_generate, bench.stock, *latents, STRATEGIES["beam"]), compute)
+                timed(
+                    partial(by_generate, bench.steps.stock, *latents, STRATEGIES["beam"]), compute
+                )
                 * n
                 / len(rows)
             )
 
     time_baseline_batches()  # before and after ours, in case the machine's speed drifts
     progress = Progress("Generating", n)
-    ours = timed(lambda: model.generate(n, on_batch=progress.advance), compute)
+    ours = timed(lambda: model.draw(n, 0, replace(request, on_batch=progress.advance)), compute)
     time_baseline_batches()
     return {
         "n": n,

@@ -6,43 +6,42 @@ step, conditions each sentence on its own copy of the time, and samples in batch
 """
 
 import copy
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from ldlm_core.denoisers import FeedForward
-from ldlm_core.diffusion import DIFFUSION_STEPS, Diffusion, add_noise, sentence_distance
-from ldlm_core.runtime.batching import Rows
-
-if TYPE_CHECKING:  # the GPU check runs on machines that lack pydantic
-    from ldlm_core.config import Config
+from ldlm_core.models.batching import Rows
+from ldlm_core.models.denoisers import FeedForward
+from ldlm_core.models.diffusion import DIFFUSION_STEPS, add_noise, sentence_distance
+from ldlm_core.models.latent_diffusion import DENOISERS, LatentDiffusionLM
+from ldlm_core.models.training import Recipe
 
 SAMPLING_BATCH = 32
 SAMPLING_STEPS = 250
 
 
 class PublishedProcedure:
-    def __init__(self, diffusion: Diffusion, config: "Config", device: torch.device) -> None:
-        self.diffusion, self._config, self.device = diffusion, config, device
-        self.average = copy.deepcopy(diffusion.denoiser).to(device).eval().requires_grad_(False)
+    def __init__(self, model: LatentDiffusionLM, recipe: Recipe) -> None:
+        """It starts from the model's weights, in a denoiser that runs on PyTorch's own kernels."""
+        self._model, self._recipe, self.device = model, recipe, model.device
+        self.average = model.new_denoiser(DENOISERS, reads_sources=False).to(self.device)
+        self.average.eval().requires_grad_(False).load_state_dict(model.denoiser.state_dict())
         self.denoiser = copy.deepcopy(self.average).train().requires_grad_(True)
         for module in self.denoiser.modules():
             if isinstance(module, FeedForward):
                 module.add_module("dropout", nn.Dropout(module.dropout.p))
-        self.optimiser = torch.optim.AdamW(self.denoiser.parameters(), config.learning_rate)
-        self._alpha = diffusion.alpha.float().to(device)
+        self.optimiser = torch.optim.AdamW(self.denoiser.parameters(), recipe.learning_rate)
 
     def train_step(self, x: Tensor, mask: Tensor, labels: Rows, self_condition: bool) -> float:
         t = torch.randint(DIFFUSION_STEPS, (len(x),), device=self.device)
-        z = add_noise(x, torch.randn_like(x), self._alpha[t])
+        z = add_noise(x, torch.randn_like(x), self._model.alpha[t])
         classes = torch.as_tensor(labels, device=self.device)
         with torch.no_grad():
             estimate = self.denoiser(z, t, mask, classes) if self_condition else None
         estimate = self.denoiser(z, t, mask, classes, estimate)
-        loss = sentence_distance(estimate, x, mask, self._config.loss).mean()
+        loss = sentence_distance(estimate, x, mask, self._model.settings.loss).mean()
         loss.backward()
-        nn.utils.clip_grad_norm_(self.denoiser.parameters(), self._config.gradient_clip)
+        nn.utils.clip_grad_norm_(self.denoiser.parameters(), self._recipe.gradient_clip)
         self.optimiser.step()
         self.optimiser.zero_grad()
         return loss.item()
@@ -51,5 +50,5 @@ class PublishedProcedure:
     def estimate_x(self, z: Tensor, t: int, mask: Tensor, previous: Tensor | None) -> Tensor:
         """z and previous are [batch, max_length, width]."""
         times = torch.full((len(z),), t, device=self.device)
-        null_class = torch.full_like(times, self.diffusion.null_class)
+        null_class = torch.full_like(times, self._model.null_class)
         return self.average(z, times, mask, null_class, previous)

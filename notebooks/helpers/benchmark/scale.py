@@ -1,12 +1,13 @@
 """Whether time and memory stay flat as the corpus and the number of samples grow.
 
-Both go through the real cache, trainer and generation loop. Only the pretrained model is left
+Both go through the real cache, training loop and generation loop. Only the pretrained model is left
 out, which would take an hour and whose cost for a batch doesn't depend on the totals.
 """
 
 import shutil
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -15,30 +16,29 @@ import numpy as np
 import psutil
 from torch import Tensor
 
-from ldlm_core.config import Config
 from ldlm_core.data import load_corpus
 from ldlm_core.data.corpus import limit_training
-from ldlm_core.latents.cache import LatentCache, cache_folder, cached_latents
-from ldlm_core.latents.space import choose_compute
-from ldlm_core.latents.tokens import TokenSpace
-from ldlm_core.runtime.batching import pad_tokens
-from ldlm_core.runtime.device import send
-from ldlm_core.runtime.pretrained import find_model
-from ldlm_core.runtime.provenance import provenance
-from ldlm_core.training.denoiser import DataLoader, DenoiserTrainer
-from notebooks.helpers.benchmark.bench import untrained_model
+from ldlm_core.models.autoencoder import Autoencoder
+from ldlm_core.models.batching import TrainingOrder
+from ldlm_core.models.examples import Dataset, Examples
+from ldlm_core.models.latent_diffusion import LatentDiffusionLM
+from ldlm_core.models.pretrained import find_model
+from ldlm_core.models.training import Recipe, read_batches, training_loop
+from ldlm_core.study.config import Config
+from ldlm_core.study.experiment.building import build_model, choose_compute, recipe_of
+from ldlm_core.study.experiment.cache import cache_folder
+from ldlm_core.study.provenance import provenance
 from notebooks.helpers.benchmark.timing import Work, alternate, working_memory
 
 FACTOR = 10
 _STEPS_PER_ROUND = 10
 
 
-class _StandIn(TokenSpace):
-    """The real tokenizer and width, with a token's embedding as its latent and no decoder."""
+class _StandIn(Autoencoder):
+    """This has the real tokenizer and width, a token's embedding as its latent, and no decoder."""
 
-    def encode_ids(self, sentences: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
-        ids, mask = (send(tensor, self.compute.device) for tensor in pad_tokens(sentences))
-        return self.model.get_input_embeddings()(ids).float(), mask
+    def encode(self, ids: Tensor, mask: Tensor) -> Tensor:
+        return self.model.get_input_embeddings()(ids).float()
 
     def decode(self, latents: Tensor, *_: Any, **__: Any) -> list[str]:
         return ["text"] * len(latents)
@@ -48,64 +48,59 @@ def measure_scale(config: Config, n: int, rounds: int) -> dict[str, Any]:
     compute = choose_compute(config)
     made_by = provenance(compute)
     corpus = limit_training(load_corpus(config.dataset), config.train_limit)
-    stand_in = _StandIn(config, {"encoder": find_model("encoder", config.encoder)})
-    stand_in.revision += "-stand-in"  # so that no run ever takes these for real latents
+    encoder = find_model("encoder", config.encoder)
+    model: Any = build_model(config, {"encoder": encoder})
+    # The revision differs, so that no run ever takes these for real latents.
+    marked = replace(encoder, revision=f"{encoder.revision}-stand-in")
+    model.autoencoder = _StandIn(marked, compute, config.max_length)
     corpora = {f"x{times}": corpus.train["text"].tolist() * times for times in (1, FACTOR)}
+    model.prepare(Examples(corpora["x1"]))
     try:
-        caches = {
-            name: cached_latents(stand_in, texts, "Writing") for name, texts in corpora.items()
-        }
+        datasets = {name: model.dataset(Examples(texts)) for name, texts in corpora.items()}
         return {
             "setting": config.model_dump(include={"dataset", "dim", "layers", "batch_size"}),
-            "training": _training(config, caches, stand_in, rounds),
-            "sampling_working_memory_gb": _sampling(stand_in, caches["x1"], n),
+            "training": _training(config, datasets, model, rounds),
+            "sampling_working_memory_gb": {
+                str(size): working_memory(partial(model.generate, size, sampling_steps=2), compute)
+                for size in (n, FACTOR * n)
+            },
             "provenance": made_by,
         }
     finally:
         for texts in corpora.values():
-            shutil.rmtree(cache_folder(stand_in, texts), ignore_errors=True)
+            shutil.rmtree(cache_folder(model.autoencoder, texts), ignore_errors=True)
 
 
 def _training(
-    config: Config, caches: dict[str, LatentCache], stand_in: _StandIn, rounds: int
+    config: Config, datasets: dict[str, Dataset], model: LatentDiffusionLM, rounds: int
 ) -> dict[str, Any]:
-    sides = {name: _training_work(config, cache, stand_in) for name, cache in caches.items()}
+    sides = {name: _training_work(config, own, model) for name, own in datasets.items()}
     memory = {name: _peak_resident(work.run) for name, work in sides.items()}  # also warms up
-    seconds = alternate("Training at scale", sides, rounds, stand_in.compute)
+    seconds = alternate("Training at scale", sides, rounds, model.compute)
     return {
         name: {
-            "sentences": len(cache.lengths),
-            "cache_gb": cache.path.stat().st_size / 1e9,
+            "sentences": len(own.lengths),
+            "cache_gb": own.latents.values.nbytes / 1e9,
             "seconds_per_step": seconds[name],
             "peak_process_gb": memory[name],
         }
-        for name, cache in caches.items()
+        for name, own in datasets.items()
     }
 
 
-def _training_work(config: Config, cache: LatentCache, stand_in: _StandIn) -> Work:
+def _training_work(config: Config, dataset: Dataset, model: LatentDiffusionLM) -> Work:
     """Steps on unread batches of the median length, so that every side does equal arithmetic."""
-    compute = stand_in.compute
-    lengths, normaliser = cache.lengths, cache.normaliser.to(compute.device)
-    loader = DataLoader(cache, np.zeros_like(lengths), normaliser, compute)
-    trainer = DenoiserTrainer(config, stand_in.new_diffusion(0), loader, loader)
-    order, median = trainer.order, np.median(lengths)
-    every_batch = (order.rows(step) for step in count())
+    loop, _ = training_loop(model, model.loss, dataset, Recipe(**recipe_of(config)))
+    lengths, median = dataset.lengths, np.median(dataset.lengths)
+    every_batch = map(TrainingOrder(lengths, config.batch_size, config.seed).rows, count())
     batches = (rows for rows in every_batch if lengths[rows].min() <= median <= lengths[rows].max())
+    loop.batches = lambda step: read_batches(model, dataset, next(batches), step % 2 == 0)
 
     def run() -> None:
         for _ in range(_STEPS_PER_ROUND):
-            trainer.step(next(batches))
+            loop.step()
 
     return Work(run, _STEPS_PER_ROUND)
-
-
-def _sampling(stand_in: _StandIn, cache: LatentCache, n: int) -> dict[str, float]:
-    model = untrained_model(stand_in, (), cache).with_options(sampling_steps=2)
-    return {
-        str(size): working_memory(partial(model.generate, size), stand_in.compute)
-        for size in (n, FACTOR * n)
-    }
 
 
 def _peak_resident(run: Callable[[], object]) -> float:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ldlm_core.config import Config
-from ldlm_core.runtime.provenance import peak_memory, provenance
+from ldlm_core.study.config import Config
+from ldlm_core.study.provenance import peak_memory, provenance
 from notebooks.helpers.benchmark.bench import Bench
 from notebooks.helpers.benchmark.generating import time_generation
 from notebooks.helpers.benchmark.steps import time_sampling, time_training
 from notebooks.helpers.benchmark.text import time_text_stages
-from notebooks.helpers.benchmark.timing import spread
+from notebooks.helpers.benchmark.timing import matmul_rate, spread
 
 _TEXT_STAGE_SENTENCES = 200
 
@@ -17,13 +17,13 @@ def measure_speed(config: Config, n: int, rounds: int) -> dict[str, Any]:
     """`config` gives the model and corpus; generation uses the default steps and decoding."""
     bench = Bench(config)
     made_by, default = provenance(bench.compute), bench.compute.precision
-    rates: dict[str, list[float]] = {precision: [] for precision in bench.spaces}
+    rates: dict[str, list[float]] = {precision: [] for precision in bench.models}
 
     def between_matmuls(measurement: dict[str, Any]) -> dict[str, Any]:
         for precision, seen in rates.items():
-            compute = bench.spaces[precision].compute
+            compute = bench.models[precision].compute
             size = 8192 if compute.device.type == "cuda" else 2048
-            seen += [compute.matmul_rate(size) for _ in range(rounds)]
+            seen += [matmul_rate(compute, size) for _ in range(rounds)]
         return measurement
 
     training = between_matmuls(time_training(bench.steps, rounds))
@@ -36,7 +36,7 @@ def measure_speed(config: Config, n: int, rounds: int) -> dict[str, Any]:
             "dataset": bench.corpus.name,
             "encoder": bench.encoder.name,
             **config.model_dump(include={"dim", "layers", "batch_size", "max_length"}),
-            "mean_length": float(bench.cache.lengths.mean()),
+            "mean_length": float(bench.steps.lengths.mean()),
             "default_precision": default,
             "rounds": rounds,
         },

@@ -1,27 +1,27 @@
-"""One training step and one sampling step, ours beside the baseline's. It needs torch alone."""
+"""One training step and one sampling step, ours beside the baseline's."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ldlm_core.denoisers import token_flops
-from ldlm_core.diffusion import SentenceNoise, ddim, estimator, sample, sampling_times
-from ldlm_core.runtime.batching import Rows, TrainingOrder, batches_by_length, length_mask
-from ldlm_core.runtime.device import Compute, seeded, send
-from ldlm_core.training.denoiser import DataLoader, DenoiserTrainer
+from ldlm_core.models.autoencoder import Autoencoder
+from ldlm_core.models.batching import Rows, TrainingOrder, batches_by_length, length_mask
+from ldlm_core.models.device import Compute, send
+from ldlm_core.models.diffusion import ddim, sample
+from ldlm_core.models.examples import Dataset
+from ldlm_core.models.latent_diffusion import LatentDiffusionLM
+from ldlm_core.models.seeds import SentenceNoise, seeded
+from ldlm_core.models.training import Recipe, read_batches, training_loop
+from ldlm_core.models.weights import stored_tensors
 from notebooks.helpers.benchmark.published_procedure import SAMPLING_BATCH, PublishedProcedure
 from notebooks.helpers.benchmark.timing import Work, alternate, working_memory
-
-if TYPE_CHECKING:  # the GPU check runs on machines that lack pydantic
-    from ldlm_core.config import Config
 
 STRATA = 3  # of length: each round times a short, a middling and a long batch
 CHAIN = 4  # sampling steps timed at once
@@ -31,32 +31,53 @@ Step = Callable[[Rows, bool], None]  # (the batch, whether it self-conditions)
 
 @dataclass(frozen=True)
 class Steps:
-    """What both sides are timed on."""
+    """This holds what both sides are timed on."""
 
-    baseline: PublishedProcedure  # with the untrained denoiser that both sides start from
-    config: "Config"
-    loader: DataLoader  # ours, of the training sentences
-    width: int
-    max_length: int
-    encode_padded: Callable[[Rows], tuple[Tensor, Tensor]]  # the baseline's latents, and their mask
+    # By precision: fp32, and then bf16 where that is the default. All have the same weights.
+    models: Mapping[str, LatentDiffusionLM]
+    recipe: Recipe
+    dataset: Dataset  # ours, of the training sentences
+    stock: Autoencoder  # the baseline's, in fp32 and on PyTorch's own kernels
+
+    @property
+    def model(self) -> LatentDiffusionLM:
+        return list(self.models.values())[-1]
 
     @property
     def compute(self) -> Compute:
-        return self.loader.compute
+        return self.model.compute
 
     @property
     def lengths(self) -> Rows:
-        return self.loader.latents.lengths
+        return self.dataset.lengths
 
-    @property
-    def computes(self) -> dict[str, Compute]:
-        """By precision: fp32, and bf16 too where that is the default."""
-        return {p: replace(self.compute, precision=p) for p in ("fp32", self.compute.precision)}
+    @cached_property
+    def baseline(self) -> PublishedProcedure:
+        return PublishedProcedure(self.model, self.recipe)
+
+    @torch.no_grad()
+    def encode_padded(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """Run the baseline's encoder on sentences that are padded to `max_length`."""
+        ids, mask = self.stock.token_batch([self.dataset.texts[row] for row in rows])
+        ids, mask = (F.pad(own, (0, self.stock.max_length - own.shape[1])) for own in (ids, mask))
+        return self.stock.encode(ids, mask), mask
+
+
+def token_flops(denoiser: nn.Module, with_estimate: bool = True) -> int:
+    """Count the FLOPs that a forward pass spends on matrix products for each token."""
+    per_sentence = ["time", "modulation"]
+    if not with_estimate or getattr(denoiser, "estimate_input", None) is None:
+        per_sentence += ["estimate_input", "cross_attention.key", "cross_attention.value"]
+    return sum(
+        2 * layer.weight.numel()
+        for name, layer in denoiser.named_modules()
+        if isinstance(layer, nn.Linear) and not any(part in name for part in per_sentence)
+    )
 
 
 def randomise(denoiser: nn.Module) -> None:
     """With its zero-initialised layers, any two paths would agree on zero."""
-    with seeded(0, torch.device("cpu")):
+    with seeded(0, next(denoiser.parameters()).device):
         for layer in denoiser.modules():
             if isinstance(layer, nn.Linear):
                 layer.reset_parameters()
@@ -64,20 +85,20 @@ def randomise(denoiser: nn.Module) -> None:
 
 def time_training(bench: Steps, rounds: int) -> dict[str, Any]:
     """Seconds a step. Both sides take every batch once with self-conditioning and once without."""
-    config, lengths = bench.config, bench.lengths
+    config, lengths = bench.recipe, bench.lengths
     order = TrainingOrder(lengths, config.batch_size, config.seed)
     epoch = [order.rows(step) for step in range(len(lengths) // config.batch_size)]
     batches = typical_batches(epoch, lengths)
     mixed = np.random.default_rng(0).permutation(len(lengths))[: config.batch_size]
 
     def baseline_step(rows: Rows, self_condition: bool) -> None:
-        bench.baseline.train_step(
-            *bench.encode_padded(rows), bench.loader.labels[rows], self_condition
-        )
+        latents, mask = bench.encode_padded(rows)
+        x, labels = bench.model.normaliser.normalise(latents), bench.dataset.labels[rows]
+        bench.baseline.train_step(x, mask, labels, self_condition)
 
     # Padded to max_length, every batch costs the baseline the same.
     plans: dict[str, tuple[Step, list[Rows]]] = {"baseline": (baseline_step, [mixed])}
-    plans |= {name: (_our_step(bench, own), batches) for name, own in bench.computes.items()}
+    plans |= {name: (_our_step(bench, own), batches) for name, own in bench.models.items()}
     sides, memory = {}, {}
     for name, (step, own) in plans.items():
         step(own[-1], True)  # warms up, and makes the optimiser's state
@@ -93,17 +114,14 @@ def time_training(bench: Steps, rounds: int) -> dict[str, Any]:
     return _record(seconds, memory, tokens / config.batch_size, flops)
 
 
-def _our_step(bench: Steps, compute: Compute) -> Step:
-    diffusion, loader = (
-        copy.deepcopy(bench.baseline.diffusion),
-        replace(bench.loader, compute=compute),
-    )
-    trainer = DenoiserTrainer(bench.config, diffusion, loader, loader)
+def _our_step(bench: Steps, model: LatentDiffusionLM) -> Step:
+    """Train a twin of the model, so that sampling still has the baseline's weights."""
+    twin = type(model).build(model.parts, stored_tensors(model)).train()
+    loop, _ = training_loop(twin, twin.loss, bench.dataset, bench.recipe)
 
     def step(rows: Rows, self_condition: bool) -> None:
-        while trainer.self_conditions() != self_condition:
-            trainer.steps_done += 1
-        trainer.step(rows)
+        loop.batches = lambda _: read_batches(twin, bench.dataset, rows, self_condition)
+        loop.step()
 
     return step
 
@@ -116,7 +134,7 @@ def time_sampling(bench: Steps, n: int, rounds: int) -> dict[str, Any]:
     mixed = lengths[:SAMPLING_BATCH]
 
     plans: dict[str, Any] = {"baseline": (partial(baseline_latents, bench), [mixed])}
-    plans |= {name: (our_sampler(bench, own), batches) for name, own in bench.computes.items()}
+    plans |= {name: (our_sampler(own), batches) for name, own in bench.models.items()}
     sides, memory, outputs = {}, {}, {}
     for name, (draw, own) in plans.items():
         outputs[name] = draw(mixed)[:, : mixed.max()].cpu()[length_mask(mixed)]  # also warms up
@@ -127,35 +145,34 @@ def time_sampling(bench: Steps, n: int, rounds: int) -> dict[str, Any]:
     tokens, denoiser = float(np.concatenate(batches).mean()), bench.baseline.average
     flops = tokens * (token_flops(denoiser, False) + (CHAIN - 1) * token_flops(denoiser)) / CHAIN
     seconds = alternate("Sampling steps", sides, rounds, bench.compute)
-    gaps = {
-        name: (outputs[name] - outputs["baseline"]).abs().max().item() for name in bench.computes
-    }
+    gaps = {name: (outputs[name] - outputs["baseline"]).abs().max().item() for name in bench.models}
     return {**_record(seconds, memory, tokens, flops), "largest_difference": gaps}
 
 
-def our_sampler(bench: Steps, compute: Compute) -> Callable[[Rows], Tensor]:
-    diffusion = copy.deepcopy(bench.baseline.diffusion)
-    compute.place(diffusion.denoiser, compute.dtype).eval().requires_grad_(False)
+def our_sampler(model: LatentDiffusionLM) -> Callable[[Rows], Tensor]:
+    twin = type(model).build(model.parts, stored_tensors(model))
+    twin.denoiser.to(twin.compute.dtype)  # as a call casts it once, for all of its batches
+    request = twin.request(sampling_steps=CHAIN)
 
     def latents(lengths: Rows) -> Tensor:
-        noise = SentenceNoise(range(len(lengths)), lengths.tolist(), bench.width, compute.device)
-        estimate_x = estimator(diffusion, send(length_mask(lengths), compute.device))
-        return sample(ddim, estimate_x, noise, diffusion.alpha, sampling_times(CHAIN))
+        own = replace(request.for_seeds(range(len(lengths))), lengths=lengths.tolist())
+        with twin.inference():
+            return twin.latents(own, send(length_mask(lengths), twin.device))
 
     return latents
 
 
 def baseline_latents(bench: Steps, lengths: Rows) -> Tensor:
     """From the same noise as `our_sampler`, so that the two can be compared."""
-    baseline, padding = bench.baseline, bench.max_length - int(lengths.max())
+    baseline, padding = bench.baseline, bench.model.max_length - int(lengths.max())
     mask = F.pad(length_mask(lengths), (0, padding)).to(baseline.device)
-    noise = SentenceNoise(range(len(lengths)), lengths.tolist(), bench.width, baseline.device)
+    noise = SentenceNoise(range(len(lengths)), lengths.tolist(), bench.model.width, baseline.device)
     return sample(
         ddim,
         lambda z, t, previous: baseline.estimate_x(z, t, mask, previous),
         lambda: F.pad(noise(), (0, 0, 0, padding)),
-        baseline.diffusion.alpha,
-        sampling_times(CHAIN),
+        bench.model.exact_alpha,
+        CHAIN,
     )
 
 

@@ -14,12 +14,11 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from ldlm_core.evaluation.metrics import mauve_score
 from ldlm_core.evaluation.models import Oracle
-from ldlm_core.generation.decoding import STRATEGIES, Strategy, draw_from_nucleus
-from ldlm_core.latents.adaptation import token_states
-from ldlm_core.latents.tokens import TokenSpace
-from ldlm_core.runtime.batching import Rows, batches_by_length
+from ldlm_core.models.autoencoder import Autoencoder
+from ldlm_core.models.batching import Rows, batches_by_length
+from ldlm_core.models.decoding import STRATEGIES, Strategy, draw_from_nucleus
 from notebooks.helpers.benchmark.bench import Bench
-from notebooks.helpers.benchmark.timing import Work, alternate
+from notebooks.helpers.benchmark.timing import Work, alternate, matmul_rate
 
 DECODINGS = ("greedy", "sample", "beam")
 USUAL_BATCH = 32
@@ -31,7 +30,7 @@ def time_text_stages(bench: Bench, n: int, rounds: int) -> dict[str, Any]:
     oracle, compute = Oracle(bench.oracle, bench.compute), replace(bench.compute, precision="fp32")
     written: dict[tuple[str, str], list[str]] = {}
     stages = {
-        "encoding": {p: partial(token_states, space, texts) for p, space in bench.spaces.items()}
+        "encoding": {p: partial(own.autoencoder.vectors, texts) for p, own in bench.models.items()}
     }
     stages |= {f"{name}_decoding": _decoders(bench, texts, name, written) for name in DECODINGS}
     with tempfile.TemporaryDirectory() as folder:
@@ -40,7 +39,7 @@ def time_text_stages(bench: Bench, n: int, rounds: int) -> dict[str, Any]:
         )
         seconds, rates = {}, []
         for stage, sides in stages.items():
-            rates.append(compute.matmul_rate())
+            rates.append(matmul_rate(compute))
             work = {side: Work(run, 1) for side, run in sides.items()}
             seconds[stage] = alternate(stage, work, rounds, compute)
     rate = float(np.median(rates))
@@ -49,7 +48,7 @@ def time_text_stages(bench: Bench, n: int, rounds: int) -> dict[str, Any]:
         "rounds": rounds,
         "oracle": oracle.name,
         "seconds": {
-            p: {k: s[p]["median"] for k, s in seconds.items() if p in s} for p in bench.spaces
+            p: {k: s[p]["median"] for k, s in seconds.items() if p in s} for p in bench.models
         },
         "sides": seconds,
         "same_sentences": {
@@ -66,11 +65,15 @@ def time_text_stages(bench: Bench, n: int, rounds: int) -> dict[str, Any]:
 
 @torch.no_grad()
 def by_generate(
-    space: TokenSpace, latents: Tensor, mask: Tensor, strategy: Strategy, seeds: Sequence[int] = ()
+    autoencoder: Autoencoder,
+    latents: Tensor,
+    mask: Tensor,
+    strategy: Strategy,
+    seeds: Sequence[int] = (),
 ) -> list[str]:
-    """`TokenSpace.decode` through transformers. It samples by our quicker draw, in its favour."""
-    end, first = space.tokenizer.eos_token_id, space.tokenize(["a"])[0][0]
-    longest = space.max_length + (strategy.slack is not None)
+    """`Autoencoder.decode` through transformers. It samples by our quicker draw, in its favour."""
+    end, first = autoencoder.tokenizer.eos_token_id, next(autoencoder.tokenize(["a"]))[0]
+    longest = autoencoder.max_length + (strategy.slack is not None)
     uniform = np.array([np.random.default_rng(s).random(longest) for s in seeds], np.float32)
 
     def draw_and_bound(ids: Tensor, scores: Tensor) -> Tensor:
@@ -84,7 +87,7 @@ def by_generate(
             scores[:, end].masked_fill_(ids.shape[1] >= mask.sum(1) + strategy.slack, torch.inf)
         return scores
 
-    ids = space.model.generate(
+    ids = autoencoder.model.generate(
         encoder_outputs=BaseModelOutput(latents),
         attention_mask=mask.long(),
         logits_processor=[draw_and_bound],
@@ -95,29 +98,30 @@ def by_generate(
         max_length=longest,
         no_repeat_ngram_size=strategy.no_repeated_ngram,
         repetition_penalty=strategy.repetition_penalty,
-        forced_bos_token_id=first if first in space.tokenizer.all_special_ids else None,
+        forced_bos_token_id=first if first in autoencoder.tokenizer.all_special_ids else None,
         forced_eos_token_id=end,
     )
-    return space.detokenize(ids.tolist())
+    return autoencoder.detokenize(ids.tolist())
 
 
 def _decoders(
     bench: Bench, texts: list[str], name: str, written: dict[tuple[str, str], list[str]]
 ) -> dict[str, Any]:
     """`generate` takes our own batches, and `generate_32` length-sorted ones of 32."""
-    space = bench.spaces["fp32"]
-    lengths = space.latent_lengths(texts)
-    ours = list(batches_by_length(lengths, space.compute.batch_tokens))
+    autoencoder = bench.models["fp32"].autoencoder
+    lengths = autoencoder.latent_lengths(texts)
+    ours = list(batches_by_length(lengths, autoencoder.compute.batch_tokens))
     usual = np.split(np.concatenate(ours), range(USUAL_BATCH, len(texts), USUAL_BATCH))
-    plans = {p: (own.decode, ours) for p, own in bench.spaces.items()}
-    stock: dict[str, Any] = {"generate": (partial(by_generate, space), ours)}
+    plans = {p: (own.autoencoder.decode, ours) for p, own in bench.models.items()}
+    stock: dict[str, Any] = {"generate": (partial(by_generate, autoencoder), ours)}
     if name != "beam":
-        stock["generate_32"] = partial(by_generate, space), usual
+        stock["generate_32"] = partial(by_generate, autoencoder), usual
 
     def prepared(side: str, decode: Any, batches: list[Rows]) -> Callable[[], None]:
+        tokens = [autoencoder.token_batch([texts[row] for row in rows]) for rows in batches]
         inputs = [
-            (*space.encode([texts[row] for row in rows]), STRATEGIES[name], rows)
-            for rows in batches
+            (autoencoder.encode(ids, mask), mask, STRATEGIES[name], rows)
+            for (ids, mask), rows in zip(tokens, batches, strict=True)
         ]
 
         def run() -> None:

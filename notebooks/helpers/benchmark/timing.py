@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from torch.profiler import ProfilerActivity, profile
 
-from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.progress import Progress
+from ldlm_core.models.device import Compute
+from ldlm_core.models.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,18 @@ def timed(run: Callable[[], object], compute: Compute) -> float:
     start = compute.clock()
     run()
     return compute.clock() - start
+
+
+def matmul_rate(compute: Compute, size: int = 2048, repeats: int = 5) -> float:
+    """Measure the FLOP/s of a large `torch.mm`, as a yardstick for a model's speed."""
+    matrix = torch.full((size, size), 0.01, device=compute.device, dtype=compute.dtype)
+    product = torch.mm(matrix, matrix)
+    seconds = []
+    for _ in range(repeats):
+        start = compute.clock()
+        torch.mm(matrix, matrix, out=product)
+        seconds.append(compute.clock() - start)
+    return 2 * size**3 / statistics.median(seconds)
 
 
 def spread(values: Sequence[float]) -> dict[str, float]:

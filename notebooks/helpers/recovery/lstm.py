@@ -3,7 +3,9 @@
 import copy
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,18 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ldlm_core.config import Settings, setting
+from ldlm_core import storage
 from ldlm_core.data.corpus import Corpus, random_subset
-from ldlm_core.denoisers import count_parameters
 from ldlm_core.errors import RunError
-from ldlm_core.recovery.decoders import Tokens, biased
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.batching import Rows, TrainingOrder, batches_by_length, pad_tokens
-from ldlm_core.runtime.device import Compute, seeded
-from ldlm_core.training.loop import VALIDATIONS, LogEntry, Trainer, trained_once
+from ldlm_core.models.batching import TrainingOrder, batches_by_length, pad_tokens
+from ldlm_core.models.denoisers import count_parameters
+from ldlm_core.models.device import Compute
+from ldlm_core.models.loop import VALIDATIONS, Checkpoint, LogEntry, TrainingLoop
+from ldlm_core.models.seeds import seeded
+from ldlm_core.models.tensor_files import Stored
+from ldlm_core.study.config import Settings, setting
+from ldlm_core.study.experiment.cache import DiskCache
+from ldlm_core.study.recovery.decoders import Tokens, biased
 
 LAYERS = 2
 # With PyTorch's small initial weights, a short training leaves rare tokens with nearly the same
@@ -157,94 +162,87 @@ def trained_model(
 ) -> tuple[LanguageModel, dict[str, Any]]:
     """Train an LSTM or load it from the cache. Return its best weights and training statistics."""
     recipe = settings.model_dump(include=set(Training.model_fields) - {"corpora", "train_on"})
-    key = storage.key_of([recipe, [c.fingerprint for c in corpora], vocabulary.bpe.to_str()])
-    folder = storage.cache_dir() / "recovery" / "lstm" / key
+    inputs = [recipe, [c.fingerprint for c in corpora], vocabulary.bpe.to_str()]
     with seeded(settings.train_seed, torch.device("cpu")):
         model = LanguageModel(len(vocabulary), settings.width)
-    storage.ensure_writable(folder, "LDLM_CACHE_DIR")
-    weights, facts = trained_once(
-        folder / "weights.safetensors",
-        lambda: _LSTMTrainer(model.to(compute.device), settings, corpora, vocabulary, compute),
-    )
+    storage.ensure_writable(storage.cache_dir(), "LDLM_CACHE_DIR")
+    train = partial(_train, model.to(compute.device), settings, corpora, vocabulary, compute)
+    # With no wait between checkpoints, it saves at each entry of its log.
+    weights, facts = DiskCache(checkpoint_seconds=0).trained("recovery/lstm", inputs, train)
     model.load_state_dict(weights)
     return model, facts
 
 
-class _LSTMTrainer(Trainer):
-    def __init__(
-        self,
-        model: LanguageModel,
-        settings: Training,
-        corpora: Sequence[Corpus],
-        vocabulary: Vocabulary,
-        compute: Compute,
-    ) -> None:
-        self._model, self._eos = model, vocabulary.eos
-        self._best = copy.deepcopy(model).requires_grad_(False)
-        self._train = vocabulary.tokenize(_texts(corpora, "train", settings.train_sentences))
-        self._validation = vocabulary.tokenize(_texts(corpora, "validation", VALIDATION_SENTENCES))
-        lengths = np.array([len(tokens) for tokens in self._train])
-        adam = torch.optim.Adam(model.parameters(), settings.train_rate, (0.9, 0.98), fused=True)
-        super().__init__(
-            nn.ModuleDict({"model": model, "best": self._best}),
-            {"optimiser": adam},
-            TrainingOrder(lengths, settings.train_batch, settings.train_seed),
-            settings.train_steps,
-            compute,
-            checkpoint_seconds=0,  # so that it saves at each validation
-        )
-        self.stage = f"Training an LSTM of width {settings.width}"
-        self.remedy = f"Lower train_rate (now {settings.train_rate:g})"
+def _train(
+    model: LanguageModel,
+    settings: Training,
+    corpora: Sequence[Corpus],
+    vocabulary: Vocabulary,
+    compute: Compute,
+    checkpoint: Checkpoint | None,
+) -> Stored:
+    """Train until the validation loss stalls, and return the best weights with statistics."""
+    best, steps = copy.deepcopy(model).requires_grad_(False), settings.train_steps
+    train = vocabulary.tokenize(_texts(corpora, "train", settings.train_sentences))
+    validation = vocabulary.tokenize(_texts(corpora, "validation", VALIDATION_SENTENCES))
+    order = TrainingOrder(
+        np.array(list(map(len, train))), settings.train_batch, settings.train_seed
+    )
+    validated_at = {*range(0, steps, math.ceil(steps / VALIDATIONS)), steps}
 
-    def backward(self, rows: Rows) -> Tensor:
-        loss = self._losses([self._train[row] for row in rows]).mean()
-        loss.backward()
-        return loss
-
-    def learning_rate_factor(self) -> float:
-        elapsed = self.steps_done / self.steps
-        return min(1.0, 0.1 + 30 * elapsed, 3 * (1 - elapsed))  # warm up, hold, cool down
-
-    def is_finished(self) -> bool:
-        stalled = self.history and self._best_entry() not in self.history[-PATIENCE:]
-        return bool(stalled) or super().is_finished()
-
-    def is_log_due(self) -> bool:
-        return self.steps_done % math.ceil(self.steps / VALIDATIONS) == 0 or self.is_finished()
-
-    @torch.no_grad()
-    def evaluate(self) -> LogEntry:
-        lengths = [len(tokens) for tokens in self._validation]
-        batches = batches_by_length(lengths, self.compute.batch_tokens)
-        losses = [self._losses([self._validation[row] for row in rows]) for rows in batches]
-        loss = torch.cat(losses).mean().item()
-        if not loss < 100:  # also if NaN
-            raise RunError(
-                f"The LSTM's training diverged by step {self.steps_done}. {self.remedy}."
-            )
-        if all(loss < earlier["validation_loss"] for earlier in self.history):
-            self._best.load_state_dict(self._model.state_dict())
-        return {"validation_loss": loss}
-
-    def outcome(self) -> tuple[Mapping[str, Tensor], Any]:
-        best = self._best_entry()
-        return self._best.state_dict(), {
-            "parameters": count_parameters(self._model),
-            "training_sentences": len(self._train),
-            "training_tokens": sum(map(len, self._train)),
-            "best_step": best["step"],
-            "validation_perplexity": math.exp(best["validation_loss"]),
-        }
-
-    def _best_entry(self) -> LogEntry:
-        return min(self.history, key=lambda entry: entry["validation_loss"])
-
-    def _losses(self, sentences: Sequence[Tokens]) -> Tensor:
+    def losses(sentences: Sequence[Tokens]) -> Tensor:
         """Return the negative log-likelihood of each token that is not padding."""
         padded = pad_tokens([tokens[:MAX_LENGTH] for tokens in sentences])
-        ids, real = (tensor.to(self.compute.device) for tensor in padded)
-        states = self._model(F.pad(ids[:, :-1], (1, 0), value=self._eos))
-        return F.cross_entropy(self._model.head(states[real]), ids[real], reduction="none")
+        ids, real = (tensor.to(compute.device) for tensor in padded)
+        states = model(F.pad(ids[:, :-1], (1, 0), value=vocabulary.eos))
+        return F.cross_entropy(model.head(states[real]), ids[real], reduction="none")
+
+    @torch.no_grad()
+    def validation_loss() -> float:
+        batches = batches_by_length(list(map(len, validation)), compute.batch_tokens)
+        return (
+            torch.cat([losses([validation[row] for row in rows]) for rows in batches]).mean().item()
+        )
+
+    loop: TrainingLoop[Sequence[Tokens]] = TrainingLoop(
+        lambda sentences: losses(sentences).mean(),
+        lambda step: [([train[row] for row in order.rows(step)], 1.0)],
+        nn.ModuleDict({"model": model, "best": best}).state_dict(),
+        {
+            "optimiser": torch.optim.Adam(
+                model.parameters(), settings.train_rate, (0.9, 0.98), fused=True
+            )
+        },
+        replace(compute, precision="fp32"),
+        steps,
+        rate=lambda step: min(1.0, 0.1 + 30 * step / steps, 3 * (1 - step / steps)),  # hold between
+        stage=f"Training an LSTM of width {settings.width}",
+        remedy=f"Lower train_rate (now {settings.train_rate:g})",
+        seed=settings.train_seed,
+        log_steps=validated_at,
+    )
+
+    def validated() -> list[LogEntry]:
+        return [entry for entry in loop.history if "validation_loss" in entry]
+
+    def best_entry() -> LogEntry:
+        return min(validated(), key=lambda entry: entry["validation_loss"])
+
+    for entry in (own for own in loop.run(checkpoint) if own["step"] in validated_at):
+        entry["validation_loss"] = validation_loss()
+        if not entry["validation_loss"] < 100:  # also if NaN
+            raise RunError(f"The LSTM's training diverged by step {entry['step']}. {loop.remedy}.")
+        if entry is best_entry():
+            best.load_state_dict(model.state_dict())
+        if best_entry() not in validated()[-PATIENCE:]:
+            break
+    return best.state_dict(), {
+        "parameters": count_parameters(model),
+        "training_sentences": len(train),
+        "training_tokens": sum(map(len, train)),
+        "best_step": best_entry()["step"],
+        "validation_perplexity": math.exp(best_entry()["validation_loss"]),
+    }
 
 
 def _texts(corpora: Sequence[Corpus], split: str, each: int) -> list[str]:

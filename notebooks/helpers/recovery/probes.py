@@ -11,20 +11,19 @@ from pydantic import Field, PositiveFloat, model_validator
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from ldlm_core.config import Config, setting
 from ldlm_core.data import load_corpus
-from ldlm_core.data.corpus import checked_texts
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation import diversity
 from ldlm_core.evaluation.metrics import perplexities
 from ldlm_core.evaluation.models import SENTIMENT_LABELS, Classifier, Oracle
-from ldlm_core.latents.adaptation import spread, token_states
-from ldlm_core.latents.tokens import TokenSpace
-from ldlm_core.recovery.codec import SentenceCodec, bleu
-from ldlm_core.recovery.decoders import TransformerDecoder
-from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.pretrained import find_model
-from ldlm_core.runtime.provenance import provenance
+from ldlm_core.models.autoencoder import Autoencoder, spread
+from ldlm_core.models.checks import checked_texts
+from ldlm_core.models.device import Compute
+from ldlm_core.models.pretrained import find_model
+from ldlm_core.study.config import setting
+from ldlm_core.study.provenance import provenance
+from ldlm_core.study.recovery.codec import SentenceCodec, bleu
+from ldlm_core.study.recovery.decoders import TransformerDecoder
 from notebooks.helpers.diagnostics import with_noise
 from notebooks.helpers.recovery.sweep import Trial, held_out, sample_rows, shuffle_words
 
@@ -69,8 +68,7 @@ class Probes:
                 f"dataset={self._corpus.name!r} and classifier={self._classifier.name!r} must both "
                 f"have the labels {NEGATIVE} and {POSITIVE}. Use a pair such as sst and sentiment."
             )
-        config = Config(max_length=settings.max_tokens + _SPARE_TOKENS)
-        self._space = TokenSpace(config, {"encoder": self._encoder}, compute=compute)
+        self._autoencoder = Autoencoder(self._encoder, compute, settings.max_tokens + _SPARE_TOKENS)
         self._decoder = TransformerDecoder(self._model, settings.layer, compute)
         self._codec = SentenceCodec(self._decoder, settings)
         self._sentences = held_out(self._corpus, settings, self._decoder)
@@ -145,10 +143,10 @@ class Probes:
                 scores = _agreement(self._texts, self._decoded_texts(vectors + level * noise))
                 code = f"{self._model.name}, margin {margin:g}"
                 points.append({"code": code, "level": level, **scores})
-        unit = spread(token_states(self._space, self._texts))
+        unit = float(spread(self._autoencoder.vectors(self._texts)))
         for level in levels:
-            trips = self._space.round_trips(self._texts, with_noise(level * unit))
-            scores = _agreement(trips.originals, trips.decoded)
+            trips = self._autoencoder.round_trips(self._texts, with_noise(level * unit))
+            scores = _agreement(*trips)
             points.append({"code": self._encoder.name, "level": level, **scores})
         revision = self._encoder.revision
         return self._record(n=len(self._texts), points=points, encoder_revision=revision)

@@ -14,22 +14,23 @@ import numpy as np
 import pandas as pd
 from pydantic import model_validator
 
-from ldlm_core.config import setting
+from ldlm_core import storage
 from ldlm_core.data import Corpus, load_corpus
 from ldlm_core.errors import InputError
-from ldlm_core.recovery.codec import SentenceCodec
-from ldlm_core.recovery.decoders import (
+from ldlm_core.models.device import Compute
+from ldlm_core.models.files import key_of, read_record, write_record, write_text
+from ldlm_core.models.pretrained import find_model
+from ldlm_core.models.progress import log
+from ldlm_core.study.config import setting
+from ldlm_core.study.provenance import provenance
+from ldlm_core.study.recovery.codec import SentenceCodec
+from ldlm_core.study.recovery.decoders import (
     Decoder,
     TransformerDecoder,
     checked_dimension,
     checked_layer,
 )
-from ldlm_core.recovery.search import Search
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.device import Compute
-from ldlm_core.runtime.pretrained import find_model
-from ldlm_core.runtime.progress import log
-from ldlm_core.runtime.provenance import provenance
+from ldlm_core.study.recovery.search import Search
 from ldlm_core.study.sweeps import read_sweep
 from notebooks.helpers.recovery.lstm import (
     LSTMDecoder,
@@ -139,14 +140,14 @@ class Results:
     def write(self, folder: Path) -> None:
         """Write the record's two files into the folder."""
         # The scores go first, so that every cell that the record names has them.
-        storage.write_text(folder / f"{self.name}.csv", self.scores.to_csv(index=False))
+        write_text(folder / f"{self.name}.csv", self.scores.to_csv(index=False))
         record = {"varied": self.varied, "planned": self.planned, "cells": self.cells}
-        storage.write_record(folder / f"{self.name}.json", record)
+        write_record(folder / f"{self.name}.json", record)
 
     @classmethod
     def read(cls, folder: Path, name: str) -> "Results":
         """Read the record of the study with this name."""
-        record, scores = storage.read_record(folder / f"{name}.json"), folder / f"{name}.csv"
+        record, scores = read_record(folder / f"{name}.json"), folder / f"{name}.csv"
         return cls(name, record["varied"], record["planned"], record["cells"], pd.read_csv(scores))
 
 
@@ -198,13 +199,13 @@ class Sweep:
         }
 
     def _measured(self, cell: Cell) -> dict[str, Any]:
-        folder = storage.cache_dir() / "recovery" / storage.key_of(self._settings[cell])
+        folder = storage.cache_dir() / "recovery" / key_of(self._settings[cell])
         storage.ensure_writable(folder, "LDLM_CACHE_DIR")
         file = folder / "cell.json"
         record = storage.from_cache(
             file,
-            lambda: storage.write_record(file, self._measure(cell)),
-            lambda: storage.read_record(file),
+            lambda: write_record(file, self._measure(cell)),
+            lambda: read_record(file),
         )
         del record["format_version"]
         return record

@@ -9,7 +9,8 @@ import pandas as pd
 
 from ldlm_core.data.builtin import e2e_table
 from ldlm_core.evaluation.metrics import fraction, repeats_itself
-from ldlm_core.generation.guides import FEWEST_EXAMPLES, Guide
+from ldlm_core.models.guides import FEWEST_EXAMPLES
+from ldlm_core.models.sentence.guides import Guide
 from notebooks.helpers.steering.rivals import Rivals
 
 # Not familyFriendly: its values are yes and no, which no sentence spells out.
@@ -53,7 +54,7 @@ class Fields:
                 yield {"task": task, "method": method, **_outcome(pairs)}
             # What the writer loses of a perfect vector. It may copy, so no text is kept.
             requests, texts = zip(*asked, strict=True)
-            rewritten = self._rivals.written(self._rivals.model.encode(texts))
+            rewritten = self._rivals.written(self._rivals.model.encode_each(texts))
             outcome = _outcome(list(zip(requests, rewritten, strict=True)))
             yield {"task": task, "method": "real vectors", **outcome, "samples": None}
 

@@ -10,8 +10,7 @@ from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scorer import METRICS, Task
 from ldlm_core.evaluation.scores import MODEL
 from ldlm_core.evaluation.subsets import Subset
-from ldlm_core.generation import editing
-from ldlm_core.generation.guides import Guide
+from ldlm_core.models.sentence.guides import Guide
 from notebooks.helpers.steering.rivals import Asked, Rivals
 
 _ENDS: dict[float | None, str] = {None: "copy", 1: "generate afresh"}  # by strength
@@ -77,7 +76,7 @@ class Labels:
     def _rewritten(self, texts: list[str], label: str, strength: float | None) -> list[str]:
         if strength is None:
             return texts
-        return editing.rewrite(self._rivals.model, texts, 1, strength, 0, guides=self.guides(label))
+        return self._rivals.model.rewrite(texts, strength=strength, guides=self.guides(label))
 
     def _real(self, label: str) -> list[str]:
         return self._draw.real(self._corpus, self._split, label)
@@ -98,5 +97,5 @@ class Labels:
 
     def _cosine(self, texts: list[str], originals: list[str]) -> float:
         """Of the model's own vectors, which are centred: unrelated sentences get about 0."""
-        a, b = (self._rivals.space.vectors(own) for own in (texts, originals))
+        a, b = (self._rivals.vectors(own) for own in (texts, originals))
         return float(((a * b).sum(1) / (a.norm(dim=1) * b.norm(dim=1))).mean())

@@ -6,14 +6,19 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ldlm_core.errors import InputError
-from ldlm_core.evaluation.scores import MODEL, PLAIN_WRITER
-from ldlm_core.experiment.pipeline import Experiment
-from ldlm_core.generation.guides import Guide, Probe
-from ldlm_core.generation.sampling import TextModel, sentence_seeds
-from ldlm_core.latents.sentence import SentenceSpace
+from ldlm_core.evaluation.scores import PLAIN_WRITER
+from ldlm_core.models.batching import length_mask
+from ldlm_core.models.guides import Probe
+from ldlm_core.models.seeds import sentence_seeds
+from ldlm_core.models.sentence.guides import Guide
+from ldlm_core.models.sentence.model import SentenceDiffusionLM
+from ldlm_core.models.weights import stored_tensors
+from ldlm_core.study.experiment.controls import gaussian_denoiser, pure_noise
+from ldlm_core.study.experiment.pipeline import Experiment
 from notebooks.helpers.benchmark.timing import Work, alternate
 
 DRAFTS = (1, 2, 4)  # of which the best is kept
@@ -26,33 +31,30 @@ class Rivals:
 
     def __init__(self, experiment: Experiment, n: int) -> None:
         experiment.train()
-        self.experiment, self.n, self.model = experiment, n, experiment.variants.model(MODEL)
-        if not isinstance(self.model.space, SentenceSpace):
+        if not isinstance(model := experiment.variants.model, SentenceDiffusionLM):
             raise InputError("This notebook steers sentence vectors. Set latent='sentence'.")
-        self.space = self.model.space
+        self.experiment, self.n, self.model = experiment, n, model
 
     def probe(self, labels: Sequence[str]) -> Probe:
         """From a label for each training sentence."""
         return self.model.fit_guide(self.experiment.corpus.train["text"].tolist(), labels)
 
     def write(
-        self,
-        n: int,
-        seed: int,
-        guides: Sequence[Guide] = (),
-        label: str | None = None,
-        model: TextModel | None = None,
+        self, n: int, seed: int, guides: Sequence[Guide] = (), label: str | None = None
     ) -> list[str]:
-        return (
-            (model or self.model).with_options(label=label, guides=guides).generate(n, seed).texts
-        )
+        return self.model.generate(n, seed=seed, label=label, guides=guides)
+
+    def vectors(self, texts: Sequence[str]) -> Tensor:
+        """Encode texts as the model's own vectors, [texts, width]. An empty text counts too."""
+        features = self.model.encoder.features(texts, quietly=True)
+        return self.model.projection(torch.from_numpy(features))
 
     @cached_property
-    def gaussian(self) -> TextModel:
+    def gaussian(self) -> SentenceDiffusionLM:
         """The untrained denoiser, which is the fitted Gaussian and can be guided as it is."""
-        diffusion = self.space.new_diffusion(len(self.model.labels))
-        self.space.compute.place(diffusion.denoiser).eval()
-        return replace(self.model, diffusion=diffusion)
+        model = SentenceDiffusionLM.build(self.model.parts, stored_tensors(self.model))
+        model.denoiser = gaussian_denoiser(model)
+        return model
 
     def methods(self, with_rivals: bool) -> dict[str, Callable[[Asked], list[str]]]:
         others = {
@@ -63,12 +65,12 @@ class Rivals:
         return {"guides": partial(self._guided, self.model, 1), **(others if with_rivals else {})}
 
     def written(self, latents: Sequence[Tensor]) -> list[str]:
-        return self.model.decode(latents, sentence_seeds(0, len(latents)))
+        return self.model.decode_each(latents, self.model.plain_request(len(latents)))
 
     def seconds(self, guides: Sequence[Guide], n: int, rounds: int) -> dict[str, Any]:
         """For n sentences, the sides taking turns. A side that writes more words takes longer."""
         sides: dict[str, Callable[[int, int], list[str]]] = {
-            PLAIN_WRITER: partial(self.write, model=self._plain),
+            PLAIN_WRITER: self._write_plain,
             "unguided": self.write,
             "guided": partial(self.write, guides=guides),
         }
@@ -80,29 +82,34 @@ class Rivals:
         for write in sides.values():
             write(8, 0)
         work = {side: Work(partial(write_all, side), 1) for side in sides}
-        seconds = alternate("Timing", work, rounds, self.space.compute)
+        seconds = alternate("Timing", work, rounds, self.model.compute)
         return {"n": n, "rounds": rounds, **{k: seconds[k] | {"words": words[k]} for k in sides}}
 
-    def _guided(self, model: TextModel, drafts: int, asked: Asked) -> list[str]:
+    def _guided(self, model: SentenceDiffusionLM, drafts: int, asked: Asked) -> list[str]:
         """All requests' vectors are written together, which is far quicker."""
         latents: list[Tensor] = []
         for seed, (guides, count) in enumerate(asked):
-            noise, mask = model.start(sentence_seeds(seed, count), np.ones(count, int))
-            latents += model.sample(model.with_options(guides=guides).estimator(mask), noise).cpu()
+            request = model.lay_out(
+                model.request(guides=guides).for_seeds(sentence_seeds(seed, count))
+            )
+            with model.inference():
+                latents += model.latents(
+                    request, length_mask(request.lengths).to(model.device)
+                ).cpu()
         texts = self.written([x for x in latents for _ in range(drafts)])
-        return _best(asked, texts, self.space.vectors(texts), drafts) if drafts > 1 else texts
+        return _best(asked, texts, self.vectors(texts), drafts) if drafts > 1 else texts
 
     def _drafted(self, drafts: int, asked: Asked) -> list[str]:
         return _best(asked, *self._drafts, drafts)
 
-    @cached_property
-    def _plain(self) -> TextModel:
-        return self.experiment.variants.model(PLAIN_WRITER)
+    def _write_plain(self, n: int, seed: int) -> list[str]:
+        model = self.experiment.variants.plain_writer[0]
+        return model.draw(n, seed, replace(model.request(), stand_in=pure_noise)).texts
 
     @cached_property
     def _drafts(self) -> tuple[list[str], Tensor]:
-        texts = self.write(self.n * max(DRAFTS), 0, model=self._plain)
-        return texts, self.space.vectors(texts)
+        texts = self._write_plain(self.n * max(DRAFTS), 0)
+        return texts, self.vectors(texts)
 
 
 def _best(asked: Asked, texts: list[str], vectors: Tensor, drafts: int) -> list[str]:

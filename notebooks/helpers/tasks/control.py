@@ -14,12 +14,12 @@ from ldlm_core.data.builtin import e2e_table
 from ldlm_core.data.corpus import random_subset
 from ldlm_core.data.facts import canonical, requested_facts, stated_facts
 from ldlm_core.data.text import normalise
-from ldlm_core.data.vocabulary import split_words
 from ldlm_core.evaluation.metrics import fraction, repeats_itself
 from ldlm_core.evaluation.scorer import METRICS, Task
 from ldlm_core.evaluation.scores import MODEL
 from ldlm_core.evaluation.subsets import Subset
-from ldlm_core.runtime.batching import read_in_batches
+from ldlm_core.models.batching import read_in_batches
+from ldlm_core.models.vocabulary import split_words
 from notebooks.helpers.tasks.e2e_corpus import published_targets
 
 FLUENCY_STEPS = 300  # for which GPT-2 is fine-tuned, to judge fluency
@@ -210,8 +210,8 @@ class Control:
             "precision": "auto",
             "seed": 0,
         }
-        baseline = Experiment(self._experiment.config.replace(**tuning), prepare=False).baseline()
-        baseline.train(seconds=0)
+        baseline = Experiment(self._experiment.config.replace(**tuning)).baseline()
+        baseline.fine_tune(seconds=0)
         return baseline
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from ldlm_core import InputError, load_corpus
+from ldlm_core import InputError, load_corpus, storage
 from ldlm_core.data.builtin import e2e_table
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import write_text
 
 TARGETS_SOURCE = "the folder datasets/control_target of Diffusion-LM's repository"
 
@@ -41,5 +41,5 @@ def control_corpus() -> Path:
     )
     # Their tokenizer only adds spaces, so text is compared without any.
     table = table[~texts.str.replace(" ", "").isin(spelt)].drop_duplicates("text")
-    storage.write_text(path, table.to_csv(index=False))
+    write_text(path, table.to_csv(index=False))
     return path

@@ -9,12 +9,14 @@ import yaml
 from torch.utils.flop_counter import FlopCounterMode
 
 from ldlm_core import Config, Experiment, InputError, Run
-from ldlm_core.config import listed
-from ldlm_core.experiment.run import read_weights
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.device import keeping_freed_memory
-from ldlm_core.runtime.provenance import provenance
-from notebooks.helpers.benchmark.timing import Work, alternate
+from ldlm_core.models.device import keeping_freed_memory
+from ldlm_core.models.files import write_record, write_text
+from ldlm_core.models.training import Recipe, training_loop
+from ldlm_core.study.config import listed
+from ldlm_core.study.experiment.building import recipe_of
+from ldlm_core.study.experiment.run import read_weights
+from ldlm_core.study.provenance import provenance
+from notebooks.helpers.benchmark.timing import Work, alternate, matmul_rate
 from notebooks.helpers.tasks.beam_rival import BeamRival
 from notebooks.helpers.tasks.control import Control
 from notebooks.helpers.tasks.describe import Describe
@@ -63,12 +65,10 @@ def measure(
         found, text_file = parts[name](), _TEXT_FILES.get(f"{file.stem}-{name}")
         outputs = found.pop("outputs", [])
         if text_file and (split, seed, n) == ("test", 0, None):
-            storage.write_text(folder / text_file, "".join(f"{text}\n" for text in outputs))
+            write_text(folder / text_file, "".join(f"{text}\n" for text in outputs))
         elif outputs:
             found["outputs"] = outputs[:_KEPT_OUTPUTS]
-        storage.write_record(
-            record := folder / f"{file.stem}-{name}-seed_{seed}.json", found | about
-        )
+        write_record(record := folder / f"{file.stem}-{name}-seed_{seed}.json", found | about)
         yield record
 
 
@@ -131,12 +131,13 @@ def _control(experiment: Experiment, run: Run, split: str, n: int | None) -> Par
 
 def _speed(experiment: Experiment, run: Run, n: int) -> dict[str, Any]:
     """Time training, and compare the FLOP/s of unconditional sampling with those of `torch.mm`."""
-    compute, space = experiment.compute, experiment.variants.model().space
-    trainer = space.new_trainer(run.config, space.new_diffusion(0), experiment.corpus, ())
+    compute, model = experiment.compute, experiment.build(read_weights(run.path)[0]).train()
+    dataset, recipe = model.dataset(experiment.examples()[0]), Recipe(**recipe_of(run.config))
+    loop, _ = training_loop(model, model.loss, dataset, recipe)
 
     def train() -> None:
         for _ in range(_TIMED_STEPS):
-            trainer.step(trainer.order.rows(trainer.steps_done))
+            loop.step()
 
     with FlopCounterMode(display=False) as counter:
         run.generate(n)
@@ -149,7 +150,7 @@ def _speed(experiment: Experiment, run: Run, n: int) -> dict[str, Any]:
         "seconds": seconds,
         "training_minutes": run.config.steps * seconds["step"]["median"] / 60,
         "flops_per_second": rate,
-        "fraction_of_matmul": rate / compute.matmul_rate(),
+        "fraction_of_matmul": rate / matmul_rate(compute),
     }
 
 

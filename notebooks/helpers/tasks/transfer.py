@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ldlm_core import Experiment, Run
+from ldlm_core import Experiment, Run, storage
 from ldlm_core.data import yelp_references
 from ldlm_core.data.corpus import random_subset
 from ldlm_core.data.text import normalise
@@ -13,8 +13,7 @@ from ldlm_core.evaluation.metrics import fraction, perplexities, repeats_itself
 from ldlm_core.evaluation.models import Classifier, Oracle
 from ldlm_core.evaluation.references import edit_scores
 from ldlm_core.evaluation.scores import MODEL
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.pretrained import find_model
+from ldlm_core.models.pretrained import find_model
 
 _OPPOSITE = {"negative": "positive", "positive": "negative"}
 

@@ -6,7 +6,8 @@ import shutil
 import pandas as pd
 import pytest
 
-from ldlm_core.runtime import storage
+from ldlm_core import storage
+from ldlm_core.models.files import read_record, write_record
 from ldlm_core.study.collect import collect
 from ldlm_core.study.explorer import Explorer
 from ldlm_core.study.explorer.sources import find_sources
@@ -31,9 +32,9 @@ def results(finished_run, tmp_path):
     for name, rows in samples.items():
         (record,) = collect([finished_run.scoring_path], tmp_path / "results", name)
         storage.write_lines(record / "samples.jsonl", rows)
-        result = storage.read_record(record / "result.json")
+        result = read_record(record / "result.json")
         result["rows"]["samples"] = len(rows)
-        storage.write_record(record / "result.json", result)
+        write_record(record / "result.json", result)
     return tmp_path / "results"
 
 
@@ -63,7 +64,9 @@ class Page(Explorer):
 @pytest.fixture
 def open_tab(results, demo, monkeypatch):
     """Give a function that opens the explorer at a tab, once the test has set its folders up."""
-    monkeypatch.setattr("ldlm_core.experiment.records.load_corpus", lambda *_, **__: demo)  # speed
+    monkeypatch.setattr(
+        "ldlm_core.study.experiment.corpora.load_corpus", lambda *_, **__: demo
+    )  # speed
     pages = []
 
     def open_at(title):

@@ -3,8 +3,9 @@ import threading
 
 import pytest
 
+from ldlm_core import storage
 from ldlm_core.evaluation import memorisation
-from ldlm_core.runtime import storage
+from ldlm_core.models.files import read_record, write_record
 from ldlm_core.study.explorer.browse import Query, find_facets
 from ldlm_core.study.explorer.sources import TrainingIndex, find_sources
 
@@ -98,9 +99,9 @@ def test_nothing_is_exported_until_the_comparison_is_done(open_tab, monkeypatch)
 
 
 def test_a_changed_training_text_is_not_compared(open_tab, results):
-    record = storage.read_record(results / "runs/a/result.json")
+    record = read_record(results / "runs/a/result.json")
     record["provenance"]["data_fingerprint"] = "another"
-    storage.write_record(results / "runs/a/result.json", record)
+    write_record(results / "runs/a/result.json", record)
     page = open_tab("Browse")
     assert "nearest" not in page.exported()
     assert "not on this machine, or has changed" in page.html()

@@ -8,7 +8,7 @@ import ipywidgets
 import papermill
 import pytest
 
-from ldlm_core.runtime import storage
+from ldlm_core import storage
 from ldlm_core.study.explorer.generate import Controls, in_terms_of_controls
 
 

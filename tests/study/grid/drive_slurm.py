@@ -16,9 +16,10 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.tensor_files import read_tensors
-from ldlm_core.study.grid.plan import read_grid, scoring_folder
+from ldlm_core import storage
+from ldlm_core.models.tensor_files import read_tensors
+from ldlm_core.study.experiment.keys import scoring_folder
+from ldlm_core.study.grid.plan import read_grid
 
 CONFIGURATION = """
 ClusterName=test
@@ -109,7 +110,7 @@ def start_grid(cluster, monkeypatch):
     started = []
 
     def start(grid, *flags):
-        command = [sys.executable, "-m", "ldlm_core.study.grid", grid, "--slurm", *flags]
+        command = [sys.executable, "-m", "ldlm_core", "grid", grid, "--slurm", *flags]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         started.append(subprocess.Popen(command, **pipes))
         return started[-1]

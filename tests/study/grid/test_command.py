@@ -9,10 +9,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ldlm_core.runtime import pretrained, storage
+from ldlm_core import storage
+from ldlm_core.models import pretrained
+from ldlm_core.models.files import read_record
+from ldlm_core.study.cli import main
 from ldlm_core.study.collect import collect
 from ldlm_core.study.grid.cell import Cell
-from ldlm_core.study.grid.command import GridCommand, main
+from ldlm_core.study.grid.command import GridCommand
 from ldlm_core.study.grid.plan import read_grid
 
 FAILS, VANISHES, INTERRUPTS, KILLS, MEETS = 100, 101, 102, 103, 200  # as in fake_cell.py
@@ -42,7 +45,7 @@ def states(table):
 
 
 def test_a_real_cell_runs_offline_from_any_folder(
-    write_grid, demo, tiny, tmp_path, monkeypatch, capsys
+    write_grid, demo, tiny, tmp_path, monkeypatch, capfd
 ):
     grid = write_grid({"own": {"learning_rate": "1e-3"}}, dataset="text.csv")
     demo.train.to_csv(Path(grid).with_name("text.csv"), index=False)
@@ -50,9 +53,9 @@ def test_a_real_cell_runs_offline_from_any_folder(
     monkeypatch.setenv("LDLM_RUNS_DIR", str(runs))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.chdir(tmp_path)
-    assert main([grid]) == 0, capsys.readouterr()
+    assert main(["grid", grid]) == 0, capfd.readouterr()
 
-    result = storage.read_record(results / "runs" / "own" / "result.json")
+    result = read_record(results / "runs" / "own" / "result.json")
     assert (result["config"]["dataset"], result["config"]["learning_rate"]) == ("text", 1e-3)
     assert "MAUVE" in (runs / "grids" / "study" / "own" / "notebook.ipynb").read_text()
     assert (
@@ -66,35 +69,35 @@ def test_a_real_cell_runs_offline_from_any_folder(
     assert len(collect(runs.iterdir(), tmp_path / "again")) == 1
 
     shutil.rmtree(runs / result["run"])
-    capsys.readouterr()
-    assert main([grid]) == 0
-    assert "By its record" in capsys.readouterr().out
+    capfd.readouterr()
+    assert main(["grid", grid]) == 0
+    assert "By its record" in capfd.readouterr().out
     demo.train[1:].to_csv(Path(grid).with_name("text.csv"), index=False)
-    main([grid, "--list"])
-    table, notices = capsys.readouterr()
+    main(["grid", grid, "--list"])
+    table, notices = capfd.readouterr()
     assert states(table) == {"own": "to run"}
     assert "other settings or data" in notices
 
 
-def test_failed_cells_spare_the_others_and_are_tried_again(write_grid, calls, tmp_path, capsys):
+def test_failed_cells_spare_the_others_and_are_tried_again(write_grid, calls, tmp_path, capfd):
     grid = write_grid({"bad": {"seed": FAILS}, "gone": {"seed": VANISHES}, "good": {}})
-    assert main([grid]) == 1
-    table = capsys.readouterr().out
+    assert main(["grid", grid]) == 1
+    table = capfd.readouterr().out
     assert states(table) == {"bad": "failed", "gone": "failed", "good": "finished"}
     assert "RunError: The loss was not finite." in table
     assert collected(tmp_path / "results") == ["good"]
     assert (tmp_path / "runs" / "grids" / "study" / "bad" / "notebook.ipynb").exists()
 
-    assert main([grid, "--results", str(tmp_path / "other")]) == 1
+    assert main(["grid", grid, "--results", str(tmp_path / "other")]) == 1
     assert [name for name, _ in calls()] == ["bad", "gone", "good", "bad", "gone"]
     assert collected(tmp_path / "other") == ["good"]
 
 
-def test_only_runs_some_cells_but_lists_them_all(write_grid, base, calls, tmp_path, capsys):
+def test_only_runs_some_cells_but_lists_them_all(write_grid, base, calls, tmp_path, capfd):
     grid = write_grid({"a": {}, "b": {"dim": 128}})
-    assert main([grid, "--only", "bb"]) == 2
-    assert "Did you mean 'b'?" in capsys.readouterr().err
-    assert main([grid, "--only", "b"]) == 0
+    assert main(["grid", grid, "--only", "bb"]) == 2
+    assert "Did you mean 'b'?" in capfd.readouterr().err
+    assert main(["grid", grid, "--only", "b"]) == 0
     assert calls() == [("b", "")]
     written = base | {"encoder": "bart", "oracle": "gpt2"}
     assert json.loads((tmp_path / "results" / "grids" / "study.json").read_text()) == {
@@ -108,25 +111,25 @@ def test_each_device_has_one_cell_at_a_time(write_grid, calls, pretend_gpus, mon
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
     devices = ["auto", "cuda", "auto", "auto", "auto", "cpu", "cpu"]
     cells = {f"{d}{i}": {"seed": MEETS + i, "device": d} for i, d in enumerate(devices)}
-    assert main([write_grid(cells)]) == 0
+    assert main(["grid", write_grid(cells)]) == 0
     assert sorted(name for name, _ in calls()) == sorted(cells)
     assert {gpu for name, gpu in calls() if "cpu" not in name} == {"5", "2"}
     assert {gpu for name, gpu in calls() if "cpu" in name} == {""}
 
 
-def test_stopping_ends_the_children_and_the_command_resumes(write_grid, calls, tmp_path, capsys):
+def test_stopping_ends_the_children_and_the_command_resumes(write_grid, calls, tmp_path, capfd):
     grid = write_grid({"a": {}, "b": {"seed": INTERRUPTS}, "c": {"seed": 1}})
-    assert main([grid]) == 130
-    assert states(capsys.readouterr().out) == {"a": "finished", "b": "stopped", "c": "to run"}
+    assert main(["grid", grid]) == 130
+    assert states(capfd.readouterr().out) == {"a": "finished", "b": "stopped", "c": "to run"}
     assert collected(tmp_path / "results") == ["a"]
     for pid in map(int, (tmp_path / "pids").read_text().split()):
         assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    assert main([grid]) == 0
+    assert main(["grid", grid]) == 0
     assert [name for name, _ in calls()] == ["a", "b", "b", "c"]
 
 
 def test_a_killed_command_takes_its_children_with_it(write_grid, calls, tmp_path, in_a_fork):
-    assert in_a_fork(main, [write_grid({"a": {"seed": KILLS}})]) == -9
+    assert in_a_fork(main, ["grid", write_grid({"a": {"seed": KILLS}})]) == -9
     for pid in map(int, (tmp_path / "pids").read_text().split()):
         with suppress(psutil.NoSuchProcess):
             process, end = psutil.Process(pid), time.monotonic() + 30
@@ -135,13 +138,13 @@ def test_a_killed_command_takes_its_children_with_it(write_grid, calls, tmp_path
                 time.sleep(0.05)
 
 
-def test_a_damaged_cell_fails_alone_and_keeps_its_record(write_grid, calls, tmp_path, capsys):
+def test_a_damaged_cell_fails_alone_and_keeps_its_record(write_grid, calls, tmp_path, capfd):
     grid = write_grid({"a": {}, "b": {"seed": 1}})
-    assert main([grid, "--only", "a"]) == 0
+    assert main(["grid", grid, "--only", "a"]) == 0
     next((tmp_path / "runs").glob("*/history.jsonl")).write_text('{"step')
-    capsys.readouterr()
-    assert main([grid]) == 1
-    assert "history.jsonl is damaged" in " ".join(capsys.readouterr().out.split())
+    capfd.readouterr()
+    assert main(["grid", grid]) == 1
+    assert "history.jsonl is damaged" in " ".join(capfd.readouterr().out.split())
     assert collected(tmp_path / "results") == ["a", "b"]
 
 
@@ -154,12 +157,12 @@ def test_two_commands_run_a_cell_once(write_grid, calls, tmp_path):
     assert collected(tmp_path / "results") == ["a"]
 
 
-def test_every_cell_is_checked_before_any_runs(write_grid, tiny, calls, tmp_path, capsys):
+def test_every_cell_is_checked_before_any_runs(write_grid, tiny, calls, tmp_path, capfd):
     cells = {"fine": {}, "twin": {"train_limit": 0}, "all": {"train_limit": 1600}}
     cells |= {"batch": {"batch_size": 500}, "swapped": {"encoder": tiny["gpt2"]}}
     cells |= {"judge": {"oracle": tiny["t5"]}}
-    assert main([write_grid(cells)]) == 2
-    message = capsys.readouterr().err
+    assert main(["grid", write_grid(cells)]) == 2
+    message = capfd.readouterr().err
     for expected in (
         "twin and all",
         "batch: batch_size",
@@ -181,15 +184,15 @@ def test_every_cell_is_checked_before_any_runs(write_grid, tiny, calls, tmp_path
     ],
 )
 def test_what_cant_work_here_is_refused(
-    write_grid, calls, tmp_path, monkeypatch, capsys, flags, changes, expected
+    write_grid, calls, tmp_path, monkeypatch, capfd, flags, changes, expected
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", "")
-    assert main([write_grid({"a": changes}), *flags]) == 2
-    assert expected in capsys.readouterr().err
+    assert main(["grid", write_grid({"a": changes}), *flags]) == 2
+    assert expected in capfd.readouterr().err
 
 
-def test_listing_says_what_fetching_then_gets(write_grid, tiny, tmp_path, monkeypatch, capsys):
+def test_listing_says_what_fetching_then_gets(write_grid, tiny, tmp_path, monkeypatch, capfd):
     hub = {
         "facebook/bart-base": "bart",
         pretrained.SHORT_NAMES["classifier"]["sentiment"]: "classifier",
@@ -203,45 +206,45 @@ def test_listing_says_what_fetching_then_gets(write_grid, tiny, tmp_path, monkey
             raise OSError("no network")
         return Path(tiny[hub[repository]])
 
-    monkeypatch.setattr(pretrained, "snapshot_download", snapshot)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
     cells = {"a": {"classifier": "auto"}, "b": {"seed": 1}, "c": {"oracle": "gpt2-large"}}
     grid = write_grid(cells, encoder="bart_base")
-    assert main([grid, "--list"]) == 0
-    assert "Needs bart_base, sentiment" in capsys.readouterr().out
+    assert main(["grid", grid, "--list"]) == 0
+    assert "Needs bart_base, sentiment" in capfd.readouterr().out
     assert not downloaded
-    assert main([grid, "--fetch"]) == 2
-    assert "c: oracle='gpt2-large' is not on this machine" in capsys.readouterr().err
+    assert main(["grid", grid, "--fetch"]) == 2
+    assert "c: oracle='gpt2-large' is not on this machine" in capfd.readouterr().err
     assert downloaded == list(hub)
-    assert main([grid, "--list"]) == 0
-    assert states(capsys.readouterr().out) == {"a": "to run", "b": "to run", "c": "not fetched"}
+    assert main(["grid", grid, "--list"]) == 0
+    assert states(capfd.readouterr().out) == {"a": "to run", "b": "to run", "c": "not fetched"}
     assert [file.name for file in tmp_path.iterdir()] == ["params"]
 
 
 @pytest.mark.parametrize("name", ["a", "A"])
-def test_two_grids_cant_use_one_name_for_different_cells(write_grid, calls, tmp_path, capsys, name):
-    assert main([write_grid({"a": {}})]) == 0
+def test_two_grids_cant_use_one_name_for_different_cells(write_grid, calls, tmp_path, capfd, name):
+    assert main(["grid", write_grid({"a": {}})]) == 0
     other = write_grid({name: {"seed": 1}}, file="other")
-    assert main([other]) == 2
-    assert f"{name}: the grid study has another experiment" in capsys.readouterr().err
-    assert storage.read_record(tmp_path / "results/runs/a/result.json")["seed"] == 0
-    assert main([other, "--results", str(tmp_path / "apart")]) == 0
+    assert main(["grid", other]) == 2
+    assert f"{name}: the grid study has another experiment" in capfd.readouterr().err
+    assert read_record(tmp_path / "results/runs/a/result.json")["seed"] == 0
+    assert main(["grid", other, "--results", str(tmp_path / "apart")]) == 0
 
 
 def test_a_name_is_taken_before_its_cell_has_run(write_grid, calls):
-    assert main([write_grid({"a": {}, "b": {"seed": 1}}), "--only", "a"]) == 0
-    assert main([write_grid({"b": {"seed": 2}}, file="other"), "--list"]) == 2
-    assert main([write_grid({"b": {"seed": 1}}, file="other")]) == 0
+    assert main(["grid", write_grid({"a": {}, "b": {"seed": 1}}), "--only", "a"]) == 0
+    assert main(["grid", write_grid({"b": {"seed": 2}}, file="other"), "--list"]) == 2
+    assert main(["grid", write_grid({"b": {"seed": 1}}, file="other")]) == 0
 
 
 def test_two_grids_may_share_an_experiment(write_grid, finished_run, calls, tmp_path):
     collect([finished_run.path], tmp_path / "results", "a")
-    assert main([write_grid({"a": {}})]) == 0
-    assert main([write_grid({"a": {"device": "cpu"}}, file="other")]) == 0
+    assert main(["grid", write_grid({"a": {}})]) == 0
+    assert main(["grid", write_grid({"a": {"device": "cpu"}}, file="other")]) == 0
     assert not calls()
 
 
 def test_an_edited_cell_keeps_its_earlier_record(write_grid, calls, tmp_path):
     for seed in (0, 1):
-        assert main([write_grid({"a": {"seed": seed}})]) == 0
+        assert main(["grid", write_grid({"a": {"seed": seed}})]) == 0
     folders = tmp_path / "results/replaced/a-1", tmp_path / "results/runs/a"
-    assert [storage.read_record(folder / "result.json")["seed"] for folder in folders] == [0, 1]
+    assert [read_record(folder / "result.json")["seed"] for folder in folders] == [0, 1]

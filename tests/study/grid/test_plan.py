@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 
 from ldlm_core import Config, InputError
-from ldlm_core.runtime import storage
-from ldlm_core.runtime.pretrained import Pretrained
+from ldlm_core.models.files import read_record, write_record
+from ldlm_core.models.pretrained import Pretrained
 from ldlm_core.study.collect import collect
-from ldlm_core.study.grid.plan import check_names_are_free, is_record_of, read_grid, scoring_folder
+from ldlm_core.study.experiment.keys import scoring_folder
+from ldlm_core.study.grid.plan import check_names_are_free, is_record_of, read_grid
 
 PARAMS = Path(__file__).parents[3] / "params"
 
@@ -149,10 +150,10 @@ def test_a_record_stands_for_the_same_settings_only(config, finished_run, tmp_pa
     for change in ({"seed": 1}, {"samples": 11}, {"train_limit": 64}, {"classifier": "auto"}):
         assert not is_record_of(config.replace(**change), record)
 
-    result = storage.read_record(record / "result.json")
+    result = read_record(record / "result.json")
     result["config"] |= {"encoder": "bart_small", "classifier": "sentiment"}
     result["provenance"]["encoder_revision"] = 40 * "a"
-    storage.write_record(record / "result.json", result)
+    write_record(record / "result.json", result)
     unfetched = config.replace(encoder="lucadiliello/bart-small", classifier="auto")
     assert is_record_of(unfetched, record)
     (record / "result.json").write_text("{")

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from ldlm_core import InputError
-from ldlm_core.study.grid.command import main
+from ldlm_core.study.cli import main
 from ldlm_core.study.grid.runners import job_parameters, minutes, visible_gpus
 
 
@@ -56,7 +56,7 @@ def test_a_job_asks_for_one_gpu_unless_told_otherwise():
 
 
 def test_a_job_inherits_the_users_defaults_but_not_the_job_that_submits_it(
-    write_grid, tmp_path, monkeypatch, capsys
+    write_grid, tmp_path, monkeypatch, capfd
 ):
     sbatch = f"env > {tmp_path / 'seen'}; echo The queue is closed >&2; exit 1"
     for name, script in {"sbatch": sbatch, "squeue": "", "srun": ""}.items():
@@ -70,8 +70,8 @@ def test_a_job_inherits_the_users_defaults_but_not_the_job_that_submits_it(
         monkeypatch.setenv(name, value)
 
     flags = ["--slurm", "--partition", "gpu", "--sbatch", "qos=high"]
-    assert main([write_grid({"a": {}}), *flags]) == 1
-    assert "Slurm refused it: The queue is closed" in capsys.readouterr().out
+    assert main(["grid", write_grid({"a": {}}), *flags]) == 1
+    assert "Slurm refused it: The queue is closed" in capfd.readouterr().out
     seen = dict(line.partition("=")[::2] for line in (tmp_path / "seen").read_text().splitlines())
     assert {name: seen[name] for name in kept | hidden if name in seen} == kept
     assert (kept | hidden).items() <= os.environ.items()

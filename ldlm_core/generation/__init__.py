@@ -1,1 +1,0 @@
-"""From a trained model to text: sampling, editing, guides, decoding and the baseline."""

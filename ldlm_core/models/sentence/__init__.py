@@ -1,0 +1,1 @@
+"""The model with one vector for the whole sentence. Start reading at `model.py`."""

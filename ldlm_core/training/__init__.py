@@ -1,1 +1,0 @@
-"""One resumable training loop, and the trainers for denoisers and language models."""
