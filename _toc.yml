@@ -46,3 +46,4 @@ parts:
       - file: book/manual/notebooks
       - file: book/manual/api
       - file: book/manual/extending
+      - file: book/manual/code

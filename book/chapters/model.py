@@ -48,7 +48,7 @@ study = open_study(results)
 #
 # $$x = (h - \mu) / \sigma .$$
 #
-# We compute $\mu$ and $\sigma$ from the whole training set, whereas Lovelace et al. use the first batch. A latent is as
+# We compute $\mu$ and $\sigma$ from 1,000 random training sentences, whereas Lovelace et al. use the first batch. A latent is as
 # long as its sentence, so sampling begins by drawing a length from those in the training set.
 #
 # How exact must a generated latent be? To find out, we add noise to real sentences' latents and decode them.
