@@ -45,4 +45,4 @@ class WithHead(LatentDiffusionLM):
 
 class ForEachSentence(LatentDiffusionLM):
     def loss(self, batch):
-        return self.errors(batch, self.sample_times(len(batch.x)))
+        return self.sentence_losses(batch, self.sample_times(len(batch.x)))

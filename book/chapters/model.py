@@ -78,7 +78,7 @@ assert exact[0.5] > 0.8 > 0.1 > exact[1.0]
 # $$\mathcal L = \mathbb E_{x, t, \epsilon}\, \lVert \hat x_\theta(z_t, t) - x \rVert_1 .$$
 #
 # ```{literalinclude} ../../ldlm_core/models/latent_diffusion.py
-# :pyobject: LatentDiffusionLM.errors
+# :pyobject: LatentDiffusionLM.sentence_losses
 # :dedent: 4
 # ```
 #

@@ -1,8 +1,9 @@
 """Latent diffusion language models, as a plain PyTorch library.
 
-    model = LatentDiffusionLM.from_encoder("google-t5/t5-small", texts, dim=256, layers=4)
+    model = LatentDiffusionLM.from_encoder("facebook/bart-base", texts, dim=256, layers=4)
     fit(model, texts, steps=2000, learning_rate=1e-3)
     model.generate(5, seed=0)
+    model.save_pretrained("my-model")
 
 Five files hold the method of Dolman (2023). Read them in this order:
 
@@ -12,6 +13,7 @@ Five files hold the method of Dolman (2023). Read them in this order:
     autoencoder.py       BART or T5, and the normaliser
     training.py          `fit`, with the optimiser and the moving average
 
+`base.py` has `from_encoder`, `generate` and saving, and `settings.py` has their keywords.
 `sentence/` and `words/` hold the two other models. This folder needs only torch, transformers, peft
 and safetensors, and imports nothing else of the package but its errors.
 """
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from ldlm_core.models.diffusion import Batch, add_noise, sentence_distance
     from ldlm_core.models.examples import Examples
     from ldlm_core.models.latent_diffusion import LatentDiffusionLM
+    from ldlm_core.models.loop import Checkpoint
     from ldlm_core.models.sentence.model import SentenceDiffusionLM
     from ldlm_core.models.training import fit
     from ldlm_core.models.words.model import WordDiffusionLM
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Adaptation",
     "Batch",
+    "Checkpoint",
     "Examples",
     "LatentDiffusionLM",
     "Normaliser",
@@ -46,6 +50,7 @@ __all__ = [
 _HOMES = {
     "Adaptation": "adaptation",
     "Batch": "diffusion",
+    "Checkpoint": "loop",
     "Examples": "examples",
     "LatentDiffusionLM": "latent_diffusion",
     "Normaliser": "autoencoder",

@@ -3,18 +3,26 @@
 A method of your own is a subclass. `fit`, saving and every control, such as labels, `infill` and
 `rewrite`, call the methods below, so a subclass replaces only what differs:
 
-    loss          what training minimises
+    loss          what training minimises, which is the mean of `sentence_losses`
     sample_times  the timesteps that training visits
     sample        how noise becomes a latent
     decode        how a latent becomes text
     __init__      the normaliser, and any further modules, which are trained and saved too
 
-For example, this model weighs the loss by the timestep's fraction of signal:
+For example, this model weighs the loss by `alpha`, which is the fraction of a timestep's variance
+that is signal (ᾱ in Ho et al., 2020). Its `power` is a keyword of `from_encoder`, and is saved:
+
+    @dataclass(frozen=True)
+    class WeightedSettings(LatentDiffusionLM.settings_class):
+        power: float = 1.0
 
     class Weighted(LatentDiffusionLM):
+        settings_class = WeightedSettings
+
         def loss(self, batch):
             t = self.sample_times(len(batch.x))
-            return (self.alpha[t] * self.errors(batch, t)).mean()
+            weights = self.alpha[t] ** self.settings.power
+            return (weights * self.sentence_losses(batch, t)).mean()
 """
 
 from collections.abc import Sequence
@@ -85,7 +93,8 @@ class LatentDiffusionLM(ContinuousLM):
         if not (architecture := encoder.architecture()).is_encoder_decoder:
             raise InputError(
                 f"encoder={encoder.name!r} is a {architecture.model_type} model, not an "
-                "encoder-decoder. Use one such as bart_base or t5_small, or set latent='sentence'."
+                "encoder-decoder. Use one such as bart_base or t5_small, or use the sentence "
+                "model (latent='sentence')."
             )
         encoder.require_positions(architecture, parts.settings.max_length)
 
@@ -121,13 +130,13 @@ class LatentDiffusionLM(ContinuousLM):
     def loss(self, batch: Batch) -> Tensor:
         """Return the diffusion loss (thesis, equation 3.1): the mean error at random timesteps."""
         t = self.sample_times(len(batch.x))
-        return self.errors(batch, t).mean()
+        return self.sentence_losses(batch, t).mean()
 
     def sample_times(self, count: int) -> Tensor:
         """Draw a timestep for each sentence, [count]: uniformly from 0 (clean) to 999 (noise)."""
         return torch.randint(DIFFUSION_STEPS, (count,), device=self.device)
 
-    def errors(self, batch: Batch, t: Tensor) -> Tensor:
+    def sentence_losses(self, batch: Batch, t: Tensor) -> Tensor:
         """Noise each latent to its timestep, and return the error of its estimate, [batch]."""
         z = add_noise(batch.x, torch.randn_like(batch.x), self.alpha[t])
         estimate = self.denoise(z, t, batch)
@@ -256,5 +265,6 @@ class LatentDiffusionLM(ContinuousLM):
             if not set(word_pieces(text.casefold())) & set(word_pieces(decoded.casefold())):
                 raise InputError(
                     f"{text!r} can't be edited: even without noise, this model decodes its latent "
-                    f"as {decoded!r}. Give a whole sentence, or train with tune_decoder=true."
+                    f"as {decoded!r}. Give a whole sentence, or run an experiment with "
+                    "tune_decoder=true."
                 )

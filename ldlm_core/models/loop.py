@@ -31,6 +31,8 @@ class Checkpoint(NamedTuple):
 
     path: Path
     seconds: float = 120.0  # of training between saves
+    time_limit: float = math.inf  # the seconds of training after which a call saves and stops
+    is_checked: bool = True  # whether `fit` refuses a file that another training wrote
 
 
 def warm_cosine(step: float, warmup_steps: int, steps: int) -> float:
@@ -110,12 +112,14 @@ class TrainingLoop(Generic[Item]):
         if checkpoint and checkpoint.path.exists():
             self.restore(*read_tensors(checkpoint.path, "Delete it to train again from step 0"))
         unit, saved_at = "seconds" if self.by_the_clock else "steps", self.seconds
+        deadline = self.seconds + (checkpoint.time_limit if checkpoint else math.inf)
         progress = Progress(self.stage, self.steps, int(self.work_done), unit)
         with keeping_freed_memory():
-            while self.work_done < self.steps:
+            is_last = self.work_done >= self.steps
+            while not is_last:
                 self.history.append(self._train_until_logged(progress, checkpoint))
                 yield self.history[-1]
-                is_last = self.work_done >= self.steps
+                is_last = self.work_done >= self.steps or self.seconds >= deadline
                 if checkpoint and (is_last or self.seconds - saved_at >= checkpoint.seconds):
                     write_tensors(checkpoint.path, self.state(), self.history)
                     saved_at = self.seconds

@@ -32,6 +32,7 @@ from ldlm_core.models.files import (
 )
 from ldlm_core.models.finetune import prefixed
 from ldlm_core.models.pretrained import Pretrained, default_prompt, find_model
+from ldlm_core.models.settings import import_name
 from ldlm_core.models.tensor_files import read_tensors, write_tensors
 from ldlm_core.models.weights import UPDATES, stored_tensors
 
@@ -62,12 +63,11 @@ def new_folder(target: Path) -> Iterator[Path]:
 
 def write_model(model: Any, folder: Path, more_settings: Mapping[str, Any] | None = None) -> None:
     """Write a model's files into an empty folder, and record any further settings."""
-    parts, settings = model.parts, vars(model.settings).items()
-    config = {name: _import_name(own) if callable(own) else own for name, own in settings}
+    parts, config = model.parts, model.settings.recorded()
     config["latent"] = model.latent
     config["precision"] = "auto" if parts.compute.precision == "bf16" else "fp32"
     if not type(model).__module__.startswith(__package__):
-        config["model"] = _import_name(type(model))
+        config["model"] = import_name(type(model))
     record = {
         "library_name": "ldlm-core",
         "config": config | dict(more_settings or {}),
@@ -115,12 +115,6 @@ def _upgrade(folder: Path, record: dict[str, Any], tensors: dict[str, Tensor]) -
     if settings.get("tune_decoder"):
         decoder = read_tensors(folder / "decoder.safetensors", "Copy the folder again")[0]
         tensors |= prefixed(UPDATES, decoder)
-
-
-def _import_name(part: Any) -> str:
-    """Name a class or function as `module:name`, which is how a setting names a user's own."""
-    named = part if hasattr(part, "__name__") else type(part)
-    return f"{named.__module__}:{named.__name__}"
 
 
 def _copy_model(pretrained: Pretrained, target: Path) -> None:

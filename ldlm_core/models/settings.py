@@ -1,4 +1,4 @@
-"""The keywords of `from_encoder`. Each means what the experiment's setting of that name does."""
+"""The keywords of `from_encoder`, which a saved model records."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
@@ -80,6 +80,10 @@ class ModelSettings:
         """Make the settings from those of the values that this kind of model has."""
         return cls(**{own.name: values[own.name] for own in fields(cls) if own.name in values})
 
+    def recorded(self) -> dict[str, Any]:
+        """Return the settings as plain values, with a caller's own function under its name."""
+        return {k: import_name(own) if callable(own) else own for k, own in vars(self).items()}
+
     @property
     def strategy(self) -> Strategy:
         """Return how the decoder chooses its tokens."""
@@ -145,8 +149,17 @@ def find_part(setting: str, given: str | Part, built_in: Mapping[str, Any]) -> P
     return built_in[given]
 
 
+def import_name(part: Any) -> str:
+    """Name a class or function as `module:name`, which is how a setting names a user's own."""
+    named = part if hasattr(part, "__name__") else type(part)
+    return f"{named.__module__}:{named.__name__}"
+
+
 def require_known(keywords: Iterable[str], known: Collection[str]) -> None:
     """Refuse a keyword that is none of the known ones, as Python would."""
     for name in keywords:
         if name not in known:
-            raise TypeError(f"There is no option {name!r}.{did_you_mean(name, known)}")
+            raise TypeError(
+                f"There is no option {name!r}.{did_you_mean(name, known)} Beside its named "
+                f"arguments, this call takes {', '.join(sorted(known))}."
+            )

@@ -1,5 +1,6 @@
 """`fit` trains a model's denoiser: on latents that are encoded once, with a moving average."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -13,7 +14,13 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torch.utils.hooks import RemovableHandle
 
-from ldlm_core.errors import InputError, require_choice, require_count, require_fraction
+from ldlm_core.errors import (
+    InputError,
+    require_choice,
+    require_count,
+    require_fraction,
+    require_number,
+)
 from ldlm_core.models.adaptation import Adaptation, AdaptingEncoder
 from ldlm_core.models.base import DiffusionLM
 from ldlm_core.models.batching import Rows, TrainingOrder
@@ -60,6 +67,10 @@ class Recipe:
         require_count("batch_size", self.batch_size, least=1)
         require_choice("optimiser", self.optimiser, ("adamw", "muon"))
         require_fraction("ema_decay", self.ema_decay)
+        require_number("weight_decay", self.weight_decay, 0, math.inf)
+        require_count("warmup_steps", self.warmup_steps or 0)
+        for name in ("learning_rate", "gradient_clip"):  # at 0, either would stop all learning
+            require_number(name, getattr(self, name), 1e-12, math.inf)
 
     def rate(self, step: float) -> float:
         """Return the fraction of the peak learning rate that a step takes."""
@@ -78,24 +89,26 @@ def fit(
     validation: Examples | Sequence[str] | None = None,
     loss: Callable[[Batch], Tensor] | None = None,
     adaptation: Adaptation | None = None,
-    checkpoint: str | PathLike[str] | None = None,
-    checkpoint_seconds: float = 120.0,
+    checkpoint: str | PathLike[str] | Checkpoint | None = None,
     on_log: Callable[[list[LogEntry]], object] | None = None,
     **recipe: Any,
 ) -> list[LogEntry]:
     """Train a model on texts, leave it with the moving average of its weights, and return the log.
 
-    `loss` maps a batch to a number, and is `model.loss` unless given. With an `adaptation`, the
-    encoder trains too. Calling it again with the same `checkpoint` file resumes. `on_log` gets the
-    log so far, while the model has its averaged weights. The other keywords are those of `Recipe`.
+    `loss` maps a batch to a number, and is `model.loss` unless given. It is also what is measured
+    on any `validation` texts. With an `adaptation`, the encoder trains too. Calling `fit` again
+    with the same `checkpoint` file resumes. `on_log` gets the log so far, while the model has its
+    averaged weights. The other keywords are those of `Recipe`.
     """
     require_known(recipe, [own.name for own in fields(Recipe)])
     settings, examples = Recipe(**recipe), _checked(model, Examples(texts, labels, sources))
     if validation is not None:
         given = validation if isinstance(validation, Examples) else Examples(validation)
         validation = _checked(model, given)
-    saved = Checkpoint(Path(checkpoint), checkpoint_seconds) if checkpoint else None
-    identity = _identity(settings, adaptation, examples, model, saved)
+    if not (loss is None or callable(loss)):
+        raise InputError(f"fit's loss is a function of a batch. Give {loss=} to from_encoder.")
+    saved = Checkpoint(Path(checkpoint)) if isinstance(checkpoint, str | PathLike) else checkpoint
+    identity = _identity([repr(settings), repr(adaptation), examples], model, saved)
 
     train, objective = model.dataset(examples), loss or model.loss
     unseen = model.dataset(validation) if validation else None
@@ -297,22 +310,17 @@ def _ignoring_input(model: DiffusionLM) -> RemovableHandle:
     )
 
 
-def _identity(
-    recipe: Recipe,
-    adaptation: Adaptation | None,
-    examples: Examples,
-    model: DiffusionLM,
-    checkpoint: Checkpoint | None,
-) -> Tensor:
+def _identity(inputs: list[Any], model: DiffusionLM, checkpoint: Checkpoint | None) -> Tensor:
     """Hash what a training is, and refuse another's checkpoint, which would resume wrongly."""
-    shapes = {name: list(weight.shape) for name, weight in own_weights(model).items()}
-    key = key_of([repr(recipe), repr(adaptation), examples, shapes, type(model).__name__])
-    identity = torch.tensor(int(key, 16))
-    if checkpoint and checkpoint.path.exists():
+    own = model.settings.recorded().items()
+    settings = {name: value for name, value in own if name not in model.settings.for_sampling}
+    encoder = model.parts.pretrained["encoder"].revision
+    identity = torch.tensor(int(key_of([inputs, settings, encoder, type(model).__name__]), 16))
+    if checkpoint and checkpoint.is_checked and checkpoint.path.exists():
         stored = read_tensors(checkpoint.path, "Delete it to train again from step 0")[0]
         if stored.get("identity", identity) != identity:
             raise InputError(
-                f"{checkpoint.path} is from a training with other texts, settings or weights. "
-                "Name another file, or delete it to train again from step 0."
+                f"{checkpoint.path} is from a training with other texts or settings, or of another "
+                "class. Name another file, or delete it to train again from step 0."
             )
     return identity

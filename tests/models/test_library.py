@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import textwrap
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
@@ -13,7 +15,15 @@ from packaging.utils import canonicalize_name
 
 from ldlm_core import Config, InputError, load_run
 from ldlm_core.data import demo_label
-from ldlm_core.models import Examples, LatentDiffusionLM, SentenceDiffusionLM, WordDiffusionLM, fit
+from ldlm_core.models import (
+    Checkpoint,
+    Examples,
+    LatentDiffusionLM,
+    SentenceDiffusionLM,
+    WordDiffusionLM,
+    fit,
+    latent_diffusion,
+)
 from ldlm_core.models.compact import CompactDenoiser
 from ldlm_core.models.training import Recipe
 from ldlm_core.models.weights import stored_tensors
@@ -155,11 +165,28 @@ def test_fit_takes_a_loss_function(model, texts):
     torch.testing.assert_close(bias.detach(), torch.full((48,), 0.5), atol=0.02, rtol=0)
 
 
+def test_the_models_own_example_takes_its_setting_and_saves_it(tiny, texts, tmp_path):
+    example = latent_diffusion.__doc__.partition("is saved:\n")[2]
+    names = {"dataclass": dataclass, "LatentDiffusionLM": LatentDiffusionLM, "__name__": __name__}
+    exec(textwrap.dedent(example), names)
+    model = names["Weighted"].from_encoder(tiny["bart"], texts, power=50.0, **SMALL)
+    batch = model.encode(texts)
+    assert model.loss(batch) < 0.2 * LatentDiffusionLM.loss(model, batch)
+    folder = model.save_pretrained(tmp_path / "model")
+    assert names["Weighted"].from_pretrained(folder).settings.power == 50
+
+
+def test_a_time_limit_stops_fit_at_a_checkpoint(model, texts, tmp_path):
+    checkpoint = Checkpoint(tmp_path / "saved", time_limit=0)
+    ends = [fit(model, texts, steps=30, checkpoint=checkpoint)[-1]["step"] for _ in range(3)]
+    assert ends == [3, 6, 9]
+
+
 def test_fit_resumes_its_own_checkpoint_and_refuses_another(tiny, texts, tmp_path):
-    def trained(on_log=None, **changes):
-        model = WithHead.from_encoder(tiny["bart"], texts, **SMALL)
-        options = {"steps": 120, "batch_size": 4, "checkpoint": tmp_path / "saved"} | changes
-        fit(model, texts, checkpoint_seconds=0, on_log=on_log, **options)
+    def trained(on_log=None, schedule="linear", **changes):
+        model = WithHead.from_encoder(tiny["bart"], texts, schedule=schedule, **SMALL)
+        options = {"steps": 120, "batch_size": 4, "checkpoint": Checkpoint(tmp_path / "saved", 0)}
+        fit(model, texts, on_log=on_log, **options | changes)
         return stored_tensors(model)
 
     def interrupt(history):
@@ -173,8 +200,9 @@ def test_fit_resumes_its_own_checkpoint_and_refuses_another(tiny, texts, tmp_pat
         resumed = trained(lambda history: logged.append(history[-1]["step"]))
         torch.testing.assert_close(resumed, expected, atol=0, rtol=0)
     assert logged == [120]
-    with pytest.raises(InputError, match="other texts, settings or weights"):
-        trained(learning_rate=0.1)
+    for change in ({"learning_rate": 0.1}, {"schedule": "cosine"}):
+        with pytest.raises(InputError, match="other texts or settings"):
+            trained(**change)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +213,9 @@ def test_fit_resumes_its_own_checkpoint_and_refuses_another(tiny, texts, tmp_pat
         (lambda m, t: fit(m, t, labels=["a"] * len(t)), InputError, "made without labels"),
         (lambda m, t: fit(m, t, step=3), TypeError, "Did you mean 'steps'"),
         (lambda m, t: fit(m, t, optimiser="adam"), InputError, "Did you mean 'adamw'"),
+        (lambda m, t: fit(m, t, lr=0.1), TypeError, "takes .*learning_rate"),
+        (lambda m, t: fit(m, t, loss="l2"), InputError, "loss='l2' to from_encoder"),
+        (lambda m, t: fit(m, t, gradient_clip=0), InputError, "gradient_clip=0"),
         (lambda m, t: m.generate(guides=[abs]), TypeError, "no option 'guides'"),
         (lambda m, t: m.generate(sampling_steps=0), InputError, "sampling_steps=0"),
         (lambda m, t: m.rewrite(t[0], prompt="The"), TypeError, "no option 'prompt'"),

@@ -32,7 +32,7 @@ from ldlm_core.models.device import Compute
 from ldlm_core.models.examples import Examples
 from ldlm_core.models.failures import failure_in
 from ldlm_core.models.files import read_record, write_record
-from ldlm_core.models.loop import LogEntry
+from ldlm_core.models.loop import Checkpoint, LogEntry
 from ldlm_core.models.pretrained import Pretrained
 from ldlm_core.models.progress import log
 from ldlm_core.models.seeds import derive_seed
@@ -126,6 +126,9 @@ class Experiment:
         del self.untrained  # which it is about to stop being
         train, validation = self.examples()
         notes, seed = model.prepare(train, validation), self._start_from_parent(model)
+        # The folder's key already says which training it is, and allows for idle settings.
+        file = self.path / records.CHECKPOINT
+        checkpoint = Checkpoint(file, config.checkpoint_seconds, is_checked=False)
         with self._monitoring(model, watcher) as on_log:
             history = fit(
                 model,
@@ -134,8 +137,7 @@ class Experiment:
                 sources=train.sources,
                 validation=validation,
                 adaptation=adaptation_of(config),
-                checkpoint=self.path / records.CHECKPOINT,
-                checkpoint_seconds=config.checkpoint_seconds,
+                checkpoint=checkpoint,
                 on_log=on_log,
                 **recipe_of(config, seed=seed),
             )
@@ -151,7 +153,7 @@ class Experiment:
             "provenance": {**attempts[-1], "resumed_from": attempts[:-1]},
         }
         write_tensors(self.path / records.WEIGHTS, stored_tensors(model), notes)
-        (self.path / records.CHECKPOINT).unlink(missing_ok=True)
+        file.unlink(missing_ok=True)
 
     @contextmanager
     def _unless_scored(self) -> Iterator[list[SampleSet] | None]:
