@@ -42,6 +42,7 @@ parts:
       - file: book/manual/pairs
       - file: book/manual/scoring
       - file: book/manual/sharing
+      - file: book/manual/gpu
       - file: book/manual/grids
       - file: book/manual/notebooks
       - file: book/manual/api

@@ -24,6 +24,7 @@
 preset = "thesis"  # Gives the denoiser's size and the batch size
 dataset = "sst"  # Gives the sentence lengths
 encoder = "bart_base"  # As in run_experiment
+batch_order = "by_length"  # Of our side; the thesis preset's own is random
 oracle = "gpt2"  # For the time that scoring takes
 device = "auto"  # auto, cpu, cuda or cuda:N
 precision = "auto"  # Measured beside fp32
@@ -46,12 +47,13 @@ from notebooks.helpers.benchmark.speed import measure_speed
 
 notebook.show_progress()
 notebook.read_parameters(
-    globals(), "preset dataset encoder oracle device precision n rounds record"
+    globals(), "preset dataset encoder batch_order oracle device precision n rounds record"
 )
 config = Config(
     preset=preset,
     dataset=dataset,
     encoder=encoder,
+    batch_order=batch_order,
     oracle=oracle,
     device=device,
     precision=precision,

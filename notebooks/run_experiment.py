@@ -73,6 +73,7 @@ tan_d = None  # Parameter d of the tan schedule; higher is noisier
 init_from = None  # Run folder whose weights the denoiser starts from, or none
 steps = None  # Number of training steps for the denoiser
 batch_size = None  # Number of sentences in a training step
+batch_order = None  # Batches: by_length, which needs little padding, or random, as in the thesis
 optimiser = None  # Optimiser: adamw, or muon for the blocks' matrices and AdamW for the rest
 learning_rate = None  # Peak learning rate for the denoiser
 warmup_steps = None  # Steps of linear learning-rate warm-up, before the cosine decay
@@ -125,6 +126,7 @@ baseline_learning_rate = None  # Peak learning rate for fine-tuning the baseline
 device = None  # Device: auto (CUDA if present), cpu, cuda, cuda:N or mps
 precision = None  # Precision: fp32, bf16, or auto (bf16 where the hardware supports it)
 batch_tokens = None  # Most tokens in a micro-batch; lower it to save memory; 0 suits the device
+cuda_graphs = None  # Replay steps as CUDA graphs; not yet confirmed on a GPU
 checkpoint_seconds = None  # Seconds of training between checkpoints
 tensorboard = None  # Write TensorBoard events into the run folder
 #

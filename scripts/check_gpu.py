@@ -2,8 +2,9 @@
 
 For each kind of model, it takes a training step and checks that the device agrees with the CPU. It
 then times the thesis's (512, 10) denoiser beside the published procedure, and says how long a cell
-would take. It needs only what `ldlm_core.models` does, and downloads nothing: the weights and
-sentences are random, at the real sizes.
+would take. On CUDA it also compares replayed steps with eager ones. It needs only what
+`ldlm_core.models` does, and downloads nothing: the weights and sentences are random, at the real
+sizes.
 """
 
 import argparse
@@ -32,6 +33,8 @@ from ldlm_core.models.words.model import WordDiffusionLM
 from ldlm_core.study.provenance import peak_memory, provenance
 from notebooks.helpers.benchmark.published_procedure import SAMPLING_STEPS
 from notebooks.helpers.benchmark.steps import Steps, randomise, time_sampling, time_training
+from scripts import check_graphs
+from scripts.check_graphs import Trial
 from scripts.stand_ins import Sizes, random_examples, save_models
 
 TOLERANCE = 1e-3  # in fp32, on latents of unit variance
@@ -39,7 +42,7 @@ SENTENCES = 15_000  # that a cell on SST samples: 5 seeds of 1,000, for each lab
 
 
 def check(
-    compute: Compute, sizes: Sizes, recipe: Recipe, rounds: int, **denoiser: int
+    compute: Compute, sizes: Sizes, recipe: Recipe, rounds: int, trial: Trial, **denoiser: int
 ) -> dict[str, Any]:
     """Compare each kind of model with the CPU, and time the thesis's, of any `dim` and `layers`."""
     examples = random_examples(sizes)
@@ -48,6 +51,9 @@ def check(
         differences = {kind: _difference_from_cpu(own, examples) for kind, own in models.items()}
         steps = _steps(models["tokens"], examples, compute, recipe)
         training, sampling = time_training(steps, rounds), time_sampling(steps, 1000, rounds)
+        peak, graphs = peak_memory(compute), {}
+        if compute.device.type == "cuda":
+            graphs = check_graphs.check_graphs(models, examples, compute, recipe, rounds, trial)
     sampled = SENTENCES * SAMPLING_STEPS
     return {
         "agrees_with_the_cpu": all(own < TOLERANCE for own in differences.values()),
@@ -59,7 +65,8 @@ def check(
         },
         "training_step": training,
         "sampling_step_per_sentence": sampling,
-        "peak_memory": peak_memory(compute),
+        "cuda_graphs": graphs,
+        "peak_memory": peak,
         "provenance": provenance(compute),
     }
 
@@ -76,6 +83,8 @@ def summary(record: Mapping[str, Any]) -> str:
             f"{name}: {seconds:.3g} s and {memory:.1f} GB a training step; {hours:.1f} hours to "
             "train and sample a cell, before decoding and scoring."
         )
+    if record["cuda_graphs"]:
+        lines += check_graphs.summary(record["cuda_graphs"])
     return "\n".join([*lines, f"Peak memory, GB: {record['peak_memory']}"])
 
 
@@ -122,7 +131,7 @@ def _difference_from_cpu(model: DiffusionLM, examples: Examples) -> float:
 
 def _steps(model: LatentDiffusionLM, examples: Examples, compute: Compute, recipe: Recipe) -> Steps:
     models = {"fp32": model, compute.precision: _on(compute, model)}
-    return Steps(models, recipe, model.dataset(examples), model.autoencoder)
+    return Steps(models, recipe, model.dataset(examples).on(compute), model.autoencoder)
 
 
 def main() -> None:
@@ -136,12 +145,13 @@ def main() -> None:
         compute = Compute.choose(arguments.device, "auto")
         storage.ensure_writable(arguments.record.parent, "--record")
         with compute.explaining_memory():
-            record = check(compute, Sizes(), Recipe(), rounds=3)
+            record = check(compute, Sizes(), Recipe(), rounds=3, trial=Trial())
     except (InputError, RunError) as error:
         sys.exit(str(error))
     write_record(arguments.record, record)
     sys.stdout.write(f"{summary(record)}\nRecord: {arguments.record}\n")
-    sys.exit(not record["agrees_with_the_cpu"])
+    agrees = record["agrees_with_the_cpu"] and record["cuda_graphs"].get("agrees_with_eager", True)
+    sys.exit(not agrees)
 
 
 if __name__ == "__main__":

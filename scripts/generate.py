@@ -7,11 +7,16 @@ import json
 import re
 import sys
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import jupytext
 
 from book.helpers import blocks
+from book.helpers.study import OWN_RESULTS
+from ldlm_core.models.files import read_record
 from ldlm_core.study.config import Config, grouped_settings
+from ldlm_core.study.grid import DATA
 from ldlm_core.study.notebook import FOLDER, NAMES
 from ldlm_core.study.request import Request
 
@@ -56,6 +61,32 @@ def notebook_of(script: str, is_paired: bool = True) -> str:
     return jupytext.writes(notebook, "ipynb") + "\n"
 
 
+def grid_costs() -> str:
+    """Gather the measurements from which `ldlm grid --list` estimates a grid's cost."""
+
+    def record(name: str) -> Any:
+        return read_record(OWN_RESULTS / f"{name}.json")
+
+    gpu, timings = record("gpu"), map(read_record, sorted(OWN_RESULTS.glob("inference/*.json")))
+    hardware, step = gpu["provenance"]["hardware"], gpu["training_step"]
+    sampling = next(own for own in timings if own["setting"]["hardware"] == hardware)
+    cell, setting = sampling["cells"]["sst-bart_base-512x10"], sampling["setting"]
+    splits = {name: record(f"corpora/{name}")["splits"]["train"] for name in ("sst", "e2e")}
+    costs = {
+        "hardware": hardware,
+        "dim": cell["dim"],
+        "layers": cell["layers"],
+        "parameters": round(1e6 * cell["denoiser_m"]),
+        "training_step_seconds": step["seconds"][gpu["provenance"]["precision"]]["median"],
+        "sentence_step_seconds": fmean(cell["seconds"]) / setting["n"] / setting["sampling_steps"],
+        "device_gb": gpu["peak_memory"]["device_gb"],
+        "mean_length": step["mean_length_timed"],
+        "corpora": {k: {**own, "labels": len(own["labels"])} for k, own in splits.items()},
+        "download_gb": record("downloads")["gb"],
+    }
+    return json.dumps(costs, indent=2) + "\n"
+
+
 def generated_files() -> dict[Path, str]:
     """Return the content that each generated file should have."""
     experiment = ROOT / "notebooks/run_experiment.py"
@@ -67,6 +98,8 @@ def generated_files() -> dict[Path, str]:
     copies = {name: scripts[experiment.with_stem(name)] for name in NAMES}
     return {
         **{FOLDER / f"{k}.ipynb": notebook_of(text, is_paired=False) for k, text in copies.items()},
+        DATA / "grid-thesis.yaml": (ROOT / "params/grid-thesis.yaml").read_text("utf-8"),
+        DATA / "costs.json": grid_costs(),
         experiment: scripts[experiment],
         **{page: with_blocks(page.read_text("utf-8")) for page in pages},
         **{path.with_suffix(".ipynb"): notebook_of(text) for path, text in scripts.items()},

@@ -45,7 +45,7 @@ def own_folders(tmp_path, monkeypatch, caplog):
 
 @pytest.fixture(autouse=True)
 def gpu(monkeypatch):
-    """Hide any GPU, which draws other random numbers. test_cuda.py overrides this."""
+    """Hide any GPU, which draws other random numbers. simulated_gpu.py's overrides this."""
     torch.cuda.is_available()  # CUDA reads the variable once, so let it see the real one
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -6,10 +6,12 @@ It finds misplaced tensors. It can't show a kernel's speed, rounding or memory.
 from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
+import pytest
 import torch
+from simulated_graphs import STAND_INS, tensors_in
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "_foreach_copy_", "module_load"}
@@ -26,10 +28,6 @@ def mark(value):
     for tensor in tensors_in(value):
         tensor.untyped_storage().is_on_gpu = True
     return value
-
-
-def tensors_in(value):
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
 def device_in(value):
@@ -107,15 +105,26 @@ def simulated_gpu():
             "max_memory_allocated": lambda _: 0,
             "get_rng_state": lambda _: None,
             "set_rng_state": lambda *_: None,
-            "is_current_stream_capturing": lambda: False,
             "default_generators": [torch.default_generator],
             "_lazy_init": lambda: None,
         },
     )
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.multiple(torch.cuda, **stand_ins))
+        stack.enter_context(mock.patch.multiple(torch.cuda, **stand_ins, **STAND_INS))
         stack.enter_context(mock.patch.object(torch, "Generator", lambda device="cpu": generator()))
         # A CUDA build's cuDNN would ask the driver about the card.
         stack.enter_context(mock.patch("torch.backends.cudnn.is_acceptable", lambda _: False))
         stack.enter_context(SimulatedGpu())
         yield
+
+
+@pytest.fixture(autouse=True)
+def gpu():
+    """A module that imports this has the CUDA device if there is one, and else a simulated one."""
+    import peft  # noqa: F401 (as it is imported, it looks at the GPU and at torch.Generator)
+
+    with nullcontext() if torch.cuda.is_available() else simulated_gpu():
+        yield
+
+
+real_only = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -2,13 +2,12 @@
 
 import subprocess
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from simulated_gpu import simulated_gpu
+from simulated_gpu import gpu, real_only  # noqa: F401 (a fixture)
 
 from ldlm_core import RunError, load_run, recover, run_experiment
 from ldlm_core.evaluation.control import keeps_words
@@ -20,17 +19,8 @@ from ldlm_core.study.experiment.building import choose_compute, examples_of
 from notebooks.helpers.benchmark.steps import randomise
 from notebooks.helpers.recovery.lstm import Training, make_vocabulary, trained_model
 from scripts import check_gpu
+from scripts.check_graphs import Trial
 from scripts.stand_ins import Sizes
-
-real_only = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-
-
-@pytest.fixture(autouse=True)
-def gpu():
-    import peft  # noqa: F401 (as it is imported, it looks at the GPU and at torch.Generator)
-
-    with nullcontext() if torch.cuda.is_available() else simulated_gpu():
-        yield
 
 
 @pytest.fixture
@@ -170,7 +160,8 @@ def test_a_tensor_on_the_gpu_has_no_numpy():
 
 def test_the_gpu_check_times_both_sides():
     sizes, recipe = Sizes(width=64, layers=1, vocabulary=300, sentences=200), Recipe(batch_size=4)
-    record = check_gpu.check(Compute.choose("cuda"), sizes, recipe, rounds=1, dim=64, layers=1)
+    small = {"dim": 64, "layers": 1, "max_length": 8, "sampling_steps": 2}
+    record = check_gpu.check(Compute.choose("cuda"), sizes, recipe, 1, Trial(10, 1, 3), **small)
     step, sampling = (
         record[k]["seconds"]["fp32"]["median"]
         for k in ("training_step", "sampling_step_per_sentence")
@@ -180,6 +171,9 @@ def test_the_gpu_check_times_both_sides():
     )
     assert record["largest_differences"].keys() == {"tokens", "sentence", "words"}
     assert "agrees with the CPU" in check_gpu.summary(record)
+    assert record["cuda_graphs"]["agrees_with_eager"]
+    for name, own in record["cuda_graphs"]["training"].items():
+        assert own["refusal"] is None and own["replayed_steps"] > 0, name
 
 
 def test_the_gpu_check_needs_no_other_library():

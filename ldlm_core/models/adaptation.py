@@ -113,7 +113,7 @@ class AdaptingEncoder:
         if id(frozen) not in self._adapted:
             autoencoder = self._model.autoencoder.reloaded(self.weights)
             latents = self._model.parts.cache.latents(autoencoder, frozen.texts)
-            self._adapted[id(frozen)] = replace(frozen, latents=latents)
+            self._adapted[id(frozen)] = replace(frozen, latents=latents.on(self._model.compute))
         return self._adapted[id(frozen)]
 
     def batch_at(self, step: int, batch: Batch) -> Batch | LiveBatch:

@@ -70,6 +70,7 @@ class DiffusionLM(nn.Module, ABC):
         super().__init__()
         self.parts, self.settings, self.labels = parts, parts.settings, parts.labels
         self.lengths = Lengths(self.min_length, self.max_length)
+        self.replayed_calls = 0  # of the denoiser in sampling, as a CUDA graph
 
     # Building, saving and loading
 
@@ -85,6 +86,7 @@ class DiffusionLM(nn.Module, ABC):
         device: str = "auto",
         precision: str = "auto",
         batch_tokens: int = 0,
+        cuda_graphs: bool = False,
         **settings: Any,
     ) -> Self:
         """Make an untrained model on a pretrained encoder, and fit its latent space to the texts.
@@ -99,7 +101,7 @@ class DiffusionLM(nn.Module, ABC):
         parts = Parts(
             own,
             pretrained,
-            Compute.choose(device, precision, batch_tokens),
+            Compute.choose(device, precision, batch_tokens, cuda_graphs),
             labels=tuple(sorted(set(examples.labels or ()))),
             paired=sources is not None,
             spaced_marks=find_spaced_marks(examples.texts),
@@ -119,6 +121,7 @@ class DiffusionLM(nn.Module, ABC):
         device: str = "auto",
         precision: str | None = None,
         batch_tokens: int = 0,
+        cuda_graphs: bool = False,
         **settings: Any,
     ) -> Self:
         """Load a saved model or an export, from its folder or its Hub id. No code is imported.
@@ -130,10 +133,11 @@ class DiffusionLM(nn.Module, ABC):
         saving.require_loadable(folder, record, cls)
         require_known(settings, [own.name for own in fields(cls.settings_class)])
         own = cls.settings_class.among(record["config"] | settings)
+        precision = precision or record["config"]["precision"]
         parts = Parts(
             own,
             {role: find_model(role, str(folder / role)) for role in cls.needs_to_generate(own)},
-            Compute.choose(device, precision or record["config"]["precision"], batch_tokens),
+            Compute.choose(device, precision, batch_tokens, cuda_graphs),
             labels=tuple(record["labels"]),
             paired=record["paired"],
             spaced_marks=record["spaced_marks"],

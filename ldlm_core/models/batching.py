@@ -28,13 +28,13 @@ def batches_by_length(lengths: Sequence[int] | Rows, max_tokens: int) -> Iterato
 
 
 class TrainingOrder:
-    """This batch sampler groups sentences of similar length, and reshuffles them every epoch.
+    """This batch sampler reshuffles the sentences every epoch, and may group them by length.
 
     A step's batch depends on the seed and the step alone, so a resumed run needs no saved state.
     """
 
-    def __init__(self, lengths: Rows, batch_size: int, seed: int) -> None:
-        self._lengths, self.seed = lengths, seed
+    def __init__(self, lengths: Rows, batch_size: int, seed: int, by_length: bool = True) -> None:
+        self._lengths, self.seed, self._by_length = lengths, seed, by_length
         self._batch_size = min(batch_size, len(lengths))
         self._steps_per_epoch = len(lengths) // self._batch_size
         self._epoch, self._batches = 0, self._shuffle(0)
@@ -50,7 +50,8 @@ class TrainingOrder:
         random = np.random.default_rng([self.seed, epoch])
         # The remainder is dropped before sorting, or it would always be the longest sentences.
         rows = random.permutation(len(self._lengths))[: self._steps_per_epoch * self._batch_size]
-        rows = rows[np.argsort(self._lengths[rows], kind="stable")]
+        if self._by_length:
+            rows = rows[np.argsort(self._lengths[rows], kind="stable")]
         return random.permutation(rows.reshape(self._steps_per_epoch, self._batch_size))
 
 
@@ -73,9 +74,17 @@ class Ragged:
         """Return all the values, [all tokens, ...]."""
         return self._values
 
-    def read(self, rows: Rows, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return these rows' values [batch, longest, ...], zero on padding, and their mask."""
-        values, mask = self.values, length_mask(self.lengths[rows])
+    def on(self, compute: Compute) -> "Ragged":
+        """Return the table on a GPU that has room for it, and else as it is."""
+        if not compute.has_room_for(self.values.nbytes):
+            return self
+        return Ragged(self.values.to(compute.device), self.lengths, self.starts)
+
+    def read(
+        self, rows: Rows, device: torch.device, length: int = 0
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Read these rows' values [batch, length or longest, ...] and mask. Padding is zero."""
+        values, mask = self.values, length_mask(self.lengths[rows], length)
         places = (torch.from_numpy(self.starts[rows])[:, None] + torch.arange(mask.shape[1])) * mask
         batch, mask = send(values[send(places, values.device)], device), send(mask, device)
         return batch.masked_fill_(~mask.view(*mask.shape, *[1] * (batch.ndim - 2)), 0), mask
@@ -89,10 +98,10 @@ def starts_by_length(lengths: Rows) -> Rows:
     return starts
 
 
-def length_mask(lengths: Sequence[int] | Rows) -> torch.Tensor:
-    """Return a mask [batch, longest] that is true on real tokens and false on padding."""
+def length_mask(lengths: Sequence[int] | Rows, length: int = 0) -> torch.Tensor:
+    """Return a mask [batch, length or longest] that is true on real tokens and false on padding."""
     sizes = torch.as_tensor(lengths)
-    return torch.arange(int(sizes.max())) < sizes[:, None]
+    return torch.arange(length or int(sizes.max())) < sizes[:, None]
 
 
 def pad_tokens(sentences: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.Tensor]:

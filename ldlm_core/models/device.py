@@ -1,6 +1,7 @@
 """This module chooses the device, the precision and the fastest kernels there."""
 
 import ctypes
+import math
 import os
 import platform
 import re
@@ -21,8 +22,10 @@ from ldlm_core.models.progress import log
 
 # A CPU is fastest while a batch's activations stay in its caches; a GPU needs to be kept full.
 DEFAULT_BATCH_TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 8192}
+_LENGTH_MULTIPLE = 8
 # These are PyTorch's messages on Linux and macOS, on Windows, and on Apple's GPUs.
 _OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|backend out of memory")
+_GPU_REMEDY = "Install a CUDA build that suits the driver, or set device='cpu'."
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -35,10 +38,15 @@ class Compute:
     precision: str  # "fp32" or "bf16"
     batch_tokens: int  # the most padded tokens in one forward pass
     through_onednn: bool  # whether fp32 linear layers run on oneDNN
+    cuda_graphs: bool = False  # whether a GPU replays its steps; see `graphs.py`
 
     @classmethod
     def choose(
-        cls, device: str | None, precision: str = "fp32", batch_tokens: int = 0
+        cls,
+        device: str | None,
+        precision: str = "fp32",
+        batch_tokens: int = 0,
+        cuda_graphs: bool = False,
     ) -> "Compute":
         """Resolve the settings of these names. "auto" and 0 take what suits the hardware."""
         chosen = _choose_device(device or "auto")
@@ -46,12 +54,17 @@ class Compute:
         if precision == "auto":
             precision = "bf16" if has_fast_bf16(chosen) else "fp32"
         batch_tokens = batch_tokens or DEFAULT_BATCH_TOKENS[chosen.type]
-        return cls(chosen, precision, batch_tokens, _onednn_is_faster(chosen))
+        return cls(chosen, precision, batch_tokens, _onednn_is_faster(chosen), cuda_graphs)
 
     @property
     def dtype(self) -> torch.dtype:
         """Return the dtype that weights are cast to for inference."""
         return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+    @property
+    def replays(self) -> bool:
+        """Say whether steps are replayed as CUDA graphs, where they can be."""
+        return self.cuda_graphs and self.device.type == "cuda"
 
     @property
     def hardware(self) -> str:
@@ -63,6 +76,15 @@ class Compute:
         name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
         return f"{name}, {torch.get_num_threads()} threads"
 
+    def padded_length(self, length: int) -> int:
+        """Round a batch's length up on a GPU, so that training meets only a few shapes."""
+        multiple = _LENGTH_MULTIPLE if self.device.type == "cuda" else 1
+        return multiple * math.ceil(length / multiple)
+
+    def has_room_for(self, size: int) -> bool:
+        """Say whether a GPU can hold this many bytes of data, and still have room to train."""
+        return self.device.type == "cuda" and 3 * size < torch.cuda.mem_get_info(self.device)[0]
+
     def place(self, model: Model, dtype: torch.dtype | None = None) -> Model:
         """Move a model to the device, and give it the fastest kernels there."""
         if self.through_onednn:
@@ -71,7 +93,8 @@ class Compute:
 
     def autocast(self) -> torch.autocast:
         """Return the mixed-precision context for training, where the weights stay in fp32."""
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+        is_mixed, keeps_casts = self.precision == "bf16", not self.replays  # as graphs require
+        return torch.autocast(self.device.type, torch.bfloat16, is_mixed, keeps_casts)
 
     def clock(self) -> float:
         """Wait for the device to finish its queued work, and return the time in seconds."""
@@ -141,7 +164,14 @@ def _choose_device(name: str) -> torch.device:
             "device='mps' can't be used: PyTorch sees no Apple GPU. Use device='auto'."
         )
     if name == "auto" and not torch.cuda.is_available():
-        _notice_unseen_gpu()
+        # Slurm sets this variable for a job with GPUs, and a grid sets it for each cell.
+        if (given := os.environ.get("CUDA_VISIBLE_DEVICES")) not in (None, "", "-1"):
+            raise InputError(
+                f"This job was given a GPU (CUDA_VISIBLE_DEVICES={given}) that PyTorch "
+                f"{torch.__version__} can't use. {_GPU_REMEDY}"
+            )
+        if given is None:
+            _notice_unseen_gpu()
         name = "cpu"
     return torch.device(name) if name in ("cpu", "mps") else _working_gpu(name)
 
@@ -168,13 +198,10 @@ def _working_gpu(name: str) -> torch.device:
 
 @cache  # so that it warns only once
 def _notice_unseen_gpu() -> None:
-    # Slurm sets this variable for a job with GPUs, and a grid sets it for each cell.
-    given = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if given not in ("", "-1") and (given or shutil.which("nvidia-smi")):
+    if shutil.which("nvidia-smi"):
         log.warning(
-            "This machine seems to have a GPU that PyTorch %s can't use, so this runs on the CPU. "
-            "Install a CUDA build that suits the driver, or set device='cpu'.",
-            torch.__version__,
+            f"This machine seems to have a GPU that PyTorch {torch.__version__} can't use, so this "
+            f"runs on the CPU. {_GPU_REMEDY}"
         )
 
 

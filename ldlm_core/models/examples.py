@@ -1,7 +1,7 @@
 """The sentences that a model learns from: as text, and as a data set of encoded batches."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 from ldlm_core.errors import InputError
 from ldlm_core.models.batching import Ragged, Rows
 from ldlm_core.models.checks import checked_labels, checked_texts
-from ldlm_core.models.device import send
+from ldlm_core.models.device import Compute, send
 from ldlm_core.models.diffusion import Batch
 
 
@@ -59,15 +59,22 @@ class Dataset:
         """Return each sentence's length, in vectors."""
         return self.latents.lengths
 
-    def batch(self, rows: Rows, device: torch.device) -> Batch:
-        """Read these rows as a batch on the device."""
-        latents, mask = self.latents.read(rows, device)
+    def on(self, compute: Compute) -> "Dataset":
+        """Keep the latents on a GPU if they fit, so that no step has to copy its batch there."""
+        sources = self.sources and self.sources.on(compute)
+        return replace(self, latents=self.latents.on(compute), sources=sources)
+
+    def batch(self, rows: Rows, device: torch.device, padded: Callable[[int], int] = int) -> Batch:
+        """Read these rows as a batch on the device, whose length is `padded(longest)`."""
+        length = padded(self.lengths[rows].max())
+        latents, mask = self.latents.read(rows, device, length)
         labels, source = send(torch.from_numpy(self.labels[rows]), device), None
         if self.sources and self.source_rows is not None:
-            states, real = self.sources.read(self.source_rows[rows], device)
+            own = self.source_rows[rows]
+            states, real = self.sources.read(own, device, padded(self.sources.lengths[own].max()))
             source = self.normalise(states), real
         x = self.normalise(latents)
-        return Batch(x, mask, self.ids.read(rows, device)[0], labels, x, source)
+        return Batch(x, mask, self.ids.read(rows, device, length)[0], labels, x, source)
 
 
 def distinct_rows(texts: Sequence[str]) -> tuple[list[str], Rows]:

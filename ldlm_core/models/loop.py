@@ -3,18 +3,20 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ldlm_core.errors import RunError
 from ldlm_core.models.batching import Rows, batches_by_length
-from ldlm_core.models.device import Compute, keeping_freed_memory
+from ldlm_core.models.device import Compute, keeping_freed_memory, send
+from ldlm_core.models.graphs import Replay
 from ldlm_core.models.progress import Progress
 from ldlm_core.models.seeds import derive_seed, seeded
 from ldlm_core.models.tensor_files import read_tensors, write_tensors
@@ -33,6 +35,14 @@ class Checkpoint(NamedTuple):
     seconds: float = 120.0  # of training between saves
     time_limit: float = math.inf  # the seconds of training after which a call saves and stops
     is_checked: bool = True  # whether `fit` refuses a file that another training wrote
+
+
+class Average(Protocol):
+    """This is what the loop needs of a moving average of the weights."""
+
+    def fraction(self, step: int) -> float: ...
+
+    def update(self, fraction: Tensor) -> None: ...
 
 
 def warm_cosine(step: float, warmup_steps: int, steps: int) -> float:
@@ -63,7 +73,8 @@ class TrainingLoop(Generic[Item]):
     seed: int = 0
     gradient_clip: float = 1.0
     clipped_apart: Collection[Tensor] = ()  # weights whose gradient's norm is clipped separately
-    after_step: Callable[[int], None] = lambda steps_done: None
+    average: Average | None = None
+    replays: bool = False  # whether to replay the step as a CUDA graph, if it can be captured
     log_steps: Collection[int] = ()  # steps that get a log entry beside the regular ones
     by_the_clock: bool = False  # whether `steps` counts seconds instead
 
@@ -76,6 +87,9 @@ class TrainingLoop(Generic[Item]):
         apart = set(self.clipped_apart)
         rest = [weight for group in groups for weight in group["params"] if weight not in apart]
         self._clipped_together = [rest, list(self.clipped_apart)]
+        self.replay = (
+            Replay(self._update, self.compute.device, self.stage) if self.replays else None
+        )
 
     @property
     def work_done(self) -> float:
@@ -84,24 +98,40 @@ class TrainingLoop(Generic[Item]):
 
     def step(self) -> Tensor:
         """Take one training step, and return its loss."""
-        total = torch.zeros((), device=self.compute.device)
-        with seeded(derive_seed(self.seed, self.steps_done), self.compute.device):
-            for batch, share in self.batches(self.steps_done):
+        device = self.compute.device
+        fraction = self.average.fraction(self.steps_done + 1) if self.average else 0.0
+        schedule = send(torch.tensor([self.rate(self.work_done), fraction]), device)
+        with seeded(derive_seed(self.seed, self.steps_done), device):
+            loss = (self.replay or self._update)(list(self.batches(self.steps_done)), schedule)
+        self.steps_done += 1
+        return loss
+
+    def _update(self, batches: Sequence[tuple[Item, float]], schedule: Tensor) -> Tensor:
+        """Do all of a step's work on the device. This is what a CUDA graph captures.
+
+        `schedule` [2] holds the learning rates' factor and the moving average's fraction.
+        """
+        (factor, fraction), total = schedule, torch.zeros((), device=self.compute.device)
+        try:
+            for batch, share in batches:
                 with self.compute.autocast():
                     loss = share * self.loss(batch)
                 loss.backward()
                 total += loss.detach()
-        for weights in self._clipped_together:
-            if moving := [weight for weight in weights if weight.grad is not None]:
-                nn.utils.clip_grad_norm_(moving, self.gradient_clip, foreach=True)
-        factor = self.rate(self.work_done)
-        for optimiser in self.optimisers.values():
-            for group in optimiser.param_groups:
-                group["lr"] = group["peak_lr"] * factor
-            optimiser.step()
-            optimiser.zero_grad()
-        self.steps_done += 1
-        self.after_step(self.steps_done)
+            for weights in self._clipped_together:
+                if moving := [weight for weight in weights if weight.grad is not None]:
+                    nn.utils.clip_grad_norm_(moving, self.gradient_clip, foreach=True)
+            # A fused optimiser can always be captured, but warns if it is told so in vain.
+            is_captured = self.replays and torch.cuda.is_current_stream_capturing()
+            for optimiser in self.optimisers.values():
+                for group in optimiser.param_groups:
+                    group.update(lr=group["peak_lr"] * factor, capturable=is_captured)
+                optimiser.step()
+        finally:  # a capture that failed must not leave its gradients to the eager step
+            for optimiser in self.optimisers.values():
+                optimiser.zero_grad()
+        if self.average:
+            self.average.update(fraction)
         return total
 
     def run(self, checkpoint: Checkpoint | None = None) -> Iterator[LogEntry]:
@@ -114,7 +144,9 @@ class TrainingLoop(Generic[Item]):
         unit, saved_at = "seconds" if self.by_the_clock else "steps", self.seconds
         deadline = self.seconds + (checkpoint.time_limit if checkpoint else math.inf)
         progress = Progress(self.stage, self.steps, int(self.work_done), unit)
-        with keeping_freed_memory():
+        with keeping_freed_memory(), ExitStack() as at_the_end:
+            if self.replay:
+                at_the_end.callback(self.replay.reset)
             is_last = self.work_done >= self.steps
             while not is_last:
                 self.history.append(self._train_until_logged(progress, checkpoint))
@@ -156,6 +188,7 @@ class TrainingLoop(Generic[Item]):
 
     def _train_until_logged(self, progress: Progress, checkpoint: Checkpoint | None) -> LogEntry:
         started, losses = time.monotonic() - self.seconds, list[Tensor]()
+        replays_before = self.replay.replays if self.replay else 0
         while not (losses and self._is_log_due()):
             losses.append(self.step())
             self.seconds = time.monotonic() - started
@@ -168,7 +201,8 @@ class TrainingLoop(Generic[Item]):
             raise RunError(message)
         progress.loss = torch.stack(losses).mean().item()
         self.seconds = time.monotonic() - started
-        return {"step": self.steps_done, "loss": progress.loss, "seconds": round(self.seconds, 2)}
+        entry = {"step": self.steps_done, "loss": progress.loss, "seconds": round(self.seconds, 2)}
+        return entry | ({"replayed": self.replay.replays - replays_before} if self.replay else {})
 
     def _is_log_due(self) -> bool:
         gap = _STEPS_BETWEEN_LOGS

@@ -30,7 +30,7 @@ class Muon(torch.optim.Optimizer):
                 momentum = state["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
                 update = orthogonalise(weight.grad.lerp(momentum, _MOMENTUM).to(self._dtype))
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(update, alpha=-group["lr"] * 0.2 * max(weight.shape) ** 0.5)
+                weight.sub_(update * (group["lr"] * 0.2 * max(weight.shape) ** 0.5))
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:

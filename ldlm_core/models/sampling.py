@@ -27,12 +27,15 @@ from ldlm_core.models.diffusion import (
     training_estimate,
 )
 from ldlm_core.models.examples import distinct_rows
+from ldlm_core.models.graphs import replaying
 from ldlm_core.models.pairs import minimum_bayes_risk, shortened
 from ldlm_core.models.parts import Parts
 from ldlm_core.models.request import Generated, Request, Step, redrawing_empty
 from ldlm_core.models.seeds import MOST_SENTENCES, SentenceNoise, sentence_seeds
 from ldlm_core.models.settings import find_part
 from ldlm_core.models.text import collapse_spaces
+
+_WORTH_A_GRAPH = 100  # sampling steps: each batch first pays for its rehearsals and its capture
 
 
 class ContinuousLM(DiffusionLM):
@@ -136,7 +139,12 @@ class ContinuousLM(DiffusionLM):
         if request.stand_in:
             return request.stand_in(noise(), mask)
         estimate_x = _watched(self.estimator(mask, request), request)
-        return self.sample(estimate_x, noise, request, start, strength)
+        if not self.compute.replays or strength * request.settings.sampling_steps < _WORTH_A_GRAPH:
+            return self.sample(estimate_x, noise, request, start, strength)
+        with replaying(self.denoiser, self.device, "Sampling") as replay:
+            x = self.sample(estimate_x, noise, request, start, strength)
+        self.replayed_calls += replay.replays
+        return x
 
     def vary(self, texts: Sequence[str], request: Request, strength: float) -> list[str]:
         distinct, rows = distinct_rows(texts)

@@ -10,6 +10,7 @@ from torch import Tensor
 from ldlm_core.errors import require_count
 
 MOST_SENTENCES = 10**6  # in one call
+_DRAWS_AT_ONCE = 16  # on a GPU, where each sentence's generator costs a kernel
 
 
 def derive_seed(*parts: int) -> int:
@@ -50,11 +51,15 @@ class SentenceNoise:
     ) -> None:
         self._generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
         self._lengths, self._device = lengths, device
-        self._shape = (len(lengths), max(lengths), width)
+        draws = _DRAWS_AT_ONCE if device.type == "cuda" else 1
+        self._shape = (len(lengths), max(lengths), draws, width)
+        self._drawn: list[Tensor] = []
 
     def __call__(self) -> Tensor:
         """Draw standard normal noise [batch, longest, width], which is zero on padding."""
-        noise = torch.zeros(self._shape, device=self._device)
-        for row, length, generator in zip(noise, self._lengths, self._generators, strict=True):
-            row[:length].normal_(generator=generator)
-        return noise
+        if not self._drawn:
+            noise = torch.zeros(self._shape, device=self._device)
+            for row, length, generator in zip(noise, self._lengths, self._generators, strict=True):
+                row[:length].normal_(generator=generator)
+            self._drawn = list(noise.unbind(2))
+        return self._drawn.pop().contiguous()

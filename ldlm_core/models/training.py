@@ -54,6 +54,7 @@ class Recipe:
 
     steps: int = 50_000
     batch_size: int = 64
+    batch_order: str = "random"  # or by_length, which pads less and so is faster on a CPU
     optimiser: str = "adamw"  # or muon, for the matrices of the denoiser's blocks
     learning_rate: float = 1e-4  # at its peak, between a linear warm-up and a cosine decay
     warmup_steps: int | None = None  # None takes 1,000, or a tenth of a shorter training
@@ -65,6 +66,7 @@ class Recipe:
     def __post_init__(self) -> None:
         require_count("steps", self.steps, least=1)
         require_count("batch_size", self.batch_size, least=1)
+        require_choice("batch_order", self.batch_order, ("random", "by_length"))
         require_choice("optimiser", self.optimiser, ("adamw", "muon"))
         require_fraction("ema_decay", self.ema_decay)
         require_number("weight_decay", self.weight_decay, 0, math.inf)
@@ -72,12 +74,14 @@ class Recipe:
         for name in ("learning_rate", "gradient_clip"):  # at 0, either would stop all learning
             require_number(name, getattr(self, name), 1e-12, math.inf)
 
+    @property
+    def warmup(self) -> int:
+        """Return the number of warm-up steps."""
+        return min(1000, self.steps // 10) if self.warmup_steps is None else self.warmup_steps
+
     def rate(self, step: float) -> float:
         """Return the fraction of the peak learning rate that a step takes."""
-        usual = min(1000, self.steps // 10)
-        return warm_cosine(
-            step, usual if self.warmup_steps is None else self.warmup_steps, self.steps
-        )
+        return warm_cosine(step, self.warmup, self.steps)
 
 
 def fit(
@@ -110,7 +114,7 @@ def fit(
     saved = Checkpoint(Path(checkpoint)) if isinstance(checkpoint, str | PathLike) else checkpoint
     identity = _identity([repr(settings), repr(adaptation), examples], model, saved)
 
-    train, objective = model.dataset(examples), loss or model.loss
+    train, objective = model.dataset(examples).on(model.compute), loss or model.loss
     unseen = model.dataset(validation) if validation else None
     encoder = None
     if adaptation:
@@ -158,7 +162,8 @@ def training_loop(
     encoder: AdaptingEncoder | None = None,
 ) -> tuple[TrainingLoop[Any], "MovingAverage"]:
     """Set up the batches, the optimisers and the moving average around a loss function."""
-    order = TrainingOrder(dataset.lengths, recipe.batch_size, recipe.seed)
+    by_length = recipe.batch_order == "by_length"
+    order = TrainingOrder(dataset.lengths, recipe.batch_size, recipe.seed, by_length)
 
     def batches(step: int) -> Iterator[tuple[Any, float]]:
         self_condition = derive_seed(recipe.seed, step) % 2 == 0  # in a random half of the steps
@@ -191,7 +196,8 @@ def training_loop(
         seed=recipe.seed,
         gradient_clip=recipe.gradient_clip,
         clipped_apart=adapters,  # so that the encoder's large gradient doesn't slow the denoiser
-        after_step=average.update,
+        average=average,
+        replays=model.compute.replays,
         log_steps=encoder.probe_steps if encoder else (),
     )
     return loop, average
@@ -206,9 +212,14 @@ def read_batches(
     step: int = 0,
 ) -> Iterator[tuple[Any, float]]:
     """Read rows of a data set as micro-batches that fit the device, each with its share."""
-    for own, share in micro_batches(rows, dataset.lengths, model.compute):
+    compute = model.compute
+
+    def padded(longest: int) -> int:
+        return min(compute.padded_length(longest), model.max_length)
+
+    for own, share in micro_batches(rows, dataset.lengths, compute):
         source = encoder.dataset_at(step, dataset) if encoder else dataset
-        batch = source.batch(own, model.device)._replace(self_condition=self_condition)
+        batch = source.batch(own, model.device, padded)._replace(self_condition=self_condition)
         yield encoder.batch_at(step, batch) if encoder else batch, share
 
 
@@ -219,11 +230,15 @@ class MovingAverage:
         self._model, self._largest_decay, self._live = model, largest_decay, own_weights(model)
         self.weights = {name: weight.detach().clone() for name, weight in self._live.items()}
 
+    def fraction(self, step: int) -> float:
+        """Return how far the average moves toward the weights after this many steps."""
+        return 1 - ema_decay(step, self._largest_decay)
+
     @torch.no_grad()
-    def update(self, step: int) -> None:
-        """Move the average toward the weights after this many steps."""
-        fraction = 1 - ema_decay(step, self._largest_decay)
-        torch._foreach_lerp_(list(self.weights.values()), list(self._live.values()), fraction)
+    def update(self, fraction: Tensor) -> None:
+        """Move the average toward the weights. A graph would freeze a fraction that is a number."""
+        averages, live = list(self.weights.values()), list[Tensor](self._live.values())
+        torch._foreach_lerp_(averages, live, [fraction] * len(live))
 
     @contextmanager
     def applied(self) -> Iterator[None]:

@@ -55,6 +55,7 @@ _BEFORE_IT_EXISTED = {
     "pooling": "mean",
     "denoiser": "thesis",
     "schedule": "linear",
+    "batch_order": "by_length",
     "optimiser": "adamw",
     "sampler": "ddim",
     "eta": 1.0,
@@ -300,6 +301,9 @@ class Config(Settings):
     init_from: str = setting("none", "Run folder whose weights the denoiser starts from, or none")
     steps: int = _training(50_000, "Number of training steps for the denoiser", ge=1, le=10**8)
     batch_size: int = _training(64, "Number of sentences in a training step", ge=1, le=10**6)
+    batch_order: Literal["by_length", "random"] = _training(
+        "by_length", "Batches: by_length, which needs little padding, or random, as in the thesis"
+    )
     optimiser: Literal["adamw", "muon"] = _training(
         "adamw", "Optimiser: adamw, or muon for the blocks' matrices and AdamW for the rest"
     )
@@ -434,6 +438,7 @@ class Config(Settings):
     batch_tokens: int = setting(
         0, "Most tokens in a micro-batch; lower it to save memory; 0 suits the device", ge=0
     )
+    cuda_graphs: bool = setting(False, "Replay steps as CUDA graphs; not yet confirmed on a GPU")
     checkpoint_seconds: float = setting(120.0, "Seconds of training between checkpoints", ge=0)
     tensorboard: bool = setting(False, "Write TensorBoard events into the run folder")
 

@@ -57,13 +57,24 @@ def test_a_card_that_this_build_cant_run_is_refused(monkeypatch):
             Compute.choose("auto")
 
 
-@pytest.mark.parametrize(("visible", "is_noticed"), [("0", True), ("", False)])
-def test_a_gpu_job_that_falls_to_the_cpu_says_so(monkeypatch, caplog, visible, is_noticed):
+def test_a_job_that_cant_use_the_gpu_it_was_given_stops(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    with pytest.raises(InputError, match="was given a GPU"):
+        Compute.choose("auto")
+    assert Compute.choose("cpu").device.type == "cpu"
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_a_machines_unusable_gpu_is_noticed_unless_hidden(monkeypatch, caplog, is_hidden):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    if not is_hidden:
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     _notice_unseen_gpu.cache_clear()
     assert Compute.choose("auto").device.type == "cpu"
-    assert ("runs on the CPU" in caplog.text) == is_noticed
+    assert ("runs on the CPU" in caplog.text) != is_hidden
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ def new_loop(model_of, tiny, demo):
     def start(steps=40, optimiser="adamw", **changes):
         model = model_of(tiny["bart"], demo.labels, **changes)
         dataset = model.dataset(Examples(demo.train["text"][:4].tolist(), demo.train["label"][:4]))
-        recipe = Recipe(steps, 4, optimiser, learning_rate=3e-3, warmup_steps=5)
+        recipe = Recipe(steps, 4, optimiser=optimiser, learning_rate=3e-3, warmup_steps=5)
         return model, *training_loop(model, model.loss, dataset, recipe)
 
     return start

@@ -36,7 +36,7 @@ class _WithLists(click.Command):
 @click.argument("file", metavar="GRID", type=Path)
 @click.option("--results", type=Path, metavar="FOLDER", help="Default: results, beside the runs")
 @click.option("--only", multiple=True, metavar="NAME ...", help="Take only these cells")
-@click.option("--list", "only_list", is_flag=True, help="Check the cells and show the plan")
+@click.option("--list", "only_list", is_flag=True, help="Check the cells, and show their cost")
 @click.option("--fetch", is_flag=True, help="Download the cells' data and models, and stop")
 @click.option("--slurm", is_flag=True, help="Submit a job for each cell, and wait for them")
 @click.option("--partition", help="The Slurm partition to submit to")
@@ -55,7 +55,8 @@ def grid(
 ) -> int:
     """Run each experiment (cell) of a grid file, here or on Slurm, and collect its result.
 
-    GRID is a YAML file with base and cells. A second run skips finished cells and resumes others.
+    GRID is a YAML file with base and cells, or `thesis` for the thesis's 30 models. A second run
+    skips finished cells and resumes others.
     """
     from ldlm_core.study.grid import plan, runners
     from ldlm_core.study.grid.command import GridCommand

@@ -103,7 +103,7 @@ def model_settings(config: Config) -> Config:
 
 def choose_compute(config: Config) -> Compute:
     """Choose the device, the precision and the micro-batch size that the settings ask for."""
-    return Compute.choose(config.device, config.precision, config.batch_tokens)
+    return Compute.choose(config.device, config.precision, config.batch_tokens, config.cuda_graphs)
 
 
 def adaptation_of(config: Config) -> Adaptation | None:

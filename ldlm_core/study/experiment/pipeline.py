@@ -115,7 +115,7 @@ class Experiment:
         """Score the samples, and return the finished run."""
         with self._unless_scored() as sets:
             if sets:
-                self._score(sets)
+                self.score_sets(sets)
         # A scoring that needs a user's sampler must not change what the folder's commands load.
         if not (plugins.is_path(self.config.sampler) and records.latest_scoring(self.path)):
             records.mark_latest(self.scoring_path)
@@ -149,6 +149,7 @@ class Experiment:
         notes |= {
             "timings": timings,
             "failure": failure_in(history),
+            "replayed_steps": sum(entry.get("replayed", 0) for entry in history),
             "peak_memory": peak_memory(self.compute),
             "provenance": {**attempts[-1], "resumed_from": attempts[:-1]},
         }
@@ -168,7 +169,8 @@ class Experiment:
                 self.require_same_plugins()
             yield self.variants.draw_sample_sets() if is_due else None
 
-    def _score(self, sets: Sequence[SampleSet]) -> None:
+    def score_sets(self, sets: Sequence[SampleSet]) -> None:
+        """Score sets of sentences as this experiment's own, and write its records."""
         config, scorer, started = self.config, self.scorer, time.monotonic()
         samples = sample_table(sets, config, self.corpus)
         names = filter(plugins.is_path, config.extra_metrics)  # the built-in ones are always scored
@@ -365,6 +367,10 @@ class Experiment:
                 "training": training["peak_memory"],
                 "scoring": peak_memory(self.compute),
             },
+            "replayed": {
+                "training_steps": training.get("replayed_steps", 0),
+                "sampling_calls": sum(s.replayed_calls for s in sets),
+            },
             "parameters": parameter_counts(self.variants.model),
             "provenance": {
                 **self.made_by,
@@ -383,7 +389,7 @@ class Experiment:
         }:
             write_record(scoring / records.SOURCES, {"models": folders})
         write_record(scoring / records.RESULT, result)
-        (scoring / records.UNSCORED).unlink()
+        (scoring / records.UNSCORED).unlink(missing_ok=True)
 
 
 def _finite(values: Any) -> "pd.Series[Any]":

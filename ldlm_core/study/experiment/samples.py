@@ -72,6 +72,7 @@ class SampleSet(SampleRequest):
     empty_outputs: int
     seconds: float  # from noise to text
     training: Mapping[str, Any]  # notes on a variant that was trained for this scoring
+    replayed_calls: int = 0  # of the denoiser, as a CUDA graph
 
 
 def sample_requests(config: Config, labels: Sequence[str], corpus: Corpus) -> list[SampleRequest]:
@@ -172,10 +173,17 @@ class Variants:
                 )
             request = replace(model.request(**options), on_batch=on_batch, stand_in=stand_in)
             write = partial(model.draw, n, asked.seed, request)
+        self.model.replayed_calls = 0
         start = self._experiment.compute.clock()  # the model's own preparation is not timed
         generated = write()
-        seconds = self._experiment.compute.clock() - start
-        return SampleSet(**asdict(asked), **asdict(generated), seconds=seconds, training=notes)
+        seconds, replayed = self._experiment.compute.clock() - start, self.model.replayed_calls
+        return SampleSet(
+            **asdict(asked),
+            **asdict(generated),
+            seconds=seconds,
+            training=notes,
+            replayed_calls=replayed,
+        )
 
     def _variant(self, name: str) -> tuple[DiffusionLM, StandIn | None, Mapping[str, Any]]:
         """Return a variant's model, what stands in for its sampler, and notes on its training."""

@@ -11,6 +11,7 @@ from ldlm_core.models.progress import log
 from ldlm_core.study.experiment import records
 from ldlm_core.study.grid import plan, runners
 from ldlm_core.study.grid.cell import Cell
+from ldlm_core.study.grid.costs import describe_costs
 from ldlm_core.study.sweeps import choose, refuse
 
 
@@ -24,6 +25,7 @@ class GridCommand:
         self.results = results.expanduser().absolute() if results else storage.default_results_dir()
         self.folder = storage.runs_dir() / "grids" / grid.name
         self.status = runners.StatusTable(self.configs)
+        self._costs: list[str] = []
         self.has_started = False  # until then, `status` may not be filled in
         if storage.runs_dir().resolve().is_relative_to(self.results.resolve()):
             raise InputError(
@@ -33,8 +35,10 @@ class GridCommand:
         plan.check_names_are_free(grid, self.results)
 
     def show_plan(self) -> None:
-        """Find each cell's state, without downloading or writing."""
+        """Find each cell's state, and what the rest will cost, without downloading or writing."""
         self._survey(download=False)
+        due = [self.configs[k] for k, (state, _) in self.status.rows.items() if state != "finished"]
+        self._costs = describe_costs(due)
 
     def fetch(self) -> None:
         """Download what any cell needs. The next machine may lack a finished cell's result."""
@@ -62,7 +66,8 @@ class GridCommand:
 
     def summary(self) -> str:
         """Format the cells' states, and the folders that hold their files."""
-        return f"{self.status}\nResults: {self.results}\nNotebooks and logs: {self.folder}\n"
+        folders = [f"Results: {self.results}", f"Notebooks and logs: {self.folder}"]
+        return "\n".join([str(self.status), *self._costs, *folders])
 
     def _survey(self, download: bool) -> list[Cell]:
         """Fill in `status`, and return the cells that can be run or collected on this machine."""

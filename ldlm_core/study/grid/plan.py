@@ -31,6 +31,7 @@ from ldlm_core.study.config import (
 from ldlm_core.study.experiment import records
 from ldlm_core.study.experiment.corpora import CORPUS_SETTINGS, load_training_corpus
 from ldlm_core.study.experiment.keys import scoring_folder, with_classifier
+from ldlm_core.study.grid import DATA
 from ldlm_core.study.sweeps import Changes, expand, flatten, refuse
 
 Download = tuple[str, str]  # a setting, and the name of the corpus or model that it asks for
@@ -56,6 +57,8 @@ class Grid:
 def read_grid(path: str | os.PathLike[str]) -> Grid:
     """Read a grid file, or refuse it with all of its problems. No data or model is read."""
     file = Path(path).expanduser().absolute()
+    if os.fspath(path) == "thesis" and not file.is_file():
+        file = DATA / "grid-thesis.yaml"
     written, problems = _read_cells(file)
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))  # plugins may be in modules beside the grid file

@@ -35,7 +35,9 @@ def measure_speed(config: Config, n: int, rounds: int) -> dict[str, Any]:
         "setting": {
             "dataset": bench.corpus.name,
             "encoder": bench.encoder.name,
-            **config.model_dump(include={"dim", "layers", "batch_size", "max_length"}),
+            **config.model_dump(
+                include={"dim", "layers", "batch_size", "batch_order", "max_length"}
+            ),
             "mean_length": float(bench.steps.lengths.mean()),
             "default_precision": default,
             "rounds": rounds,

@@ -86,7 +86,8 @@ def randomise(denoiser: nn.Module) -> None:
 def time_training(bench: Steps, rounds: int) -> dict[str, Any]:
     """Seconds a step. Both sides take every batch once with self-conditioning and once without."""
     config, lengths = bench.recipe, bench.lengths
-    order = TrainingOrder(lengths, config.batch_size, config.seed)
+    by_length = config.batch_order == "by_length"
+    order = TrainingOrder(lengths, config.batch_size, config.seed, by_length)
     epoch = [order.rows(step) for step in range(len(lengths) // config.batch_size)]
     batches = typical_batches(epoch, lengths)
     mixed = np.random.default_rng(0).permutation(len(lengths))[: config.batch_size]

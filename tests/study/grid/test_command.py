@@ -192,6 +192,17 @@ def test_what_cant_work_here_is_refused(
     assert expected in capfd.readouterr().err
 
 
+def test_the_packages_own_grid_is_listed_with_its_cost(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(pretrained, "_cached", lambda *_: None)
+    assert main(["grid", "thesis", "--list", "--only", "sst-bart_base-512x10"]) == 0
+    listing = capfd.readouterr().out
+    # 50,000 steps of 0.0763 s, and 15 sets of 1,000 sentences in about 12 s each
+    assert "about 1.11 hours on one NVIDIA H100" in listing
+    assert "Disk: about 2 GB" in listing  # 80 million parameters of 20 bytes, and 0.3 GB of latents
+    assert "bart_base (0.6 GB)" in listing and "gpt2-large (3.3 GB)" in listing
+
+
 def test_listing_says_what_fetching_then_gets(write_grid, tiny, tmp_path, monkeypatch, capfd):
     hub = {
         "facebook/bart-base": "bart",
