@@ -16,7 +16,7 @@
 # with 4 beams. The two take turns in one process. Run nothing else meanwhile.
 #
 # ```
-# papermill benchmark.ipynb out.ipynb -p record ../book/results/speed.json
+# papermill benchmark.ipynb out.ipynb -p n 200 -p rounds 3 -p record ../book/results/speed.json
 # ```
 
 # %% tags=["parameters"]

@@ -23,6 +23,7 @@
 # Parameters
 results = "results"  # A runs folder, or the results folder of a grid
 where = None  # A pandas query that selects runs, such as "dim > 128 and not lora"
+factor = None  # The setting whose effect you want; None takes each that varies
 metric = None  # None takes the first that all runs have: judge_mauve, mauve, perplexity_median
 split = None  # The real text: validation, test or held_out. None takes held_out, or else test
 scores = "scores"  # Or the name of a rescoring, to read in place of the runs' own scores
@@ -35,15 +36,15 @@ from ldlm_core.study import display, notebook
 from ldlm_core.study.report import as_text, comparable_groups, save_report
 
 notebook.show_progress()
-notebook.read_parameters(globals(), "results where metric split scores report")
+notebook.read_parameters(globals(), "results where factor metric split scores report")
 table = load_results(str(results), str(scores))
-groups = comparable_groups(table, metric, split, where)
+groups = comparable_groups(table, metric, split, where, factor)
 
 # %% [markdown]
 # ## Scores
 #
-# Each trained model's score is its mean over sampling seeds. The table gives the mean and s.d. over
-# those models. `failed` counts the models that are left out because their training diverged or collapsed.
+# Each trained model's score is its mean over sampling seeds. The table names the runs, gives the mean and s.d. over
+# their models, and then the settings that differ. `failed` counts the models that are left out because their training diverged or collapsed.
 
 # %%
 for group in groups:

@@ -36,6 +36,8 @@ dataset = None  # Corpus: e2e, sst, yelp, demo, your file or folder, or auto (e2
 text_column = None  # Column of your file that holds the sentences
 label_column = None  # Column of your file that holds the labels, or none
 source_column = None  # Column of sources, which pairs the corpus (E2E's is mr), or none
+split_column = None  # Column of your file that gives each row's split, or none
+encoding = None  # Encoding of your text files, such as cp1252 or utf-16
 line_format = None  # Layout of each line of a text file, such as {text};{label}
 split_seed = None  # Seed that divides your file into splits
 encoder = None  # Pretrained encoder: bart_base, bart_small, t5_small, t5_base, minilm, e5_small, distilroberta, a Hub id or a folder
@@ -260,3 +262,6 @@ summary = display.summary(run)
 notebook.announce(summary)
 print(summary)
 print(f"\nFor more sentences:\n{display.python_to_open(run)}; run.generate(5, seed=7)")
+
+# %%
+display.require_success(run)

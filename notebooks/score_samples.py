@@ -23,9 +23,10 @@
 # Parameters
 samples = "../book/results/runs/laptop-sst"  # A file, run or record; * takes several
 dataset = None  # The model's training corpus, or a run trained on it. A run knows its own
-text_column = "auto"  # The file's column of sentences
-source_column = "auto"  # For edits, the column of their inputs; auto takes original
-reference_column = "auto"  # For edits, the column of their references; auto takes reference
+encoding = "utf-8"  # Of the file, and of a corpus that is a file
+text_column = "auto"  # The file's column of sentences; auto takes text
+source_column = "auto"  # For edits, the column of their inputs; auto takes original or source
+reference_column = "auto"  # For edits, their columns of references, between commas; auto takes reference, ref0 and the like
 label_column = "auto"  # For edits, the column of the labels that were asked for; auto takes label
 classifier = "auto"  # Classifier that checks those labels; auto takes sentiment if they suit it
 split = "auto"  # test, validation or held_out; auto takes held_out on E2E, and otherwise test

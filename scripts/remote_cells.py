@@ -321,7 +321,7 @@ def score(file: Path, into: Path, **scoring: str) -> Path:
         "peak_memory": notes["peak_memory"],
         "provenance": {**notes["provenance"], "resumed_from": []},
     }
-    experiment.record_start()
+    experiment.record_start(experiment.compute)
     storage.write_lines(experiment.path / records.HISTORY, history)
     write_tensors(experiment.path / records.WEIGHTS, weights, training)
 

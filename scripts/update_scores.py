@@ -8,11 +8,13 @@ This needs no weights. It replaces scores.csv, so use it on records that are und
 import argparse
 import logging
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from ldlm_core.data.corpus import Corpus
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.any_samples import DEFAULT_JUDGE
 from ldlm_core.evaluation.models import Classifier, load_oracle_and_judge
@@ -35,6 +37,12 @@ from ldlm_core.study.experiment import records
 from ldlm_core.study.experiment.corpora import find_training_corpus
 from ldlm_core.study.provenance import provenance
 
+_WORD_METRICS = (
+    *("length_distance", "repetition", "unfinished"),
+    *("reference_bleu", "draft_bleu", "rouge_l"),
+)
+_scorers: dict[str, Scorer] = {}  # by their corpus's fingerprint, since each indexes its 4-grams
+
 
 def update_scores(record: Path, judge: str, sampling_seeds: int | None = None) -> None:
     """Evaluate a record's samples by its own settings, and by `judge` if it had none.
@@ -43,13 +51,16 @@ def update_scores(record: Path, judge: str, sampling_seeds: int | None = None) -
     """
     result, compute = records.stored_result(record), Compute.choose("auto")
     settings = stored_settings(result["config"])
-    settings["judge"] = judge if settings["judge"] == "none" else settings["judge"]
     corpus = find_training_corpus(settings, result["provenance"]["data_fingerprint"])
     if corpus is None or "withheld" in result or result.get("model_labelled"):
         raise InputError(
             f"{record} can't be scored again: that needs all its samples, and its corpus as it was "
             "trained on, with the corpus's own labels. Run the experiment again."
         )
+    if result["scoring_version"] == 2:
+        _update_word_scores(record, result, settings, corpus)
+        return
+    settings["judge"] = judge if settings["judge"] == "none" else settings["judge"]
     oracle, judging = load_oracle_and_judge(settings["oracle"], settings["judge"], compute)
     classifier = None
     if settings["classifier"] != "none":
@@ -78,6 +89,27 @@ def update_scores(record: Path, judge: str, sampling_seeds: int | None = None) -
     result["rows"] = {"samples": len(samples), "scores": len(scores)}
     write_scores(record / records.SCORES, scores)
     write_record(record / records.RESULT, result)
+
+
+def _update_word_scores(
+    record: Path, result: dict[str, Any], settings: dict[str, Any], corpus: Corpus
+) -> None:
+    """Renew the scores that split words in our own way. Version 3 changed no other."""
+    scores = records.stored_scores(record)
+    is_due = scores["metric"].isin(_WORD_METRICS)
+    seeds = scores["seed"][is_due].nunique() or settings["sampling_repeats"]  # that were scored
+    sizes = SampleSizes(**{own.name: settings[own.name] for own in fields(SampleSizes)})
+    samples = pd.DataFrame(records.stored_samples(record), dtype=object)
+    scorer = _scorers.setdefault(corpus.fingerprint, Scorer(corpus, None))
+    rows = evaluate(samples, scorer, replace(sizes, sampling_repeats=seeds), hold_out=True)
+    keys = [column for column in scores if column != "value"]
+    renewed = scores[keys].merge(score_table(rows).drop_duplicates(keys), "left", on=keys)["value"]
+    if renewed[is_due].isna().any():
+        raise InputError(f"{record} was scored on other subsets. Run the experiment again.")
+    scores["value"] = renewed.where(is_due, scores["value"])
+    write_scores(record / records.SCORES, scores)
+    result["metrics"] |= {k: v for k, v in headline(scores).items() if k in _WORD_METRICS}
+    write_record(record / records.RESULT, result | {"scoring_version": SCORING_VERSION})
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

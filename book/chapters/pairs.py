@@ -55,7 +55,7 @@ scores = pd.DataFrame.from_dict(rows, orient="index")
 page.table(
     scores.rename_axis("model"),
     "E2E's 630 test sources, as means over training seeds. BLEU is lower-cased, against all of a "
-    "source's references.",
+    "source's references. The E2E challenge computes ROUGE-L in another way, which reads higher.",
 )
 
 # %% tags=["conclusion", "remove-input"]

@@ -43,15 +43,15 @@ ceiling = whole["baseline_seconds_extrapolated"]["median"] / least_seconds
 
 # %% [markdown] tags=["conclusion"]
 # **In fp32, a training step is {eval}`f"{gain['train_fp32']:.1f}"` times as fast as the published procedure's, and a sampling step
-# {eval}`f"{gain['sample_fp32']:.1f}"` times. In bf16, with fewer steps and greedy decoding, 1,000 sentences come
-# {eval}`f"{gain['generate']:.0f}"` times as fast.** That is on {eval}`made_by["hardware"]`, with matrix units for bf16. On [a fast GPU](#on-a-gpu), only sampling gains much.
+# {eval}`f"{gain['sample_fp32']:.1f}"` times. With fewer steps and greedy decoding, sentences come
+# {eval}`f"{gain['generate']:.0f}"` times as fast.** That is on {eval}`made_by["hardware"]`, which has no matrix units for bf16. On [a fast GPU](#on-a-gpu), only sampling gains much.
 
 # %% [markdown]
 # ## Against the published procedure
 #
 # The baseline is the procedure of {cite:t}`lovelace2022` on our own denoiser of width 512 and 10 layers, with BART-base and the sentence lengths of SST (film reviews). It computes in
 # fp32, pads every sentence to 64 tokens, runs the encoder at each training step, and samples in batches of 32 for 250 steps, with 4 beams.
-# It keeps our fused attention, which favours the baseline. In `benchmark.ipynb` the baseline and our code take turns in one process.
+# It keeps our fused attention, which favours the baseline. Our side groups each batch by length, as every preset but `thesis` does. In `benchmark.ipynb` the baseline and our code take turns in one process.
 
 # %% tags=["hide-input"]
 speed = study.record("speed")
@@ -68,12 +68,11 @@ page.table(
 # %% [markdown] tags=["conclusion"]
 # In fp32 nearly all of the gain comes from avoiding padding, and the remaining work runs near the CPU's limit. From the same noise, our
 # latents then differ from the baseline's by under 0.0001. If the denoiser's matrix products ran at `torch.mm`'s full rate, and all else took no
-# time, 1,000 sentences would come {eval}`f"{ceiling:.0f}"` times as fast in fp32. A larger gain needs fewer steps, or bf16,
-# whose latents differ from the baseline's by up to {eval}`step["largest_difference"]["bf16"]`.
+# time, sentences would come {eval}`f"{ceiling:.0f}"` times as fast. A larger gain needs fewer steps, or bf16.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert made_by["precision"] == "bf16"
+assert made_by["precision"] == "fp32"
 assert speed["share_of_matmul_rate"]["fp32"]["sample"] > 0.6
 assert speed["sampling_step_per_sentence"]["largest_difference"]["fp32"] < 1e-4
 
@@ -93,7 +92,8 @@ assert speed["sampling_step_per_sentence"]["largest_difference"]["fp32"] < 1e-4
 #
 # ## On a GPU
 #
-# `make check-gpu` times the same two steps, with random weights and with sentence lengths like SST's.
+# `make check-gpu` times the same two steps, with random weights and with sentence lengths like SST's. These are version 0.1's times, with batches grouped by length
+# and one kernel launched after another. Replaying a step as [a CUDA graph](../manual/gpu.md#cuda-graphs) has not been timed.
 
 # %% tags=["hide-input"]
 gpu = study.record("gpu")

@@ -149,5 +149,5 @@ page.table(
 )
 
 # %% [markdown]
-# The baseline's learning rate is the one with the lowest validation loss after 60 steps. The preset has the rate chosen for SST, which would
-# handicap the baseline on E2E: add `-p baseline_learning_rate 6e-4` there, and search again for your own text.
+# The baseline's learning rate is the one with the lowest validation loss after 60 steps. The preset has the rate chosen for each of the two
+# corpora. Search again for your own text.

@@ -15,7 +15,7 @@ from ldlm_core.data.builtin import (
     yelp_references,
 )
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.data.splits import load_user_corpus
+from ldlm_core.data.splits import Layout, load_user_corpus
 from ldlm_core.errors import InputError, did_you_mean, first_line, require_count
 from ldlm_core.models.progress import log
 
@@ -28,7 +28,9 @@ def load_corpus(
     text_column: str = "auto",
     label_column: str = "auto",
     source_column: str = "auto",
+    split_column: str = "auto",
     line_format: str = "auto",
+    encoding: str = "utf-8",
     split_seed: int = 0,
 ) -> Corpus:
     """Load the corpus `e2e`, `sst`, `yelp` or `demo`, or read one from a file or folder.
@@ -36,7 +38,8 @@ def load_corpus(
     `auto` loads E2E, or the synthetic `demo` if E2E can't be downloaded. The other arguments are
     for a user's files: `label_column="none"` ignores their labels, `line_format="{text};{label}"`
     reads labels from inside lines, and `split_seed` chooses the sentences that are held out.
-    `source_column` pairs each text with a source. E2E's is "mr".
+    `source_column` pairs each text with a source. E2E's is "mr". `split_column` says which split
+    each row is in, and `encoding` how a text file's bytes are read.
     """
     loaders = {"e2e": load_e2e, "sst": load_sst, "yelp": load_yelp, "demo": demo_corpus}
     loaders = {"auto": _e2e_or_demo} | loaders
@@ -45,14 +48,14 @@ def load_corpus(
     require_count("split_seed", split_seed)
     label_column = "none" if label_column in (None, "None") else label_column
     source_column = "none" if source_column in (None, "None") else str(source_column)
-    options = str(text_column), str(label_column), str(line_format)
+    split_column = "none" if split_column in (None, "None") else str(split_column)
+    options = str(text_column), str(label_column), split_column, str(line_format)
     if not (isinstance(dataset, str) and dataset in loaders):
-        return load_user_corpus(
-            _existing_path(dataset, loaders), *options, split_seed, source_column
-        )
+        layout = Layout(*options[:2], source_column, *options[2:], encoding)
+        return load_user_corpus(_existing_path(dataset, loaders), layout, split_seed)
     if set(options) != {"auto"}:
         raise InputError(
-            "line_format, text_column and label_column are for your own files, and "
+            "line_format, text_column, label_column and split_column are for your own files, and "
             f"dataset={dataset!r} is built in. Leave them at auto; class_conditioning=false trains "
             "without labels."
         )

@@ -22,21 +22,21 @@ LABEL_WORDS = SURE_LABEL_NAMES | {
     *("class", "category", "target", "topic", "genre", "intent"),
     *("sentiment", "polarity", "emotion", "rating", "stars", "score"),
 }
-SOURCE_NAMES = {"src", "source", "sources", "input", "inputs", "in"}
+SOURCE_NAMES = {"src", "source", "sources", "input", "inputs", "in", "instruction"}
 TARGET_NAMES = {"trg", "tgt", "target", "targets", "output", "outputs", "out"}
 HEADER_SEARCH_ROWS = 30
 FASTTEXT_PREFIX = "__label__"
 
 _SPLIT_COLUMN = re.compile(
     r"(data|dataset|train test)? ?(split|splitset|partition)s?( (name|id|type|label))?"
-    r"|is (train|training|val|valid|validation|dev|test)"
+    r"|((is|in) )?(train|training|val|valid|validation|dev|test|hold ?out|held ?out)( set)?"
 )
 _VAGUE_SPLITS = {"eval", "evaluation", "holdout", "heldout"}  # validation to some, test to others
-_DATE = re.compile(r"\d+[-/.:]\d+[-/.:]\d+")
 _COMMA_PAIR = re.compile(r"\(?\d+,(0|[1-9]\d?)\)?")  # two labels, or a decimal comma
 _ONE_NUMBER = re.compile(r"\(?-?(\d+,\d+|\d{1,3}([, ]\d{3})+)\)?")
 _NUMBERS = re.compile(r"-?\d+([,;| ]+-?\d+)+")
 _LIST = re.compile(r"""\[[^'",]*,.*\]|[\[({].*['"],? ?['"].*""")
+_LISTS = "For pairs, it and source_column each take several names, between commas."
 
 Row = list[str]
 
@@ -56,7 +56,7 @@ class Column:
     @cached_property
     def median_words(self) -> int:
         """Estimate the median number of words in a filled cell, from 500 of them."""
-        filled = [cell for cell in self.cells.tolist() if cell.strip()]
+        filled = [c for c in self.cells.tolist() if c.strip() and not c.startswith(NESTED)]
         lengths = sorted(word_count(cell[:200]) for cell in filled[:: len(filled) // 500 + 1])
         return lengths[len(lengths) // 2] if filled else 0
 
@@ -101,8 +101,8 @@ def find_header(rows: Sequence[Row], text_column: str) -> tuple[int, bool]:
 
 def find_named_header(rows: Sequence[Row], text_column: str = "auto") -> int | None:
     """Find the row that names a text column. Of several, the one with most known names wins."""
-    sure = SURE_TEXT_NAMES | (set() if is_number(text_column) else {column_key(text_column)})
-    sure.discard("auto")
+    given = [] if is_number(text_column) else [text_column, *text_column.split(",")]
+    sure = (SURE_TEXT_NAMES | set(map(column_key, given))) - {"auto"}
     head = [[column_key(c) for c in row if c.strip()] for row in rows[:HEADER_SEARCH_ROWS]]
     # "comment" may also be a label, or a word between two commas of a sentence.
     likely = {name for name in TEXT_NAMES if sum(name in keys for keys in head) <= 2}
@@ -159,40 +159,51 @@ def find_text_column(table: Table, text_column: str) -> Column:
         or long
         or [c for c in worded if c.key in TEXT_NAMES or len(table.columns) == 1]
     )
+    if nested := [] if found else [c for c in table.columns if c.cells.iloc[0].startswith(NESTED)]:
+        raise InputError(
+            f"{table.path}: the cells of {_names(nested)} are nested lists or objects. Flatten "
+            "them, so that each record has one sentence as a string."
+        )
     if not found:
         raise InputError(
             f"{table.path} has no column of sentences among {_names(table.columns)}. Add one, or "
             "name it with text_column."
         )
-    _refuse_several(table, found, "text", "Name one with text_column.")
+    _refuse_several(table, found, "text", f"Name one with text_column. {_LISTS}")
     return found[0]
 
 
-def find_pair(table: Table, text_column: str, source_column: str) -> tuple[Column, Column | None]:
-    """Find the column of sentences and, if the table has pairs, the column of their sources."""
-    if source_column == "none" or (source_column == "auto" and text_column != "auto"):
-        sources = []
-    elif source_column != "auto":
-        sources = [column_named(table, source_column, "source_column")]
-    elif any(column.key in SURE_TEXT_NAMES for column in table.columns):
+def find_pairs(
+    table: Table, text_column: str, source_column: str
+) -> tuple[list[Column], list[Column]]:
+    """Find the columns of sentences, and those that make up their source if the table has pairs.
+
+    Only pairs can have several columns of sentences, which are then references for one source.
+    """
+    if source_column not in ("auto", "none"):
+        sources = _columns_named(table, source_column, "source_column")
+    elif text_column != "auto" or SURE_TEXT_NAMES & {column.key for column in table.columns}:
         sources = []  # beside "text", a "source" says where the row came from
     else:
         sources = [column for column in table.columns if column.key in SOURCE_NAMES]
-    others = [column for column in table.columns if column not in sources]
+    others = replace(table, columns=[column for column in table.columns if column not in sources])
+    if sources and text_column != "auto":
+        return _columns_named(others, text_column, "text_column"), sources
     # A "target" may also be a class.
     targets = [
-        c for c in others if c.key in TARGET_NAMES and c.median_words and not c.repeats(MIN_CLASS)
+        column
+        for column in others.columns
+        if column.key in TARGET_NAMES and column.median_words and not column.repeats(MIN_CLASS)
     ]
-    if source_column == "auto" and not (sources and targets):
-        return find_text_column(table, text_column), None
-    _refuse_several(table, sources, "sources", "Name one with source_column.")
-    if (
-        text_column == "auto"
-        and len(targets) == 1
-        and not SURE_TEXT_NAMES & {c.key for c in others}
-    ):
-        text_column = targets[0].name
-    return find_text_column(replace(table, columns=others), text_column), next(iter(sources), None)
+    if not sources or (source_column in ("auto", "none") and not targets):
+        return [find_text_column(table, text_column)], []
+    if source_column == "auto":
+        joined = ",".join(column.name for column in sources)
+        remedy = f"Name one with source_column, or join them: source_column={joined!r}."
+        _refuse_several(table, sources, "sources", remedy)
+    is_plain = len(targets) == 1 and not SURE_TEXT_NAMES & {c.key for c in others.columns}
+    texts = targets if is_plain else [find_text_column(others, "auto")]
+    return texts, [] if source_column == "none" else sources
 
 
 def find_label_column(table: Table, label_column: str, candidates: list[Column]) -> Column | None:
@@ -208,27 +219,30 @@ def find_label_column(table: Table, label_column: str, candidates: list[Column])
             )
     else:
         named = [c for c in candidates if LABEL_WORDS.intersection(c.key.split())]
-        by_name = [c for c in named if c.key in SURE_LABEL_NAMES] or [
+        found = [c for c in named if c.key in SURE_LABEL_NAMES] or [
             c for c in named if c.repeats(2) and len(c.counts) > 1
         ]
-        found = by_name or list(filter(_looks_like_classes, candidates))
         remedy = "Name one with label_column, or set label_column=none."
         _refuse_several(table, found, "labels", remedy)
-        if candidates and not by_name:
-            choice = f"taking {_names(found)} as" if found else f"none of {_names(candidates)} has"
-            log.warning("%s: %s the labels. To choose, set label_column.", table.path, choice)
+        if candidates and not found:  # any other column that repeats may well hold people's names
+            log.warning(
+                f"{table.path}: none of {_names(candidates)} has a label's name, so there are no "
+                "labels. To use one, set label_column."
+            )
     if found:
         check_labels(table, found[0])
     return found[0] if found else None
 
 
-def find_split_column(table: Table, candidates: list[Column]) -> Column | None:
+def find_split_column(table: Table, split_column: str, candidates: list[Column]) -> Column | None:
     """Find the column that assigns rows to splits, by its name or else by its values."""
+    if split_column != "auto":
+        return None if split_column == "none" else column_named(table, split_column, "split_column")
     # A column with one value divides nothing: it only records where the file came from.
     varied = [column for column in candidates if len(set(column.cells.tolist())) > 1]
     found = [c for c in varied if _SPLIT_COLUMN.fullmatch(c.key.replace("-", " "))]
     found = list(filter(_looks_like_splits, varied)) or found
-    _refuse_several(table, found, "splits", "Remove all but one.")
+    _refuse_several(table, found, "splits", "Name one with split_column, or set it to none.")
     return found[0] if found else None
 
 
@@ -247,18 +261,6 @@ def _looks_like_splits(column: Column) -> bool:
     return most_rows and "train" in splits.values() and len(set(splits.values())) > 1
 
 
-def _looks_like_classes(column: Column) -> bool:
-    return (
-        column.repeats(MIN_CLASS)
-        and len(column.counts) > 1
-        and column.counts.total() > len(column.cells) / 2
-        and not {"id", "date", "year", "fold"}.intersection(column.key.split())
-        and NESTED not in column.cells.tolist()
-        and not any(map(_DATE.match, column.counts))
-        and not all(value in SPLIT_NAMES for value in column.counts)
-    )
-
-
 def column_named(table: Table, name: str, setting: str) -> Column:
     found = [column for column in table.columns if column.name == name] or [
         column for column in table.columns if column.key == column_key(name)
@@ -270,6 +272,11 @@ def column_named(table: Table, name: str, setting: str) -> Column:
         )
     _refuse_several(table, found, setting, "Rename all but one.")
     return found[0]
+
+
+def _columns_named(table: Table, names: str, setting: str) -> list[Column]:
+    is_one = column_key(names) in (column.key for column in table.columns)
+    return [column_named(table, own, setting) for own in ([names] if is_one else names.split(","))]
 
 
 def _refuse_several(table: Table, found: list[Column], role: str, remedy: str) -> None:

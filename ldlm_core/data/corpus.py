@@ -58,6 +58,11 @@ class Corpus:
         """Return the classes in sorted order, or an empty tuple for an unlabelled corpus."""
         return tuple(sorted(self.train["label"].dropna().unique()))
 
+    def sentences(self) -> list[str]:
+        """List every sentence and every source, of all three splits."""
+        columns = (own[k] for own in self.splits.values() for k in ("text", "source") if k in own)
+        return [text for column in columns for text in column]
+
     def without_held_out(self) -> "Corpus":
         """Return the corpus with the held-out sentences removed from its training split."""
         if self.held_out is None:

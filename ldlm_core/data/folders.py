@@ -17,11 +17,12 @@ _WORD = re.compile(r"[a-z]+")
 # "unsup" is the unlabelled part of IMDb.
 _NOT_DATA = re.compile(r"(readme|licen[cs]e|changes|unsup|__macosx)(\.|$)")
 _SHARD = re.compile(r"\d-of-\d")
+_REFERENCES = re.compile(r"(ref|reference|target|tgt|trg)s?[._ -]?\d*")
 _LABEL_FILES = {"label", "labels", "lbl", "classes", "y"}
-# These could also be classes, so two such files are parallel only if they are equally long.
+# These could also be classes, so such files are parallel only if they are equally long.
 _MAYBE_PARALLEL_FILES = re.compile(
     r"(question|answer|prompt|response|article|document|original|paraphrase)s?|summary|complex"
-    r"|simple|ar|cs|de|en|es|fi|fr|hi|it|ja|ko|nl|pl|pt|ro|ru|sv|tr|uk|vi|zh"
+    r"|simple|informal|ar|cs|de|en|es|fi|fr|hi|it|ja|ko|nl|pl|pt|ro|ru|sv|tr|uk|vi|zh"
 )
 
 
@@ -74,14 +75,16 @@ def _one_split(folder: Path, split: str, paths: list[Path], source_column: str) 
     names, listed = _distinct_parts(paths, split), quoted(path.name for path in paths)
     wanted = SOURCE_NAMES if source_column in ("auto", "none") else {label_name(source_column)}
     if _are_parallel(paths, names) or (wanted != SOURCE_NAMES and wanted.intersection(names)):
-        sides = sorted(zip(names, paths, strict=True), key=lambda side: side[0] in wanted)
-        if len(sides) != 2 or [name in wanted for name, _ in sides] != [False, True]:
+        *targets, source = sorted(zip(names, paths, strict=True), key=lambda own: own[0] in wanted)
+        are_references = len(targets) == 1 or all(_REFERENCES.fullmatch(k) for k, _ in targets)
+        if sum(name in wanted for name in names) != 1 or not are_references:
             raise InputError(
                 f"{folder}: {listed} look like the sides of a parallel corpus. Keep two, and name "
                 f"the sources' side, as source_column={names[0]!r}; or, if the files are classes, "
                 "give them other names."
             )
-        return [DataFile(sides[0][1], split, sources=None if source_column == "none" else sides[1])]
+        sources = None if source_column == "none" else source
+        return [DataFile(path, split, sources=sources) for _, path in targets]
     label_words = LABEL_WORDS if {"", *TEXT_NAMES}.intersection(names) else set()
     labels = [p for p, n in zip(paths, names, strict=True) if n in _LABEL_FILES | label_words]
     if len(labels) == 1 and len(paths) == 2:
@@ -99,10 +102,14 @@ def _are_parallel(paths: list[Path], names: list[str]) -> bool:
     """Decide whether line n of one file goes with line n of another, as in translation."""
     if len((SOURCE_NAMES | TARGET_NAMES).intersection(names)) > 1:
         return True
-    maybe = len(paths) == 2 and all(map(_MAYBE_PARALLEL_FILES.fullmatch, names))
+    if SOURCE_NAMES.intersection(names) and any(map(_REFERENCES.fullmatch, names)):
+        return True
+    maybe = any(_MAYBE_PARALLEL_FILES.fullmatch(k) or _REFERENCES.fullmatch(k) for k in names)
+    maybe = maybe or bool((SOURCE_NAMES | TARGET_NAMES).intersection(names))
+    maybe = maybe and not _LABEL_FILES.intersection(names)
     if not (maybe and all(map(Path.is_file, paths))):
         return False
-    return len({len(path.read_bytes().splitlines()) for path in paths}) == 1
+    return len({path.read_bytes().rstrip().count(b"\n") for path in paths}) == 1
 
 
 def _distinct_parts(paths: list[Path], split: str) -> list[str]:

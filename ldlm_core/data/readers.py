@@ -3,21 +3,18 @@
 import csv
 import io
 import json
-import os
 import re
 import warnings
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import chardet
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -30,17 +27,15 @@ from ldlm_core.data.columns import (
     Column,
     Row,
     Table,
-    column_named,
     find_header,
     find_named_header,
-    find_text_column,
 )
 from ldlm_core.data.corpus import MIN_CLASS_IN_SPLIT
 from ldlm_core.data.line_formats import LineFormat
 from ldlm_core.data.text import column_key, quoted
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.models.progress import log
-from ldlm_core.models.text import NESTED, cell_text, clean_text
+from ldlm_core.models.text import NESTED, cell_text
 
 MAX_BYTES = 100_000_000  # of one file, on disk and unpacked
 MAX_ROWS = 1_000_000
@@ -49,7 +44,8 @@ MAX_CHARACTERS = 100_000  # in a sentence, or in a line of a text file
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _NOT_LINES = (*_JSON, ".parquet", ".xlsx")
-FORMATS = (".txt", ".csv", ".tsv", *_NOT_LINES)
+_TABLES = (".csv", ".tsv")
+FORMATS = (".txt", *_TABLES, *_NOT_LINES)
 # An extension that is in neither list, such as .0 or .pos, is read as text.
 UNSUPPORTED_FORMATS = (
     *(".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar", ".tar", ".pkl", ".arrow"),
@@ -69,57 +65,41 @@ _NOT_SPACE = re.compile(r"\S")
 Rows = dict[int, Row]  # by the row's number, as the user's editor shows it
 
 
-def read_columns(
-    path: str | os.PathLike[str], text_column: str = "auto", **others: tuple[str, str]
-) -> pd.DataFrame:
-    """Read the `text` of every row in order, with "" for an empty row, and any other columns.
-
-    Each of `others` is (the name that the user gave, the name that `auto` looks for). It is left
-    out if the user gave `none`, or if `auto` finds nothing. An empty row stays, because among
-    samples it is a failure that has to be counted.
-    """
-    table, found = read_table(Path(path), str(text_column)), {}
-    for key, (given, usual) in others.items():
-        has_usual = any(column.key == usual for column in table.columns)
-        if given != "none" and (given != "auto" or has_usual):
-            found[key] = column_named(table, usual if given == "auto" else given, f"{key}_column")
-    rest = [column for column in table.columns if column not in found.values()]
-    table = replace(table, columns=rest or table.columns)
-    found["text"] = find_text_column(table, str(text_column))
-    cells = pd.DataFrame({key: clean_cells(table, own, clean_text) for key, own in found.items()})
-    return cells.reindex(sorted([*cells.index, *table.empty_rows]), fill_value="")
-
-
-def read_table(path: Path, text_column: str, line_format: LineFormat | None = None) -> Table:
+def read_table(
+    path: Path, text_column: str, line_format: LineFormat | None = None, encoding: str = "utf-8"
+) -> Table:
     """Read a file, or a folder with one text in each file. `text_column` helps find the header."""
     suffix = path.suffix.lower()
     if line_format and (path.is_dir() or suffix in _NOT_LINES):
         raise InputError(f"line_format is for a text file, which {path} isn't. Leave it at auto.")
     with _readable(path):
         if path.is_dir():
-            return _read_folder_of_texts(path)
+            return _read_folder_of_texts(path, encoding)
         if suffix == ".parquet":
             return _read_parquet(path)
         if suffix == ".xlsx":
             return _read_workbook(path, text_column)
-        text = _decode(path)
+        text = _decode(path, encoding)
         looks_like_json = suffix not in FORMATS and re.match(r'\s*[\[{][\s{]*"', text)
         if suffix in _JSON or (looks_like_json and not line_format):
             return _parse_json(path, text, text_column)
         return _parse_text(path, text, text_column, line_format)
 
 
-def read_label_lines(path: Path) -> Table:
-    """Read a text file that has one label on each line, below an optional header."""
+def read_lines(path: Path, encoding: str, headers: Collection[str] = ()) -> Table:
+    """Read a text file with one whole entry on each line. Its first may be one of `headers`."""
     if path.is_dir() or path.suffix.lower() in _NOT_LINES:
-        raise InputError(f"{path} isn't a text file. Save its labels as .txt, one on each line.")
+        raise InputError(f"{path} isn't a text file. Save it as .txt, with one entry on each line.")
     with _readable(path):
-        rows = _split_cells(path, _decode(path), _NO_SEPARATOR)
+        text = _decode(path, encoding)
+        rows = _numbered([line] for line in text.removesuffix("\n").split("\n"))
+        if path.suffix.lower() in _TABLES:  # a spreadsheet puts quotes around a line with a comma
+            rows = _split_cells(path, text, _NO_SEPARATOR)
     header = rows.get(1, [])
     # "topic" may be a class too, and then it occurs again.
-    if column_key("".join(header)) in LABEL_WORDS and list(rows.values()).count(header) == 1:
+    if column_key("".join(header)) in headers and list(rows.values()).count(header) == 1:
         return _make_table(path, "line", rows, header, [1], header)
-    return _make_table(path, "line", rows, ["label"])
+    return _make_table(path, "line", rows, ["text"])
 
 
 def clean_cells(table: Table, column: Column, clean: Callable[[str], str]) -> "pd.Series[str]":
@@ -127,7 +107,7 @@ def clean_cells(table: Table, column: Column, clean: Callable[[str], str]) -> "p
     for number, cell in column.cells.items():
         if len(cell) > MAX_CHARACTERS:
             raise _too_long(table.place(number))
-        if cell == NESTED:
+        if cell.startswith(NESTED):
             raise InputError(
                 f"{table.place(number)}: {column.name!r} holds a list, an object or bytes. Give "
                 "each row one sentence and at most one label, or choose other columns with "
@@ -150,6 +130,11 @@ def _readable(path: Path) -> Iterator[None]:
     suffix = path.suffix.lower()
     try:
         if not path.is_dir():
+            if suffix.startswith(".conll"):
+                raise InputError(
+                    f"{path} is in a CoNLL format, which can't be read. Save it as a CSV file with "
+                    "a row for each sentence, and the columns text and tags, both between spaces."
+                )
             if suffix in UNSUPPORTED_FORMATS:
                 raise _unsupported(path)
             if not (size := path.stat().st_size):
@@ -166,15 +151,22 @@ def _readable(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _decode(path: Path) -> str:
+def _decode(path: Path, encoding: str) -> str:
     """Return a file's text with Unix line ends, and without the BOMs that joined files keep."""
     data = path.read_bytes()
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
-    if encoding is None:
-        raise _unsupported(path)
-    if not encoding.lower().startswith("utf") and not data.isascii():
-        log.warning("%s isn't UTF-8, and is read as %s.", path, encoding)
-    return re.sub(r"\r\r?\n|\r", "\n", data.decode(encoding).replace("\ufeff", ""))
+    try:
+        text = data.decode(encoding).replace("\ufeff", "")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise InputError(
+            f"{path}, line {line} isn't {encoding} text. Correct that line, or name the file's "
+            "encoding: encoding=cp1252 for Excel's CSV on Windows, utf-16 for its Unicode Text, "
+            "and latin-1 for many older corpora. Unpack it if it is an archive."
+        ) from None
+    if "\0" in text[:1000]:
+        raise InputError(f"{_unsupported(path)} If it is UTF-16 text, set encoding=utf-16.")
+    # Where there are line feeds, only they end a line. A stray return would shift all that follow.
+    return re.sub(r"\r+\n", "\n", text).replace("\r", " " if "\n" in text else "\n")
 
 
 def _parse_text(path: Path, text: str, text_column: str, line_format: LineFormat | None) -> Table:
@@ -185,7 +177,7 @@ def _parse_text(path: Path, text: str, text_column: str, line_format: LineFormat
         if len(line) > MAX_CHARACTERS:
             raise _too_long(f"{path}, line {number}")
     head = [line for number, line in lines.items() if number <= 1000 and line.strip()]
-    is_csv = path.suffix.lower() in (".csv", ".tsv")
+    is_csv = path.suffix.lower() in _TABLES
     if not line_format and (is_csv or _is_table(head, text_column)):
         text = _CODE_FENCE.sub("", text)
         separator = _find_separator(_CODE_FENCE.sub("", "\n".join(head)).split("\n"), text_column)
@@ -266,7 +258,8 @@ def _parse_json(path: Path, text: str, text_column: str) -> Table:
     if kinds <= {list}:
         return _from_grid(path, "record", _numbered(r or [] for r in records), text_column)
     if not kinds & {list, dict}:
-        return _from_list(path, "record", _numbered([record] for record in records), ["text"])
+        rows = _numbered([record] for record in records)
+        return _make_table(path, "record", rows, [text_column if text_column != "auto" else "text"])
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict | None):
             raise InputError(f"{path}, record {number} isn't an object. Give all the same form.")
@@ -353,7 +346,7 @@ def _read_workbook(path: Path, text_column: str) -> Table:
     return _from_grid(path, "row", rows, text_column)
 
 
-def _read_folder_of_texts(folder: Path) -> Table:
+def _read_folder_of_texts(folder: Path, encoding: str) -> Table:
     files = visible_entries(folder)
     for file in files:
         if not file.is_file() or file.suffix.lower() in (*FORMATS[1:], *UNSUPPORTED_FORMATS):
@@ -367,7 +360,8 @@ def _read_folder_of_texts(folder: Path) -> Table:
             "line, save a file for each class, such as pos.txt or train/pos.txt."
         )
     _check_size(folder, size=sum(file.stat().st_size for file in files))
-    return _make_table(folder, "file", _numbered([_decode(file)] for file in files), ["text"])
+    rows = _numbered([_decode(file, encoding)] for file in files)
+    return _make_table(folder, "file", rows, ["text"])
 
 
 def _from_grid(path: Path, unit: str, rows: Rows, text_column: str, separator: str = "") -> Table:
@@ -433,7 +427,8 @@ def _make_table(
     index, columns = pd.Index(list(data)), []
     for place, (name, *cells) in enumerate(zip_longest(names, *data.values(), fillvalue=""), 1):
         if name.strip() or _is_filled(cells):
-            columns.append(Column(name.strip() or str(place), pd.Series(cells, index, object)))
+            by_place = f"column {place}" if str(place) in names else str(place)
+            columns.append(Column(name.strip() or by_place, pd.Series(cells, index, object)))
     titles = list(top[:-1] if header else top)
     skipped = {"above the table": titles, "a repeat of the header": repeats}
     return Table(path, unit, columns, empty, skipped)

@@ -9,6 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from ldlm_core.data.corpus import (
 )
 from ldlm_core.data.folders import DataFile, find_data
 from ldlm_core.data.line_formats import LineFormat, refuse_labels_inside_lines
-from ldlm_core.data.readers import clean_cells, read_label_lines, read_table
+from ldlm_core.data.readers import clean_cells, read_lines, read_table
 from ldlm_core.data.text import column_key, quoted
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.models.progress import log
@@ -39,26 +40,34 @@ _SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!",
 _MISSING_LABELS = {"na", "n/a", "nan", "null", "none", "-", "?"}  # unless common enough for a class
 
 
-def load_user_corpus(
-    path: Path,
-    text_column: str,
-    label_column: str,
-    line_format: str,
-    seed: int,
-    source_column: str = "auto",
-) -> Corpus:
-    """Read a file or folder, drop its unusable rows, and hold out any split that it lacks."""
-    files = find_data(path, source_column) if path.is_dir() else [DataFile(path)]
+@dataclass(frozen=True)
+class Layout:
+    """A layout says how a user's files are read. `load_corpus` explains its fields."""
+
+    text_column: str
+    label_column: str
+    source_column: str
+    split_column: str
+    line_format: str
+    encoding: str
+
+
+def load_user_corpus(path: Path, layout: Layout, seed: int, exact_copies: bool = False) -> Corpus:
+    """Read a file or folder, drop its unusable rows, and hold out any split that it lacks.
+
+    With `exact_copies`, only equal sentences are kept in one split, as in version 0.1's runs.
+    """
+    files = find_data(path, layout.source_column) if path.is_dir() else [DataFile(path)]
     classes = [data.label for data in files if data.split == "train" and data.label]
-    if classes and label_column != "none":
+    if classes and layout.label_column != "none":
         log.warning(
             "%s: taking the names %s as the labels. If they aren't classes, set label_column=none.",
             *(path, quoted(classes)),
         )
-    reader = _RowReader(text_column, label_column, source_column, line_format)
+    reader = _RowReader(layout)
     rows = pd.concat(map(reader.read, files)).reset_index(names="number")
     missing = [split for split in SPLITS[1:] if not rows["split"].eq(split).any()]
-    rows = reader.drop_unusable(rows)
+    rows = reader.drop_unusable(rows, exact_copies)
     _check_corpus_size(path, rows)
     if len(missing) == 1 or (missing and path.is_dir()):
         log.warning("%s has no %s split: taking that from train.", path, " or ".join(missing))
@@ -85,33 +94,34 @@ class _RowReader:
     The first file, which is of the training split, settles the columns for the others.
     """
 
-    def __init__(
-        self, text_column: str, label_column: str, source_column: str, line_format: str
-    ) -> None:
-        self.source_column = source_column
-        self.text_column, self.label_column = text_column, label_column
-        self.line_format = None if line_format == "auto" else LineFormat(line_format)
+    def __init__(self, layout: Layout) -> None:
+        self.source_column, self.split_column = layout.source_column, layout.split_column
+        self.text_column, self.label_column = layout.text_column, layout.label_column
+        self.line_format = None if layout.line_format == "auto" else LineFormat(layout.line_format)
+        self.encoding = layout.encoding
         self.dropped: Counter[str] = Counter()
 
     def read(self, data: DataFile) -> pd.DataFrame:
         if data.sources:
             return self._read_parallel(data, *data.sources)
-        table = read_table(data.path, self.text_column, self.line_format)
+        table = read_table(data.path, self.text_column, self.line_format, self.encoding)
         if not self.line_format:
             refuse_labels_inside_lines(table)
-        text, source = columns.find_pair(table, self.text_column, self.source_column)
-        self.source_column = source.name if source else "none"
-        others = [column for column in table.columns if column not in (text, source)]
+        texts, sources = columns.find_pairs(table, self.text_column, self.source_column)
+        text_names, source_names = (",".join(c.name for c in own) for own in (texts, sources))
+        self.source_column = source_names or "none"
+        others = [column for column in table.columns if column not in (*texts, *sources)]
         unclaimed = [column for column in others if column.key != column_key(self.label_column)]
-        split = columns.find_split_column(table, unclaimed)
+        split = columns.find_split_column(table, self.split_column, unclaimed)
         others = [column for column in others if column is not split]
         label = columns.find_label_column(table, self.label_column, others)
 
         file = f"{data.path.name}, {table.unit}"
-        rows = pd.DataFrame({"text": clean_cells(table, text, clean_text), "file": file})
-        if source:
-            rows["source"] = clean_cells(table, source, clean_text)
-            log.info("%s: sources from column %r.", data.path, source.name)
+        rows = pd.DataFrame({"text": clean_cells(table, texts[0], clean_text), "file": file})
+        if sources:
+            parts = zip(*(clean_cells(table, own, clean_text) for own in sources), strict=True)
+            rows["source"] = [" ".join(filter(None, own)) for own in parts]
+            log.info("%s: sources from column %r.", data.path, source_names)
         rows["split"] = _read_splits(table, split, rows, data) if split else data.split
         if (data.label or data.label_file) and self.label_column != "none":
             if label:
@@ -120,33 +130,39 @@ class _RowReader:
                     "others. Join them into one file, or give one file's path as the dataset."
                 )
             label_file = data.label_file
-            rows["label"] = _read_label_file(label_file, table) if label_file else data.label
+            rows["label"] = self._read_labels(label_file, table) if label_file else data.label
         else:
             rows["label"] = clean_cells(table, label, label_name) if label else ""
-            self.text_column, self.label_column = text.name, label.name if label else "none"
+            self.text_column, self.label_column = text_names, label.name if label else "none"
             labels = f"labels from {label.name!r}" if label else "no labels"
-            log.info("%s: text from column %r, %s.", data.path, text.name, labels)
+            log.info("%s: text from column %r, %s.", data.path, text_names, labels)
         for reason, numbers in table.skipped_rows.items():
             if numbers:
                 self._count(reason, len(numbers), f"{file} {numbers[0]}")
-        return rows
+        # A source's further references are rows of their own, and may be left empty.
+        more = (rows.assign(text=clean_cells(table, column, clean_text)) for column in texts[1:])
+        return pd.concat([rows, *(own[own["text"] != ""] for own in more)])
+
+    def _read_labels(self, path: Path, texts: Table) -> pd.Series:
+        """Return the label of each row of `texts`, from a file with one label on each line."""
+        table = read_lines(path, self.encoding, columns.LABEL_WORDS)
+        columns.check_labels(table, table.columns[0])
+        return _aligned(texts, table, label_name, "labels")
 
     def _read_parallel(self, data: DataFile, name: str, source_file: Path) -> pd.DataFrame:
         """Read two files in which each line is one whole text, and line n goes with line n."""
-        targets, sources = (
-            read_table(p, "auto", LineFormat("{text}")) for p in (data.path, source_file)
-        )
+        targets, sources = (read_lines(own, self.encoding) for own in (data.path, source_file))
         self.source_column = name
         rows = pd.DataFrame({"text": clean_cells(targets, targets.columns[0], clean_text)})
         rows["source"] = _aligned(targets, sources, clean_text, "sources")
         return rows.assign(file=f"{source_file.name}, line", split=data.split, label="")
 
-    def drop_unusable(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def drop_unusable(self, rows: pd.DataFrame, exact_copies: bool) -> pd.DataFrame:
         rows = self._drop(rows, "no text", rows["text"] == "")
         if "source" in rows and len(empty := rows[rows["source"].fillna("") == ""]):
             raise InputError(
                 f"{_first_place(empty)}: the source is empty, as in {len(empty):,} rows in all. "
-                "Fill them in or remove them, or set source_column=none."
+                "Fill them in or remove them, or join another column: source_column='a,b'."
             )
         bad_label = rows["label"].isin([error.lower() for error in _SPREADSHEET_ERRORS])
         bad_text = rows["text"].isin(_SPREADSHEET_ERRORS)
@@ -157,9 +173,10 @@ class _RowReader:
             rows = self._drop(rows, "no label", rows["label"].isin(missing))
 
         # A source's targets stay together: they are its references, and much alike.
-        groups = rows.get("source", rows["text"]).map(str.casefold)
-        examples = groups + "\n" + rows["text"].map(str.casefold)
-        rows = rows.assign(group=pd.factorize(groups)[0], sentence=pd.factorize(examples)[0])
+        key = str.casefold if exact_copies else lambda text: "".join(text.casefold().split())
+        sources, texts = rows.get("source", rows["text"]).map(key), rows["text"].map(key)
+        groups = _linked(sources, sources if exact_copies else texts)
+        rows = rows.assign(group=groups, sentence=pd.factorize(sources + "\n" + texts)[0])
         disputed = rows.groupby("sentence")["label"].transform("nunique") > 1
         rows = self._drop(rows, "the same sentence with different labels", disputed)
         # Of copies in several splits, the one in test stays, or else the one in validation.
@@ -179,6 +196,18 @@ class _RowReader:
         log.warning("Dropped %s: %s (first at %s).", rows, reason, place)
 
 
+def _linked(sources: "pd.Series[str]", targets: "pd.Series[str]") -> Any:
+    """Number groups of rows. A target that is also a source, as a paraphrase is, joins the two."""
+    numbers, distinct = pd.factorize(sources)
+    others = distinct.get_indexer(pd.Index(targets))
+    if not (is_link := (others >= 0) & (others != numbers)).any():
+        return numbers
+    from scipy.sparse import coo_array, csgraph  # slow to import
+
+    links = coo_array((is_link[is_link], (numbers[is_link], others[is_link])), (len(distinct),) * 2)
+    return csgraph.connected_components(links, directed=False)[1][numbers]
+
+
 def _read_splits(table: Table, column: Column, rows: pd.DataFrame, data: DataFile) -> pd.Series:
     """Return each row's split. A guess at an unclear value could put test rows into training."""
     splits = clean_cells(table, column, columns.split_name).where(rows["text"] != "", data.split)
@@ -187,17 +216,10 @@ def _read_splits(table: Table, column: Column, rows: pd.DataFrame, data: DataFil
         raise InputError(
             f"{table.place(unclear.index[0])}: column {column.name!r} gives the split as "
             f"{quoted(unclear[:1])}, where it must be {' or '.join(allowed)}. Correct its values, "
-            "or remove the column if it isn't meant to divide the rows."
+            "or set split_column=none if it isn't meant to divide the rows."
         )
     log.info("%s: splits from column %r.", table.path, column.name)
     return splits
-
-
-def _read_label_file(path: Path, texts: Table) -> pd.Series:
-    """Return the label of each row of `texts`, from a file with one label on each line."""
-    table = read_label_lines(path)
-    columns.check_labels(table, table.columns[0])
-    return _aligned(texts, table, label_name, "labels")
 
 
 def _aligned(texts: Table, table: Table, clean: Callable[[str], str], kind: str) -> pd.Series:

@@ -81,6 +81,11 @@ def is_english(text: str) -> bool:
     return any(map(str.isalpha, text)) and dict(_language_model().rank(text))["en"] >= 0.01
 
 
+def language_of(text: str) -> str:
+    """Return the ISO 639-1 code of a text's likeliest language."""
+    return _language_model().classify(text)[0]
+
+
 def english_fraction(texts: Sequence[str]) -> float:
     """Return the fraction of the texts that are English, or NaN if there are none."""
     return sum(map(is_english, texts)) / len(texts) if len(texts) else math.nan

@@ -65,13 +65,20 @@ def score(
         labels,
         classifier,
         compute,
+        corpus.name,
     )
     scorer = Scorer(corpus, *load_oracle_and_judge(oracle, judge, compute))
     return score_variants({MODEL: sentences}, scorer, split, seed, more=edits)
 
 
 def score_edits(
-    texts: Any, sources: Any, references: Any, labels: Any, classifier: ModelName, compute: Compute
+    texts: Any,
+    sources: Any,
+    references: Any,
+    labels: Any,
+    classifier: ModelName,
+    compute: Compute,
+    corpus: str,
 ) -> list[Row]:
     """Score texts as edits, if they come with sources, references or labels."""
     if sources is references is labels is None:
@@ -81,7 +88,7 @@ def score_edits(
     checker = None
     if labels is not None:
         checker = Classifier(find_model("classifier", str(classifier)), compute)
-    return list(edit_scores(texts, sources, references, labels, checker))
+    return list(edit_scores(texts, sources, references, labels, checker, corpus))
 
 
 def checked_samples(texts: Iterable[str]) -> list[str]:
@@ -97,7 +104,7 @@ def checked_samples(texts: Iterable[str]) -> list[str]:
     return sentences
 
 
-def reference_corpus(dataset: Dataset, split: str) -> Corpus:
+def reference_corpus(dataset: Dataset, split: str, encoding: str = "utf-8") -> Corpus:
     """Load the corpus to score against. It is never guessed, since memorisation depends on it.
 
     Asking for the `held_out` split says that the model was trained without that text.
@@ -107,7 +114,7 @@ def reference_corpus(dataset: Dataset, split: str) -> Corpus:
             "Name the corpus that the model was trained on: set dataset to sst, e2e, yelp, demo, "
             "or your file or folder. Scores against any other corpus would be wrong."
         )
-    corpus = dataset if isinstance(dataset, Corpus) else load_corpus(dataset)
+    corpus = dataset if isinstance(dataset, Corpus) else load_corpus(dataset, encoding=encoding)
     return corpus.without_held_out() if split == HELD_OUT else corpus
 
 

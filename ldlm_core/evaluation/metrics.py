@@ -16,7 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ldlm_core.data.text import normalise
 from ldlm_core.errors import InputError
+from ldlm_core.models.vocabulary import split_words
 
 Floats = NDArray[np.float32]
 Ngram = tuple[str, ...]
@@ -25,7 +27,6 @@ _MAUVE_TEXT_SEED = 25  # the library's default, so that one repeat gives the fig
 _DETECTOR_FOLDS = 5
 _DETECTOR_PENALTY = 100  # strong, since there are about as many features as sentences
 _FINISHED = re.compile(r"""[.!?…。！？।؟][ )\]}'"’”»」』]*$""")
-_WORD = re.compile(r"\w+(?:['’-]\w+)*")
 
 
 # Comparisons with real text
@@ -128,7 +129,7 @@ def length_distance(texts: Sequence[str], real: Sequence[str]) -> float:
     """Compute the earth mover's distance between two distributions of length, in words."""
     from scipy.stats import wasserstein_distance  # slow to import
 
-    lengths = ([len(_WORD.findall(text)) for text in side] for side in (texts, real))
+    lengths = ([len(_whole_words(text)) for text in side] for side in (texts, real))
     return float(wasserstein_distance(*lengths))
 
 
@@ -188,6 +189,19 @@ def fraction_known(texts: Iterable[str], known: set[Ngram]) -> float:
     return sum(ngram in known for ngram in pool) / len(pool) if pool else math.nan
 
 
+def tokens(text: str) -> list[str]:
+    """Split a text of any script and spacing into lower-case words and marks, for our own metrics.
+
+    In a script without spaces, such as Chinese or Thai, each character counts as a word.
+    """
+    return [word.strip() for word in split_words(normalise(text).casefold())]
+
+
+def _whole_words(text: str) -> list[str]:
+    joined = re.sub(r"(?<=\w)-(?=\w)", "_", text)  # so that "so-so" is one word, and no stutter
+    return [token for token in tokens(joined) if token[0].isalnum() or token[0] == "_"]
+
+
 def words(texts: Iterable[str]) -> list[list[str]]:
     """Split each text into words and punctuation, with spaCy's English tokenizer."""
     if isinstance(texts, str):
@@ -217,12 +231,12 @@ def fraction(test: Callable[[str], bool], texts: Sequence[str]) -> float:
 
 def is_unfinished(text: str) -> bool:
     """Return whether a text has no word, or no final stop, question or exclamation mark."""
-    return not (_FINISHED.search(text) and _WORD.search(text))
+    return not (_FINISHED.search(text) and _whole_words(text))
 
 
 def repeats_itself(text: str) -> bool:
     """Return whether a text has a word or two twice running, or any three words twice."""
-    tokens = _WORD.findall(text.casefold())
-    triples = ngrams([tokens], 3)
-    stutters = (pair[:n] == pair[n:] for n in (1, 2) for pair in ngrams([tokens], 2 * n))
+    own = _whole_words(text)
+    triples = ngrams([own], 3)
+    stutters = (pair[:n] == pair[n:] for n in (1, 2) for pair in ngrams([own], 2 * n))
     return any(stutters) or len(set(triples)) < len(triples)

@@ -16,20 +16,28 @@ import pandas as pd
 from ldlm_core.data.corpus import Corpus
 from ldlm_core.data.facts import slot_error_rate
 from ldlm_core.errors import InputError
+from ldlm_core.evaluation.metrics import tokens
 from ldlm_core.evaluation.models import Classifier
 from ldlm_core.evaluation.scores import COPY, MODEL, REFERENCE, SHUFFLED_SOURCES, Row, score_row
 from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.models.checks import checked_texts, ordered_labels
 from ldlm_core.models.text import label_name
-from ldlm_core.models.vocabulary import split_words
+
+_PUBLISHED = ("e2e", "yelp")
 
 
-def bleu(texts: Sequence[str], references: Sequence[Sequence[str]]) -> float:
-    """Compute sacrebleu's lower-cased corpus BLEU. Each text has a list of references."""
+def bleu(texts: Sequence[str], references: Sequence[Sequence[str]], corpus: str = "") -> float:
+    """Compute lower-cased corpus BLEU. Each text has a list of references.
+
+    On a corpus with published scores, words are split by sacrebleu's 13a, as they were for those.
+    """
     import sacrebleu  # slow to import
 
+    if not (is_published := corpus in _PUBLISHED):
+        texts = [" ".join(tokens(text)) for text in texts]
+        references = [[" ".join(tokens(text)) for text in own] for own in references]
     # `force` accepts text that is already tokenised, as Yelp's is.
-    metric = sacrebleu.BLEU(lowercase=True, force=True)
+    metric = sacrebleu.BLEU(lowercase=True, force=True, tokenize="13a" if is_published else "none")
     return metric.corpus_score(texts, list(zip_longest(*references))).score
 
 
@@ -44,23 +52,25 @@ def round_trip_scores(originals: Sequence[str], decoded: Sequence[str]) -> tuple
 def edit_scores(
     texts: Sequence[str],
     sources: Iterable[str] | None,
-    references: Iterable[Any] | None,
+    references: Any,
     labels: Iterable[Any] | None,
     classifier: Classifier | None,
+    corpus: str = "",
 ) -> Iterator[Row]:
     """Compute the scores that the arguments allow. Each has one entry for each text, in order."""
-    variants, subset, against = {MODEL: texts}, Subset((), len(texts)), {}
+    variants, subset = {MODEL: texts}, Subset((), len(texts))
     if references is not None:
-        against["reference_bleu"] = _aligned("references", references, len(texts))
+        references = _aligned("references", references, len(texts))
     if sources is not None:
-        against["source_bleu"] = _aligned("sources", sources, len(texts))
-        variants[COPY] = [own[0] for own in against["source_bleu"]]
+        variants[COPY] = [own[0] for own in _aligned("sources", sources, len(texts))]
     if classifier:
         wanted = list(map(label_name, ordered_labels("labels", labels, len(texts))))
         classifier.require_labels(sorted(set(wanted)))
     for variant, own in variants.items():
-        for metric, targets in against.items():
-            yield score_row(metric, bleu(own, targets), variant, subset)
+        scores = target_scores(own, references, variants.get(COPY), corpus)
+        if COPY in variants:
+            scores["source_bleu"] = bleu(own, [[text] for text in variants[COPY]], corpus)
+        yield from (score_row(metric, value, variant, subset) for metric, value in scores.items())
         if classifier:
             accuracy = classifier.agreement(own, wanted)
             yield score_row("label_accuracy", accuracy, variant, subset, classifier.name)
@@ -77,48 +87,56 @@ def pair_scores(samples: pd.DataFrame, corpus: Corpus) -> Iterator[Row]:
     """Score a paired run's outputs, whose `row` is their source's in the test split.
 
     The control `shuffled_sources` gives each source another's output, which is what a model that
-    ignored its source would score.
+    ignored its source would score. `copy` gives each source itself.
     """
     table, drafts = references_by_source(corpus.test), list[list[str]]()
     for (variant, seed), own in samples.groupby(["variant", "seed"], sort=False):
         texts, asked = own["text"].tolist(), table.loc[own["row"].tolist()]
+        references, sources = asked["references"].tolist(), asked["source"].tolist()
         subset, outputs = Subset((int(str(seed)),), len(texts)), {str(variant): texts}
         if variant == MODEL:
             drafts.append(texts)
             outputs[SHUFFLED_SOURCES] = [*texts[1:], texts[0]]  # they are in random order
+            outputs[COPY] = sources
         for name, written in outputs.items():
-            for metric, value in target_scores(written, asked, corpus.name == "e2e").items():
+            for metric, value in target_scores(written, references, sources, corpus.name).items():
                 yield score_row(metric, value, name, subset, reference="test")
     pooled = Subset((), len(asked))
     if len(drafts) > 1:
         yield score_row(
-            "draft_bleu", bleu(drafts[0], [[text] for text in drafts[1]]), MODEL, pooled
+            "draft_bleu",
+            bleu(drafts[0], [[text] for text in drafts[1]], corpus.name),
+            MODEL,
+            pooled,
         )
     if corpus.name == "e2e":
         rate = slot_error_rate(asked["references"].str[0].tolist(), asked["source"].tolist())
         yield score_row("slot_error_rate", rate, REFERENCE, pooled, reference="test")
 
 
-def target_scores(texts: Sequence[str], asked: pd.DataFrame, is_e2e: bool) -> dict[str, float]:
-    """Score a target for each row of `references_by_source`. ROUGE-L takes the best reference."""
-    import sacrebleu  # slow to import
+def target_scores(
+    texts: Sequence[str],
+    references: Sequence[Sequence[str]] | None,
+    sources: Sequence[str] | None,
+    corpus: str,
+) -> dict[str, float]:
+    """Score texts against any references, and against any of E2E's meaning representations."""
+    import sacrebleu  # these two are slow to import
     from rouge_score.rouge_scorer import RougeScorer
 
-    references = asked["references"].tolist()
-    # The library's own tokenizer drops every letter outside ASCII.
-    words = SimpleNamespace(tokenize=lambda text: [w.strip() for w in split_words(text.lower())])
-    rouge = RougeScorer(["rougeL"], tokenizer=words)
-    each = [
-        rouge.score_multi(*pair)["rougeL"].fmeasure for pair in zip(references, texts, strict=True)
-    ]
-    scores = {
-        "reference_bleu": bleu(texts, references),
-        "chrf": sacrebleu.corpus_chrf(texts, list(zip_longest(*references))).score,
-        "rouge_l": 100 * fmean(each),
-    }
-    return scores | (
-        {"slot_error_rate": slot_error_rate(texts, asked["source"].tolist())} if is_e2e else {}
-    )
+    scores = {}
+    if references is not None:
+        # The library's own tokenizer drops every letter outside ASCII.
+        rouge = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=tokens))
+        pairs = zip(references, texts, strict=True)
+        scores = {
+            "reference_bleu": bleu(texts, references, corpus),
+            "chrf": sacrebleu.corpus_chrf(texts, list(zip_longest(*references))).score,
+            "rouge_l": 100 * fmean(rouge.score_multi(*own)["rougeL"].fmeasure for own in pairs),
+        }
+    if corpus == "e2e" and sources and all(source.endswith("]") for source in sources):
+        scores["slot_error_rate"] = slot_error_rate(texts, sources)
+    return scores
 
 
 def _aligned(name: str, entries: Any, count: int) -> list[list[str]]:

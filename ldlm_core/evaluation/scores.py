@@ -14,8 +14,9 @@ from ldlm_core.data.text import defused, undefused
 from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.models.files import reading, write_text
 
-# Raise it when a score's meaning is corrected. Version 1 didn't normalise the text's spacing.
-SCORING_VERSION = 2
+# Raise it when a score's meaning is corrected. Version 1 didn't normalise the text's spacing, and
+# version 2 found words only in scripts with spaces and without combining marks.
+SCORING_VERSION = 3
 
 # The smallest n at which both MAUVEs tell damaged text from real text. The measurement is
 # book/results/calibration/sst-sizes.csv, which calibrate_metrics.ipynb makes.
@@ -220,13 +221,14 @@ def score_summary(scores: pd.DataFrame, variant: str = MODEL) -> list[str]:
             SHUFFLED_SOURCES: "shuffled sources get",
         }
         means = {words: _mean(_main_rows(scores, metric, own)) for own, words in rivals.items()}
-        beside = [f", where {k} {_number(mean)}" for k, mean in means.items() if mean is not None]
+        scored = [f"{words} {_number(mean)}" for words, mean in means.items() if mean is not None]
+        beside = f", where {' and '.join(scored)}" if scored else ""
         details = f"n = {first['n']}"
         if pd.notna(first["oracle"]):
             details += f", by {first['oracle']}"
         if pd.notna(first["reference"]):
             details += f", against {first['reference'].replace('_', '-')} text"
-        lines.append(f"{name}: {_number(_mean(rows))}{''.join(beside[:1])} ({details})")
+        lines.append(f"{name}: {_number(_mean(rows))}{beside} ({details})")
     return lines
 
 

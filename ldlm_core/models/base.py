@@ -46,7 +46,7 @@ from ldlm_core.models.request import Generated, Request, Step
 from ldlm_core.models.seeds import MOST_SENTENCES, seeded, sentence_seeds
 from ldlm_core.models.settings import ModelSettings, require_known
 from ldlm_core.models.text import find_spaced_marks
-from ldlm_core.models.weights import UPDATES, load_tensors
+from ldlm_core.models.weights import UPDATES, load_tensors, stored_tensors
 
 FOR_NEW_TEXT = ("prompt", "keywords", "length", "callback")  # options that an edit can't obey
 STRENGTH = 0.5  # how much an edit changes, unless a call says
@@ -319,6 +319,7 @@ class DiffusionLM(nn.Module, ABC):
             own: self.request(label=own, **without(FOR_NEW_TEXT, options)) for own in labels
         }
         require_phrases(given, requests[labels[0]].keep)
+        self.require_editable(given, strength)
         seeds, written = sentence_seeds(seed, n * len(given)), dict[int, str]()
         for own, request in requests.items():
             rows = [row for row in range(len(seeds)) if labels[row // n] == own]
@@ -408,6 +409,13 @@ class DiffusionLM(nn.Module, ABC):
     @abstractmethod
     def blend(self, ends: Sequence[str], weight: float, request: Request, strength: float) -> str:
         """Write a sentence that is the fraction `weight` of the way from one end to the other."""
+
+    def require_editable(self, texts: Sequence[str], strength: float) -> None:
+        """Refuse any text that an edit of this strength would lose. Most models lose none."""
+
+    def shared_tensors(self) -> dict[str, Tensor]:
+        """Return the tensors that a saved model holds."""
+        return stored_tensors(self)
 
     def watch(self, seed: int, request: Request) -> None:
         """Show the request's callback how the seed's first sentence is sampled."""

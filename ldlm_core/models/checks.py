@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Protocol
 
 from ldlm_core.errors import InputError, did_you_mean, require_fraction
-from ldlm_core.models.text import collapse_spaces, label_name
+from ldlm_core.models.text import label_name, on_one_line
 from ldlm_core.models.vocabulary import find_phrase, split_words
 
 SPELLING_SENTENCES, _MOST_LOST = 1000, 0.01  # a corpus is tried on so many, and may lose so much
@@ -74,10 +74,10 @@ def checked_labels(labels: Any, texts: int) -> list[str]:
 
 
 def one_sentence(name: str, text: object) -> str:
-    """Check that an argument is one sentence, and clean it as a corpus's sentences are cleaned."""
+    """Check that an argument is one sentence, and put it on one line."""
     if not isinstance(text, str) or not text.strip():
         raise InputError(f"{name}={text!r} can't be used. Give one sentence, as a string.")
-    return collapse_spaces(text)
+    return on_one_line(text)
 
 
 def phrases(name: str, given: Iterable[str] | None) -> tuple[str, ...]:
@@ -93,11 +93,15 @@ def phrases(name: str, given: Iterable[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(one_sentence(name, word) for word in words))
 
 
+def phrases_in(texts: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """Select the phrases that any of the texts has."""
+    return [own for own in wanted if any(find_phrase(split_words(text), own) for text in texts)]
+
+
 def require_phrases(texts: Sequence[str], keep: Sequence[str]) -> None:
     """Refuse a phrase to keep that none of the texts has, since it is probably misspelt."""
-    for phrase in keep:
-        if not any(find_phrase(split_words(text), phrase) for text in texts):
-            raise InputError(f"keep has {phrase!r}, which is in none of the texts. Copy it whole.")
+    if absent := [phrase for phrase in keep if not phrases_in(texts, [phrase])]:
+        raise InputError(f"keep has {absent[0]!r}, which is in none of the texts. Copy it whole.")
 
 
 def class_of(

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ldlm_core.models.batching import Rows
 from ldlm_core.models.device import send
-from ldlm_core.models.text import collapse_spaces, join_punctuation
+from ldlm_core.models.text import join_punctuation, on_one_line
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def detokenize(
     """Turn token ids into text, with no space before punctuation other than `spaced_marks`."""
     options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
     texts = tokenizer.batch_decode(sentences, **options)
-    return [join_punctuation(collapse_spaces(text), but=spaced_marks) for text in texts]
+    return [join_punctuation(on_one_line(text), but=spaced_marks) for text in texts]
 
 
 def _apply_constraints(

@@ -122,3 +122,13 @@ def is_saved_model(folder: Path) -> bool:
     """Say whether `save_pretrained` wrote a folder. An encoder's own has the same file names."""
     has_files = (folder / MODEL_WEIGHTS).is_file() and (folder / MODEL_CONFIG).is_file()
     return has_files and b"ldlm-core" in (folder / MODEL_CONFIG).read_bytes()
+
+
+def refuse_other_models(folder: Path) -> None:
+    """Refuse a folder that holds an ordinary model of the transformers library."""
+    config = folder / MODEL_CONFIG
+    if config.is_file() and b'"model_type"' in config.read_bytes():
+        raise InputError(
+            f"{folder} is an ordinary transformers model, not a diffusion model. Name a run or an "
+            "export, or train with this one as the encoder or the writer."
+        )

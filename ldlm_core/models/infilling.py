@@ -1,5 +1,6 @@
 """Lay a template with gaps out as tokens, so that a latent can be inpainted around its words."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -47,6 +48,20 @@ def encode_templates(
     ids, given = zip(*(layout.tokens(filler) for layout in layouts), strict=True)
     latents = autoencoder.encode(*(send(own, device) for own in pad_tokens(ids)))
     return latents, send(pad_tokens(given)[0].bool(), device)
+
+
+def spaced_as_given(template: str, text: str) -> str:
+    """Give a filled template's own words their spacing back, which decoding may have changed."""
+    pieces, at = [piece.rstrip() for piece in around_gaps(template)], 0
+    for piece in filter(None, pieces):
+        anyhow = r"\s*" + r"\s*".join(map(re.escape, "".join(piece.split())))
+        found = list(re.finditer(anyhow, text[at:]))
+        if found:  # the last piece ends the text, though a gap may have the same words
+            start, end = (at + own for own in found[-(piece is pieces[-1])].span())
+            if piece is pieces[0] or piece is pieces[-1] or piece not in text[at:]:
+                text, end = text[:start] + piece + text[end:], start + len(piece)
+            at = end
+    return text.strip()
 
 
 def _pieces(autoencoder: Autoencoder, texts: Sequence[str]) -> list[list[int]]:

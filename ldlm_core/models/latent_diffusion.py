@@ -55,7 +55,12 @@ from ldlm_core.models.diffusion import (
 )
 from ldlm_core.models.examples import Dataset, Examples, distinct_rows
 from ldlm_core.models.finetune import Updates
-from ldlm_core.models.infilling import encode_templates, lay_out_template, template_of
+from ldlm_core.models.infilling import (
+    encode_templates,
+    lay_out_template,
+    spaced_as_given,
+    template_of,
+)
 from ldlm_core.models.pairs import fit_length_predictor, predict_lengths
 from ldlm_core.models.parts import Parts
 from ldlm_core.models.request import Generated, Request
@@ -207,9 +212,14 @@ class LatentDiffusionLM(ContinuousLM):
     def draw(self, n: int, seed: int, request: Request) -> Generated:
         if request.prompt or request.keywords:
             request = replace(request, templates=[template_of(request.prompt, request.keywords)])
-        if request.templates:
-            self.lay_out(request.for_seeds([0]))  # which checks the first, also where n is 0
-        return super().draw(n, seed, request)
+        if not request.templates:
+            return super().draw(n, seed, request)
+        self.lay_out(request.for_seeds([0]))  # which checks the first, also where n is 0
+        written = super().draw(n, seed, request)
+        if len(request.templates) > 1:  # those of the infilling scores, which normalise spacing
+            return written
+        texts = [spaced_as_given(request.templates[0], text) for text in written.texts]
+        return replace(written, texts=texts)
 
     def lay_out(self, request: Request) -> Request:
         if not (request.templates and request.seeds):
@@ -230,13 +240,10 @@ class LatentDiffusionLM(ContinuousLM):
         return lengths.clip(max(least, self.min_length), self.max_length).tolist()
 
     def vary(self, texts: Sequence[str], request: Request, strength: float) -> list[str]:
-        if not adds_noise(strength):
-            return list(texts)
-        self._require_round_trips(texts)
-        return super().vary(texts, request, strength)
+        return super().vary(texts, request, strength) if adds_noise(strength) else list(texts)
 
     def blend(self, ends: Sequence[str], weight: float, request: Request, strength: float) -> str:
-        self._require_round_trips(ends)
+        self.require_editable(ends, 1)
         return super().blend(ends, weight, request, strength)
 
     def token_counts(self, texts: Sequence[str]) -> Rows:
@@ -258,9 +265,9 @@ class LatentDiffusionLM(ContinuousLM):
         latents = self.encode_each(distinct)
         return [latents[row] for row in rows]
 
-    def _require_round_trips(self, texts: Sequence[str]) -> None:
+    def require_editable(self, texts: Sequence[str], strength: float) -> None:
         """Refuse a text that the decoder loses even without noise, as BART loses "no"."""
-        distinct = list(dict.fromkeys(texts))
+        distinct = list(dict.fromkeys(texts)) if adds_noise(strength) else []
         for text, decoded in zip(distinct, self.reconstruct(distinct), strict=True):
             if not set(word_pieces(text.casefold())) & set(word_pieces(decoded.casefold())):
                 raise InputError(

@@ -46,7 +46,7 @@ SHORT_NAMES = {
     **dict.fromkeys(("classifier", "labeller"), _CLASSIFIERS),
 }
 _HUB_ID = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*")  # a misspelt runs/NAME isn't sent to the Hub
-_SUPPORT_FILES = ["*.json", "*.txt", "*.model", "*.spm"]
+_SUPPORT_FILES = ["*.json", "*.txt", "*.model", "*.spm", "*.codes"]
 _WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
 _VOCABULARY_FILES = ["tokenizer.json", "vocab.txt", "merges.txt", "*.model", "*.spm"]
 _BYTE_TOKENIZERS = re.compile(rb"(ByT5|Canine|Perceiver)Tokenizer")  # these need no vocabulary

@@ -114,6 +114,9 @@ class ContinuousLM(DiffusionLM):
         if not request.sources:
             return redrawing_empty(self._write_new, n, seed, request)
         drafts = max(1, request.settings.candidates)
+        require_count(
+            "n × candidates × sources", n * drafts * len(request.sources), most=MOST_SENTENCES
+        )
         each = [source for source in request.sources for _ in range(n * drafts)]
         written = redrawing_empty(self._write_new, len(each), seed, replace(request, sources=each))
         groups = (written.texts[start : start + drafts] for start in range(0, len(each), drafts))

@@ -27,6 +27,7 @@ from ldlm_core.models.files import (
     MODEL_WEIGHTS,
     is_saved_model,
     read_record,
+    refuse_other_models,
     write_record,
     writing,
 )
@@ -34,31 +35,46 @@ from ldlm_core.models.finetune import prefixed
 from ldlm_core.models.pretrained import Pretrained, default_prompt, find_model
 from ldlm_core.models.settings import import_name
 from ldlm_core.models.tensor_files import read_tensors, write_tensors
-from ldlm_core.models.weights import UPDATES, stored_tensors
+from ldlm_core.models.weights import UPDATES
 
 _CLASSES = {
     "tokens": "LatentDiffusionLM",
     "sentence": "SentenceDiffusionLM",
     "words": "WordDiffusionLM",
 }
+_TRIAL = "The film was surprisingly good."
 _MODEL_FILE = re.compile(
     r"((generation_|tokenizer_|sentence_bert_)?config|config_sentence_transformers|modules)\.json"
-    r"|(tokenizer|special_tokens_map|added_tokens|vocab)\.json|(vocab|merges)\.txt|.*\.(model|spm)"
+    r"|(tokenizer|special_tokens_map|added_tokens|vocab)\.json|(vocab|merges)\.txt|.*\.(model|spm|codes)"
     r"|(model|pytorch_model)(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
 )
 
 
 @contextmanager
 def new_folder(target: Path) -> Iterator[Path]:
-    """Yield a draft, which becomes `target` once it is whole. Nothing is ever replaced."""
-    if target.is_file() or any(target.glob("*")):
-        raise InputError(f"{target} already holds something. Name a new folder, or delete it.")
+    """Yield a draft, whose files go to `target` once they are whole. Nothing is ever replaced."""
+    prefix = f".{target.resolve().name}.draft-"
+
+    def require_empty() -> None:
+        if target.is_file() or any(not own.name.startswith(prefix) for own in target.glob("*")):
+            raise InputError(f"{target} already holds something. Name a new folder, or delete it.")
+
+    require_empty()
+    # A folder that exists stays the same folder, since a shell may be in it.
+    home = target if target.is_dir() else target.parent
     with writing(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            (draft := Path(scratch) / target.name).mkdir()
+        home.mkdir(parents=True, exist_ok=True)
+        for left_by_a_kill in (own for own in home.iterdir() if own.name.startswith(prefix)):
+            shutil.rmtree(left_by_a_kill)
+        with tempfile.TemporaryDirectory(prefix=prefix, dir=home) as scratch:
+            (draft := Path(scratch) / "model").mkdir()
             yield draft
-            draft.replace(target)
+            require_empty()
+            if not target.is_dir():
+                draft.rename(target)
+                return
+            for entry in sorted(draft.iterdir(), key=lambda own: own.name == MODEL_CONFIG):
+                entry.rename(target / entry.name)
 
 
 def write_model(model: Any, folder: Path, more_settings: Mapping[str, Any] | None = None) -> None:
@@ -77,11 +93,20 @@ def write_model(model: Any, folder: Path, more_settings: Mapping[str, Any] | Non
         _copy_model(parts.pretrained[role], folder / role)
         record[f"{role}_revision"] = find_model(role, str(folder / role)).revision
     write_record(folder / MODEL_CONFIG, record)
-    write_tensors(folder / MODEL_WEIGHTS, stored_tensors(model))
+    write_tensors(folder / MODEL_WEIGHTS, model.shared_tensors())
+    # A tokenizer may need a file that was not copied, which must not be left for a reader to find.
+    own = {name: value for name, value in vars(model.settings).items() if callable(value)}
+    try:
+        copy = model.from_pretrained(folder, device="cpu", precision="fp32", **own)
+        if copy.as_tokenized([_TRIAL]) != model.as_tokenized([_TRIAL]):
+            raise InputError("Its tokenizer spells text in another way.")
+    except InputError as error:
+        raise InputError(f"The model can't be saved, since its copy won't load. {error}") from None
 
 
 def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Read a saved model's config.json and its tensors."""
+    refuse_other_models(folder)
     if not is_saved_model(folder):
         raise InputError(
             f"{folder} is not a saved model. Name a folder that save_pretrained wrote. For an "

@@ -13,8 +13,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from ldlm_core.errors import first_line
+from ldlm_core.errors import InputError, first_line
 from ldlm_core.models.files import atomic, damaged, key_of, reading
+
+_LFS_POINTER = b"version https://git-lfs"
 
 Stored = tuple[dict[str, torch.Tensor], Any]  # tensors, and JSON-serialisable notes
 
@@ -43,8 +45,10 @@ def write_tensors(path: Path, tensors: Mapping[str, torch.Tensor], notes: Any = 
 
 def read_tensors(path: Path, remedy: str) -> Stored:
     """Read a file of `write_tensors`. `remedy` tells the user what to do if it is damaged."""
-    with reading(path, remedy):
-        path.open("rb").close()  # safetensors would call a forbidden file missing
+    # safetensors would call a forbidden file missing.
+    with reading(path, remedy), path.open("rb") as start:
+        if start.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in its folder.")
     try:
         with safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}

@@ -1,5 +1,6 @@
 """Clean sentences and labels, and join punctuation to words as a corpus does."""
 
+import json
 import re
 import unicodedata
 from collections import Counter
@@ -12,7 +13,8 @@ import numpy as np
 _JOINED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 _EITHER_WAY = re.compile(r" ' | ?(?:n't|'m|'s|'ve|'re|[.?!,])|'")
 
-NESTED = "\0[…]"  # stands for a cell with a list or an object, which is no sentence or label
+NESTED = "\0"  # begins a cell with a list or an object, which is no sentence or label
+_PLAIN_SPACES = re.compile(r"[\t-\r\x1c-\x20\x85\u2028\u2029]+")
 # Colour codes, control characters, zero-width spaces, stray BOMs and unpaired surrogates.
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff\ud800-\udfff]")
 NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d{1,18}(e[+-]?\d\d?)?|,\d\d?)?")
@@ -24,11 +26,17 @@ def collapse_spaces(text: str) -> str:
     return " ".join(text.split())
 
 
+def on_one_line(text: str) -> str:
+    """Collapse plain spaces and line breaks. A no-break or ideographic space stays as it is."""
+    return _PLAIN_SPACES.sub(" ", text).strip()
+
+
 def join_punctuation(text: str, but: Collection[str] = ()) -> str:
     """Undo Penn Treebank spacing, as in "It is n't bad .", except for the marks in `but`."""
     for spaced in _JOINED:
         if spaced not in but:
-            text = text.replace(spaced, spaced.strip())
+            whole = "" if spaced.endswith(" ") else r"(?!\w)"  # so not in 'marvellous' or .75
+            text = re.sub(re.escape(spaced) + whole, spaced.strip(), text)
     return text
 
 
@@ -43,7 +51,8 @@ def cell_text(value: object) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, list | dict | bytes | np.ndarray):
-        return NESTED
+        is_texts = isinstance(value, list | np.ndarray) and all(isinstance(v, str) for v in value)
+        return NESTED + (json.dumps(list(value)) if is_texts else "")
     if value is None or value != value:  # NaN
         return ""
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

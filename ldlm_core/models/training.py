@@ -131,8 +131,10 @@ def fit(
 
     loop, average = training_loop(model, objective, train, settings, encoder)
     loop.tensors = {**loop.tensors, "identity": identity}
-    with _ignoring_input(model.eval()):
-        trivial_loss = validation_loss(unseen, 0) if unseen else None
+    model.eval()
+    floors = {"initial_loss": validation_loss(unseen, 0)} if unseen else {}
+    with _ignoring_input(model):
+        floors |= {"trivial_loss": validation_loss(unseen, 0)} if unseen else {}
 
     model.train()
     for entry in loop.run(saved):
@@ -140,8 +142,8 @@ def fit(
             step, before = entry["step"], loop.history[-2]["step"] if loop.history[1:] else 0
             if unseen and step * VALIDATIONS // loop.steps > before * VALIDATIONS // loop.steps:
                 entry["validation_loss"] = validation_loss(unseen, step)
-            if unseen and step == loop.steps:
-                entry["trivial_loss"] = trivial_loss
+            if step == loop.steps:
+                entry |= floors
             if encoder:
                 entry |= encoder.probe(step, loop.history)
             if on_log:
@@ -150,7 +152,7 @@ def fit(
     if encoder:
         model.update(encoder.weights)
     if failure_in(loop.history) == "diverged":
-        log.warning(f"The denoiser ended worse than one that ignores its input. {loop.remedy}.")
+        log.warning(f"The denoiser diverged: it ended worse than an untrained one. {loop.remedy}.")
     return loop.history
 
 

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, islice
 
 import regex
 
 RARE, RARE_ID = " <rare>", 0  # stands for every word that is not in the vocabulary
-_FEWEST_USES = 3  # so that a name or a typing error from one sentence is never generated
+_FEWEST_SENTENCES = 3  # so that a name or a typing error from one sentence is never stored
 
 # These scripts put no spaces between words, so each of their characters counts as one.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -57,8 +58,13 @@ class Vocabulary:
     @classmethod
     def of(cls, texts: Iterable[str], size: int) -> "Vocabulary":
         """Keep the commonest words of the texts, `size` at most."""
-        counts = Counter(word for text in texts for word in split_words(text))
-        kept = {word: n for word, n in counts.most_common(size) if n >= _FEWEST_USES}
+        sentences = [tuple(split_words(text)) for text in texts]
+        counts = Counter(chain.from_iterable(sentences))
+        spread = Counter(chain.from_iterable(map(set, set(sentences))))
+        common = (
+            (word, n) for word, n in counts.most_common() if spread[word] >= _FEWEST_SENTENCES
+        )
+        kept = dict(islice(common, size))
         return cls((RARE, *kept), (max(1, counts.total() - sum(kept.values())), *kept.values()))
 
     def __len__(self) -> int:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ldlm_core import storage
-from ldlm_core.data.corpus import BUILT_IN
+from ldlm_core.data.corpus import BUILT_IN, Corpus
 from ldlm_core.errors import DamagedError, InputError
 from ldlm_core.evaluation.scores import read_scores
 from ldlm_core.models.files import read_record, write_record, write_text, writing
@@ -80,6 +80,12 @@ def collect_trajectories(
     storage.write_lines(record / TRAJECTORIES, _without_copies(trajectories, sentences))
 
 
+def shareable(samples: Sequence[str], corpus: Corpus) -> list[str]:
+    """Leave out the samples that copy a user's own corpus, before a notebook records them."""
+    copies = _is_withheld(samples, [] if corpus.name in BUILT_IN else corpus.sentences())
+    return [text for text, is_copy in zip(samples, copies, strict=True) if not is_copy]
+
+
 def find_copies(samples: Sequence[str], sentences: Iterable[str]) -> list[bool]:
     """Say for each sample whether it copies one of the sentences, exactly or nearly.
 
@@ -125,7 +131,7 @@ def _passages(letters: str) -> Iterator[str]:
 
 
 def _private_sentences(scoring: Path, dataset: str | None) -> list[str] | None:
-    """Read the user's own sentences that a model has seen, also through `init_from`.
+    """Read the sentences of a run's own corpus, and of any that it saw through `init_from`.
 
     Built-in corpora are public, and add none. Returns None if a corpus is missing or has changed.
     """
@@ -143,7 +149,7 @@ def _private_sentences(scoring: Path, dataset: str | None) -> list[str] | None:
             found = (find_training_corpus(settings | {"dataset": p}, fingerprint) for p in paths)
             if (corpus := next(filter(None, found), None)) is None:
                 return None
-            sentences += corpus.train["text"].tolist()
+            sentences += corpus.sentences()
         if settings["init_from"] == "none":
             return sentences
         run = Path(settings["init_from"])
@@ -167,9 +173,10 @@ def _collect_one(scoring: Path, record: Path, dataset: str | None) -> None:
     result, samples = records.stored_result(scoring), records.stored_samples(scoring)
     history = records.stored_history(scoring.parent, result["config"].get("steps"))
     records.stored_scores(scoring)
+    _require_replaceable(record)
     earlier = _earlier_copy(record, result)
     lines = {records.HISTORY: _thinned(history), records.SAMPLES: samples}
-    if earlier.get("withheld", {}).get("checked") and _has_samples(record):
+    if earlier.get("withheld", {}).get("every_split") and _has_samples(record):
         result = earlier  # its samples were checked, and the corpus may have gone since
         del lines[records.SAMPLES]
     elif (sentences := _private_sentences(scoring, dataset)) != []:
@@ -194,6 +201,17 @@ def _collect_one(scoring: Path, record: Path, dataset: str | None) -> None:
             else:
                 _move_aside(record)
                 draft.rename(record)
+
+
+def _require_replaceable(record: Path) -> None:
+    """Refuse a name that holds anything but a record, such as a run folder or the user's files."""
+    entries = list(record.glob("*"))
+    is_run = any((own / records.CONFIG).exists() for own in (record, record.parent))
+    is_record = any(own.name in (records.RESULT, records.SAMPLES) for own in entries)
+    if record.is_file() or is_run or (entries and not is_record):
+        raise InputError(
+            f"{record} exists, and is no collected record. Choose another folder or name."
+        )
 
 
 def _earlier_copy(record: Path, result: Mapping[str, Any]) -> Row:
@@ -221,10 +239,11 @@ def _withhold(samples: list[Row], sentences: list[str] | None, name: str) -> tup
             name,
         )
     elif count := sum(flags):
-        log.warning("%s: withheld %d samples that copy training sentences.", name, count)
+        log.warning("%s: withheld %d samples that copy the corpus.", name, count)
     blank = {"text": None, "perplexity": None}  # a perplexity would confirm a guess at the text
     rows = [row | blank if flag else row for row, flag in zip(samples, flags, strict=True)]
-    return rows, {"samples": sum(flags), "checked": sentences is not None}
+    is_checked = sentences is not None  # version 0.1 checked against the training targets alone
+    return rows, {"samples": sum(flags), "checked": is_checked, "every_split": is_checked}
 
 
 def _thinned(history: Sequence[Row]) -> list[Row]:

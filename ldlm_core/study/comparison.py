@@ -20,7 +20,11 @@ from ldlm_core.study.experiment.results import SETTING_COLUMNS
 
 SEED = SETTING_COLUMNS["seed"]
 _REPLICATES = (SEED, "sampling_seed")
-_WITHOUT_EFFECT = ("preset", "device", "batch_tokens", "checkpoint_seconds", "tensorboard")
+_WITHOUT_EFFECT = (
+    *("preset", "device", "batch_tokens", "cuda_graphs", "checkpoint_seconds", "tensorboard"),
+)
+# These only add other variants or metrics to a scoring, and change none of its scores.
+_ADDITIONS = ("plain_writer", "gaussian_floor", "extra_metrics", "level_samples", "infill_samples")
 # These change a score only as the model in its `oracle` column, which is checked on its own.
 _EVALUATORS = ("run_oracle", "judge", "classifier")
 _SWITCHES = ("lora", "unfreeze_layers", "tune_decoder", "baseline")  # "off" is one of their levels
@@ -41,7 +45,7 @@ def compare(
     unit of analysis is the trained model, whose sampling seeds are averaged first. A model whose
     training diverged or collapsed is left out, and counted in the column `failed`.
     """
-    factors, rows = _check_factors(factor), comparable_scores(results, metric, variant, split)
+    factors, rows = check_factors(factor), comparable_scores(results, metric, variant, split)
     models = _trained_models(rows, factors)
     usable = models[~models["failed"] & models["value"].notna()]
     if (first := _first_level(usable) or _first_level(models)) is None:
@@ -146,7 +150,7 @@ def effective_settings(results: pd.DataFrame) -> pd.DataFrame:
 def varied(results: pd.DataFrame) -> list[list[str]]:
     """List the settings that differ between runs. Those that change together share a list."""
     settings, groups = effective_settings(results), dict[tuple[int, ...], list[str]]()
-    for name in _differing(settings):
+    for name in (name for name in _differing(settings) if not name.startswith("baseline")):
         groups.setdefault(tuple(pd.factorize(settings[name])[0]), []).append(name)
     return list(groups.values())
 
@@ -175,15 +179,18 @@ def _unique_names(names: "pd.Series[str]", revisions: "pd.Series[str]") -> "pd.S
 
 def _differing(settings: pd.DataFrame) -> list[str]:
     """List the settings that can change a score and have more than one value, seeds aside."""
-    candidates = settings.drop(columns=[*_WITHOUT_EFFECT, *_REPLICATES, *_EVALUATORS])
+    candidates = settings.drop(columns=[*_WITHOUT_EFFECT, *_ADDITIONS, *_REPLICATES, *_EVALUATORS])
     return [str(name) for name, values in candidates.items() if len(set(values) - {None}) > 1]
 
 
-def _check_factors(factor: str | Sequence[str]) -> list[str]:
+def check_factors(factor: str | Sequence[str]) -> list[str]:
+    """List the settings that `factor` names, and refuse any that can have no effect."""
     known = [k for k in (*SETTING_COLUMNS.values(), _SAMPLING_PRECISION) if k not in _REPLICATES]
     for name in (factors := listed(factor)) or [""]:
         if name in (*_REPLICATES, "seed"):
             raise InputError(f"{name} tells replicates apart, and is no factor. Name a setting.")
+        if name in _ADDITIONS:
+            raise InputError(f"{name} only adds other scores, and is no factor. Name another.")
         if name not in known:
             raise InputError(f"factor={name!r} is not a setting.{did_you_mean(name, known)}")
     return factors

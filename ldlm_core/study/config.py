@@ -102,6 +102,9 @@ _CONTROLS = {
 }
 # Each latent space's recipe in presets/. The presets `quick` and `smoke` shorten any recipe.
 _RECIPES = {"tokens": "laptop", "sentence": "sentence", "words": "words"}
+_CHOOSE_DEFAULTS = ("preset", "latent", "denoiser", "source_column", "dataset")  # of the others
+# The rates at which the `tuned` preset's baseline has the lowest validation loss, by corpus.
+_BASELINE_RATES = {"auto": 6e-4, "e2e": 6e-4, "sst": 5e-5}
 # Where each group of settings begins, in the order that Config declares them.
 _GROUPS = {
     "preset": "The preset",
@@ -211,6 +214,8 @@ class Config(Settings):
     source_column: str = _name(
         "auto", "Column of sources, which pairs the corpus (E2E's is mr), or none"
     )
+    split_column: str = _name("auto", "Column of your file that gives each row's split, or none")
+    encoding: str = setting("utf-8", "Encoding of your text files, such as cp1252 or utf-16")
     line_format: str = _name("auto", "Layout of each line of a text file, such as {text};{label}")
     split_seed: int = setting(0, "Seed that divides your file into splits", ge=0)
     encoder: str = setting(
@@ -476,7 +481,7 @@ class Config(Settings):
     def from_stored(cls, stored: Mapping[str, Any]) -> "Config":
         """Rebuild a stored run's settings. Those that differ from its preset's count as given."""
         settings = stored_settings(stored)
-        basis = {name: settings[name] for name in ("preset", "latent", "denoiser", "source_column")}
+        basis = {name: settings[name] for name in _CHOOSE_DEFAULTS}
         usual = cls(**basis).model_dump()
         return cls(**{k: v for k, v in settings.items() if v != usual.get(k)} | basis)
 
@@ -495,6 +500,8 @@ class Config(Settings):
         values = own if latent == own_latent else own | recipe
         if preset in ("quick", "smoke"):
             values = recipe | own
+        if preset == "tuned" and (rate := _BASELINE_RATES.get(str(given.get("dataset", "auto")))):
+            values = values | {"baseline_learning_rate": rate}
         if latent == "sentence" and given.get("source_column", "auto") not in _UNPAIRED:
             values = values | _preset_file("pairs")
         return (
@@ -637,13 +644,21 @@ def keyed_settings(config: Config, stage: Stage) -> dict[str, Any]:
 
 def idle_settings(config: Config) -> dict[str, str]:
     """Find the settings that were changed but do nothing, each with the feature that it needs."""
-    preset = config.as_preset()
+    preset = Config(**{name: getattr(config, name) for name in _CHOOSE_DEFAULTS})
+    earlier = stored_settings({})  # which a stored run has, though its user never gave them
     return {
         name: str(feature_of(name))
         for name, value in config
         if not is_active(config, name) and name != feature_of(name)
-        if value not in (getattr(preset, name), _BEFORE_IT_EXISTED.get(name))
+        if value not in (getattr(preset, name), earlier[name], Config.model_fields[name].default)
     }
+
+
+def require_effect(idle: Mapping[str, str]) -> None:
+    """Refuse settings that do nothing, since their user believes that they do."""
+    if idle:
+        causes = (f"{name} has no effect without {feature}." for name, feature in idle.items())
+        raise InputError(f"{' '.join(causes)} Set both, or neither.")
 
 
 def stage_of(name: str) -> Stage | None:

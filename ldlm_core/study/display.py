@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 from ldlm_core.data.corpus import HELD_OUT, Corpus, random_subset
 from ldlm_core.data.text import normalise
+from ldlm_core.errors import RunError
 from ldlm_core.evaluation.scores import (
     LEVEL,
     MODEL,
@@ -28,7 +29,7 @@ from ldlm_core.evaluation.scores import (
 )
 from ldlm_core.study import figures, notebook, plugins
 from ldlm_core.study.config import BUILT_IN_PARTS, Config, grouped_settings, plugins_in
-from ldlm_core.study.experiment.records import is_scored, latest_scoring
+from ldlm_core.study.experiment.records import divergence_in, is_scored, latest_scoring
 
 if TYPE_CHECKING:  # the book shows tables too, and needs no torch for it
     from ldlm_core import Experiment, Run
@@ -193,6 +194,12 @@ def summary(run: "Run") -> str:
     for label, text in shown[["Label", "Text"]].to_numpy():
         lines.append(f"  {text}" if label == NO_LABEL else f"  [{label}] {text}")
     return "\n".join([*lines, f"Results: {run.scoring_path}", f"Next, try: {_next_command(run)}"])
+
+
+def require_success(run: "Run") -> None:
+    """Raise a `RunError` if the run diverged, so that a command or a notebook ends as failed."""
+    if problem := divergence_in(run.scoring_path):
+        raise RunError(problem)
 
 
 def _next_command(run: "Run") -> str:

@@ -3,11 +3,13 @@
 `read_parameters`, `show_progress` and `announce` are documented in the manual's page on notebooks.
 """
 
+import ast
 import difflib
+import json
 import logging
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,7 @@ FOLDER = Path(__file__).with_name("notebooks")  # `make generate` fills it from 
 NAMES = ("run_experiment", "inspect_samples", "compare_runs", "score_samples", "own_parts")
 EXPERIMENT = FOLDER / "run_experiment.ipynb"
 
+_TITLE = "# Parameters"
 _PARAMETER_TYPES = (type(None), int, float, str, list, tuple, dict, os.PathLike)
 _ALREADY_CHECKED = "_parameters_checked"  # a flag among the notebook's own variables
 _TYPO_SIMILARITY = 0.75  # by difflib's ratio, which two swapped letters in four still reach
@@ -41,6 +44,7 @@ def read_parameters(variables: dict[str, Any], names: str | Iterable[str]) -> di
     own, so only a name that resembles a parameter's is refused.
     """
     names = names.split() if isinstance(names, str) else list(names)
+    _require_valid_parameters(variables.get("In", ()))
     ipythons_own = getattr(get_ipython(), "user_ns_hidden", ())
     unknown = [
         name
@@ -67,6 +71,17 @@ def read_parameters(variables: dict[str, Any], names: str | Iterable[str]) -> di
     return {name: variables[name] for name in names if name in variables}
 
 
+def _require_valid_parameters(cells: Sequence[str]) -> None:
+    """Refuse to go on after a syntax error in Parameters, which leaves its earlier values."""
+    try:
+        ast.parse(next((cell for cell in reversed(cells) if cell.startswith(_TITLE)), ""))
+    except SyntaxError as error:
+        raise InputError(
+            f"Line {error.lineno} of the Parameters cell isn't valid Python ({error.msg}), so none "
+            "of its values were taken. Put text in quotes, and run all cells again."
+        ) from None
+
+
 def copy_notebooks(folder: Path) -> list[Path]:
     """Copy the package's notebooks into a folder, keeping any copy that is already there."""
     storage.ensure_writable(folder, "FOLDER")
@@ -80,6 +95,16 @@ def copy_notebooks(folder: Path) -> list[Path]:
                 copy,
             )
     return [folder / source.name for source in sources]
+
+
+def copy_with_parameters(copy: Path, parameters: Mapping[str, Any]) -> None:
+    """Copy the package's notebook of this name, with these values in its own Parameters cell."""
+    notebook = json.loads((FOLDER / copy.name).read_text("utf-8"))
+    cell = next(own for own in notebook["cells"] if own["source"][0] == f"{_TITLE}\n")
+    for number, line in enumerate(cell["source"]):
+        if (name := line.partition(" = ")[0]) in parameters:
+            cell["source"][number] = f"{name} = {parameters[name]!r}  #{line.partition('  #')[2]}"
+    write_text(copy, json.dumps(notebook, indent=1))
 
 
 def use_helpers() -> None:

@@ -1,9 +1,10 @@
 """Build the tables and figures that compare runs, and save them as CSV, LaTeX and PDF."""
 
 import csv
+import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -16,18 +17,16 @@ from ldlm_core.data.corpus import HELD_OUT
 from ldlm_core.data.text import defused
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.evaluation.scores import MODEL
-from ldlm_core.models.files import atomic, writing
+from ldlm_core.models.files import atomic, file_digest, read_record, write_record, writing
 from ldlm_core.models.progress import log
 from ldlm_core.study import comparison, figures
-from ldlm_core.study.experiment import records
+from ldlm_core.study.config import listed
 from ldlm_core.study.experiment.results import read_history, read_samples
 
 _DEFAULT_METRICS = ("judge_mauve", "mauve", "perplexity_median", "perplexity")  # the best first
 _DEFAULT_SPLITS = (HELD_OUT, "test")
 _PROTOCOL = ["dataset", "metric", "reference", "n", "oracle", "scoring_version"]
-_REPORT_FILE = re.compile(
-    r"(scores|effects|samples)(-group\d+)?\.(csv|tex)|(effects|training)(-group\d+)?\.pdf"
-)
+_MANIFEST = ".report.json"  # the hash of each file that a report wrote
 _LIGATURE = re.compile(r"(?<=[-<>,`'!?])(?=[-<>,`'])")  # TeX would set -- as a dash, and << as «
 _LATIN, _CYRILLIC = "\n -~\xa0-\xff–—‘’“”„…€", "\u0400-\u045f№"  # what pdfLaTeX can set
 _LINE_CHARACTERS = 66  # about what fits across a page
@@ -50,15 +49,18 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
     return table.astype(object).map(lambda x: format_number(x) if isinstance(x, float) else x)
 
 
-def as_csv(table: pd.DataFrame) -> bytes:
-    """Export a table as CSV, in which no text can run as a spreadsheet formula."""
+def as_csv(table: pd.DataFrame, is_start: bool = True) -> bytes:
+    """Export a table, or its further rows, as CSV in which no text can run as a formula."""
 
     def defuse(cell: Any) -> Any:
         return defused(cell) if isinstance(cell, str) else cell
 
     safe = table.astype(object).map(defuse).rename(columns=defuse)
-    text = safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\r\n")
-    return text.encode("utf-8-sig", errors="replace")  # without the BOM, Excel assumes Latin-1
+    text = safe.to_csv(
+        index=False, header=is_start, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\r\n"
+    )
+    # Without the BOM, Excel assumes Latin-1.
+    return text.encode("utf-8-sig" if is_start else "utf-8", errors="replace")
 
 
 def as_latex(*tables: pd.DataFrame) -> str:
@@ -101,6 +103,7 @@ class Group:
 
     rows: pd.DataFrame  # of the results table, for that metric alone
     protocol: dict[str, Any]  # what the runs share
+    factor: str | None = None  # the one setting whose effect is wanted, or several between commas
 
     @property
     def title(self) -> str:
@@ -110,16 +113,18 @@ class Group:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """Return the mean and s.d. over trained models, for each combination of settings."""
+        """Return the runs, and their models' mean and s.d., for each combination of settings."""
         cells = self._models.groupby(self.settings, sort=False)
         table = cells["value"].agg(mean="mean", sd="std", models="count")
-        return table.assign(failed=cells["failure"].count()).reset_index()
+        table = table.assign(failed=cells["failure"].count())
+        table.insert(0, "runs", cells["run"].agg(", ".join))
+        return table.reset_index()[[*table.columns, *self.settings]]
 
     @cached_property
     def effects(self) -> pd.DataFrame:
         """Return the rows of `compare` for each setting that varies on its own in some cell."""
         found, metric, split = {}, self.protocol["metric"], self.protocol["reference"]
-        for factors in comparison.varied(self.rows):
+        for factors in [listed(self.factor)] if self.factor else comparison.varied(self.rows):
             try:
                 table = comparison.compare(self.rows, factors, metric, split=split or "test")
             except InputError as error:
@@ -165,7 +170,7 @@ class Group:
             **exact,
             cell=comparison.level_names(settings[self.settings]),
             value=runs["value"].mean(),
-            **runs[["failure", "folder", "training_seconds"]].first(),
+            **runs[["run", "failure", "folder", "training_seconds"]].first(),
         )
         models = table.groupby(["cell", comparison.SEED], sort=False)
         table = models.first().assign(value=models["value"].mean()).reset_index()
@@ -177,12 +182,15 @@ def comparable_groups(
     metric: str | None = None,
     split: str | None = None,
     where: str | None = None,
+    factor: str | None = None,
 ) -> list[Group]:
     """Divide a table from `load_results` into groups of runs that can be compared.
 
     `where` is a pandas query that selects runs. Without a `metric` or a `split`, each corpus takes
-    the best one that all of its runs have.
+    the best one that all of its runs have. Without a `factor`, every setting that varies is one.
     """
+    if factor:
+        comparison.check_factors(factor)
     try:
         if where:
             results = results[pd.Series(results.eval(where), dtype="boolean")]
@@ -204,7 +212,7 @@ def comparable_groups(
         raise InputError(" ".join(problems))
     for problem in problems:
         log.warning("%s", problem)
-    return groups
+    return [replace(group, factor=factor) for group in groups]
 
 
 def _groups_of_corpus(
@@ -214,6 +222,8 @@ def _groups_of_corpus(
     if not split and results["hold_out"].all():
         split = _first_shared(results[results["metric"] == metric], "reference", _DEFAULT_SPLITS)
     groups, scores = [], comparison.select_scores(results, metric, split=split or "test")
+    if lacking := sorted(set(results["run"]) - set(scores["run"])):
+        log.warning("These runs have no %s, and are left out: %s.", metric, ", ".join(lacking))
     for _, rows in scores.groupby("oracle", dropna=False):
         # Runs that share no sample size are divided by their largest.
         shared = comparison.largest_shared(rows, "n", "run_id")
@@ -235,10 +245,6 @@ def _first_shared(rows: pd.DataFrame, column: str, choices: Sequence[str]) -> st
 def save_report(groups: Sequence[Group], folder: str | PathLike[str]) -> None:
     """Save each group's tables and figures, in place of those of any earlier report in `folder`."""
     folder, files = Path(folder).expanduser(), dict[str, bytes]()
-    if records.is_scored(folder):
-        raise InputError(
-            f"A report in {folder} would overwrite a run's scores. Name another folder."
-        )
     for number, group in enumerate(groups, 1):
         suffix = f"-group{number}" if len(groups) > 1 else ""
         # Three sentences don't fit across a page, so each gets a LaTeX table of its own.
@@ -252,10 +258,21 @@ def save_report(groups: Sequence[Group], folder: str | PathLike[str]) -> None:
                 files[f"{name}{suffix}.csv"] = as_csv(table.assign(**group.protocol))
         plots = {"effects": group.effects_figure(), "training": group.training_figure()}
         files |= {f"{k}{suffix}.pdf": figures.as_pdf(plot) for k, plot in plots.items() if plot}
-    for path in folder.glob("*"):
-        if _REPORT_FILE.fullmatch(path.name):
-            with writing(path):
-                path.unlink()
+    earlier = read_record(folder / _MANIFEST)["files"] if (folder / _MANIFEST).exists() else {}
+    there = [path for path in folder.glob("*") if path.name in {*files, *earlier}]
+    ours = [
+        path for path in there if path.is_file() and file_digest(path) == earlier.get(path.name)
+    ]
+    if others := [path.name for path in there if path not in ours and path.name in files]:
+        raise InputError(
+            f"A report in {folder} would overwrite {', '.join(others)}, which it didn't write, or "
+            "which has been edited since. Name another folder, or move them."
+        )
+    for path in ours:
+        with writing(path):
+            path.unlink()
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    write_record(folder / _MANIFEST, {"files": digests})
     for name, content in files.items():
         with atomic(folder / name) as draft:
             draft.write_bytes(content)

@@ -3,19 +3,18 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 from pydantic import ConfigDict
 
 from ldlm_core.data.corpus import Corpus
-from ldlm_core.data.readers import read_columns
+from ldlm_core.data.rows import RowFile
 from ldlm_core.errors import InputError, did_you_mean, require_fraction
 from ldlm_core.models.base import STRENGTH
 from ldlm_core.models.checks import phrases, readable_text, require_phrases
 from ldlm_core.models.guides import FEWEST_EXAMPLES
-from ldlm_core.models.text import label_name
+from ldlm_core.models.text import clean_text, label_name
 from ldlm_core.study.config import Settings, setting
 from ldlm_core.study.experiment.pipeline import Experiment
 from ldlm_core.study.experiment.run import Run, require_control
@@ -130,13 +129,13 @@ def toward(run: Run, topic: str, weight: float | None = None) -> Any:
 
 def guide_from_file(run: Run, path: str) -> Any:
     """Fit a classifier to a file's columns `text` and `label`, or a tagger to `text` and `tags`."""
-    table = read_columns(Path(path).expanduser(), label=("auto", "label"), tags=("auto", "tags"))
-    table = table[table["text"] != ""]
-    if "tags" in table:
-        return run.fit_tag_guide(table["text"], table["tags"].str.split())
-    if "label" not in table:
+    file = RowFile(path, "text")
+    if not (name := file.find("tags", "label")):
         raise InputError(f"{path} has no column called label or tags. Add one for the guide.")
-    return run.fit_guide(table["text"], table["label"])
+    texts, marks = (own[file.inputs != ""] for own in (file.inputs, file.cells(name, name)))
+    if name == "tags":
+        return run.fit_tag_guide(texts, marks.str.split())
+    return run.fit_guide(texts.map(clean_text), marks)
 
 
 def _topic_labels(corpus: Corpus, topic: str) -> tuple[list[str], str]:

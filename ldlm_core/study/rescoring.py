@@ -4,6 +4,7 @@ The `score` command and the `score_samples` notebook both call `rescore`.
 """
 
 import glob
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,8 @@ from pydantic import Field
 
 from ldlm_core import storage
 from ldlm_core.data.corpus import BUILT_IN, Corpus
-from ldlm_core.data.readers import read_columns
+from ldlm_core.data.rows import RowFile
+from ldlm_core.data.text import column_key
 from ldlm_core.errors import DamagedError, InputError
 from ldlm_core.evaluation.any_samples import (
     DEFAULT_JUDGE,
@@ -26,6 +28,7 @@ from ldlm_core.evaluation.any_samples import (
     score_variants,
 )
 from ldlm_core.evaluation.models import SENTIMENT_LABELS, load_oracle_and_judge
+from ldlm_core.evaluation.references import references_by_source
 from ldlm_core.evaluation.scorer import Scorer
 from ldlm_core.evaluation.scores import (
     LEVEL,
@@ -42,9 +45,14 @@ from ldlm_core.models.progress import log
 from ldlm_core.models.text import label_name
 from ldlm_core.study.config import Settings, listed
 from ldlm_core.study.experiment import records
-from ldlm_core.study.experiment.corpora import load_training_corpus
+from ldlm_core.study.experiment.corpora import (
+    find_training_corpus,
+    load_training_corpus,
+    with_unseen_text_only,
+)
 from ldlm_core.study.provenance import provenance
 
+_REFERENCE_COLUMN = re.compile(r"(ref|reference)s? ?\d*")
 _SAMPLE_FIELDS = {"text", "label", "seed", "variant"}  # of each line of a run's samples.jsonl
 
 
@@ -53,9 +61,10 @@ class Rescoring(Settings):
 
     samples: str
     dataset: str | None = None
+    encoding: str = "utf-8"
     text_column: str = Field("auto", coerce_numbers_to_str=True)
     source_column: str = "auto"
-    reference_column: str = "auto"
+    reference_column: list[str] | str = "auto"
     label_column: str = "auto"
     classifier: str = "auto"
     split: str = "auto"
@@ -78,8 +87,8 @@ def rescore(asked: Rescoring) -> dict[str, pd.DataFrame]:
     for source in _find_sources(asked.samples):
         target = _target(source, asked.name) if asked.name else None
         corpus = _corpus_for(source, asked)
-        corpus = corpora.setdefault(corpus.fingerprint, corpus)
         split = resolve_split(corpus, asked.split)
+        corpora.setdefault(corpus.fingerprint, corpus)
         jobs.append((source, _read_variants(source, asked), corpus.fingerprint, split, target))
 
     compute, found = Compute.choose(asked.device), {}
@@ -90,7 +99,7 @@ def rescore(asked: Rescoring) -> dict[str, pd.DataFrame]:
     for source, variants, fingerprint, split, target in jobs:
         scorer = scorers[fingerprint]
         log.info("Scoring %s against %s", source, scorer.corpus.name)
-        edits = _edit_scores(source, asked, compute)
+        edits = _edit_scores(source, asked, scorer.corpus, compute)
         scores = score_variants(variants, scorer, split, asked.seed, asked.draws, asked.n, edits)
         found[str(source)] = scores
         if target:
@@ -138,7 +147,7 @@ def _corpus_for(source: Path, asked: Rescoring) -> Corpus:
     is_path = asked.dataset not in (None, *BUILT_IN)
     if is_path and (scoring := _scoring_at(Path(str(asked.dataset)).expanduser())):
         return _corpus_of_run(scoring, None)
-    return reference_corpus(asked.dataset, asked.split)
+    return reference_corpus(asked.dataset, asked.split, asked.encoding)
 
 
 def _corpus_of_run(scoring: Path, dataset: str | None) -> Corpus:
@@ -152,19 +161,22 @@ def _corpus_of_run(scoring: Path, dataset: str | None) -> Corpus:
             f"{scoring} was trained on {settings['dataset']}, whose path a record doesn't keep. "
             "Set dataset to that file or folder."
         )
-    corpus = load_training_corpus({**settings, "dataset": dataset or settings["dataset"]})
-    if corpus.fingerprint != result["provenance"]["data_fingerprint"]:
+    settings = {**settings, "dataset": dataset or settings["dataset"]}
+    fingerprint = result["provenance"]["data_fingerprint"]
+    # Loading it after a miss downloads a built-in corpus, or says what is wrong with a file.
+    corpus = find_training_corpus(settings, fingerprint) or load_training_corpus(settings)
+    if corpus.fingerprint != fingerprint:
         raise InputError(
             f"{scoring} was trained on other text than {corpus.name}. Set dataset to its corpus."
         )
-    return corpus
+    return with_unseen_text_only(corpus, settings)
 
 
 def _read_variants(source: Path, asked: Rescoring) -> dict[str, list[str]]:
     """Read a file's sentences, or those that each variant of a run generated without a label."""
     lines = records.stored_samples(source) if source.is_dir() else _copied_samples(source)
     if not lines:
-        return {MODEL: checked_samples(_read_file(source, asked)["text"])}
+        return {MODEL: checked_samples(_open_file(source, asked).inputs)}
     if any(line["text"] is None for line in lines):
         raise InputError(
             f"{source} withholds samples that copy training sentences, so the rest are no fair "
@@ -183,23 +195,44 @@ def _read_variants(source: Path, asked: Rescoring) -> dict[str, list[str]]:
     return {variant: variants[variant] for variant in wanted}
 
 
-def _read_file(file: Path, asked: Rescoring) -> pd.DataFrame:
-    """Read a file's sentences and, if they are edits, their sources, references and labels."""
-    return read_columns(
-        file,
-        asked.text_column,
-        source=(asked.source_column, "original"),
-        reference=(asked.reference_column, "reference"),
-        label=(asked.label_column, "label"),
+def _open_file(file: Path, asked: Rescoring) -> RowFile:
+    return RowFile(
+        file, "text" if asked.text_column == "auto" else asked.text_column, asked.encoding
     )
 
 
-def _edit_scores(source: Path, asked: Rescoring, compute: Compute) -> list[Row]:
+def _read_edits(file: RowFile, asked: Rescoring, corpus: Corpus) -> pd.DataFrame:
+    """Read a file's sentences, with any of their sources, references and labels."""
+    table = pd.DataFrame({"text": file.inputs})
+    for key, usual in {"source": ("original", "source"), "label": ("label",)}.items():
+        given = getattr(asked, f"{key}_column")
+        if name := file.find(*usual) if given == "auto" else given != "none" and given:
+            table[key] = file.cells(name, f"{key}_column")
+    named = asked.reference_column
+    names = [name.strip() for name in named.split(",")] if isinstance(named, str) else named
+    if names == ["auto"]:
+        names = [name for name in file.names if _REFERENCE_COLUMN.fullmatch(column_key(name))]
+        # Alone, a "target" may as well be a class.
+        names += [name] if "source" in table and (name := file.find("target")) else []
+    if names and names != ["none"]:
+        table["reference"] = file.lists(names, "reference_column")
+    table = table[table.map(len).any(axis=1)]  # a blank line belongs to no source
+    for key in {"source", "reference"} & set(table):
+        if len(empty := table.index[table[key].map(len) == 0]):
+            raise InputError(f"{file.place(empty[0])} has no {key}. Fill it in, or remove the row.")
+    if corpus.source_column and "source" in table and not names:
+        known = references_by_source(pd.concat([corpus.validation, corpus.test]))
+        found = table["source"].map(known.set_index("source")["references"])
+        if found.notna().all():
+            table["reference"] = found
+    return table
+
+
+def _edit_scores(source: Path, asked: Rescoring, corpus: Corpus, compute: Compute) -> list[Row]:
     """Score a file's sentences as edits, if it has their sources or references."""
     if source.is_dir() or _copied_samples(source):
         return []
-    table = _read_file(source, asked)
-    table = table[(table != "").any(axis=1)]  # a blank line belongs to no source
+    table = _read_edits(_open_file(source, asked), asked, corpus)
     if not {"source", "reference"} & set(table) and asked.label_column == "auto":
         return []
     labels, classifier = table.get("label"), asked.classifier
@@ -208,7 +241,7 @@ def _edit_scores(source: Path, asked: Rescoring, compute: Compute) -> list[Row]:
         is_sentiment = labels is not None and {*map(label_name, labels)} <= {*SENTIMENT_LABELS}
         classifier = "sentiment" if is_asked or is_sentiment else "none"
     given = table.get("source"), table.get("reference"), None if classifier == "none" else labels
-    return score_edits(table["text"].tolist(), *given, classifier, compute)
+    return score_edits(table["text"].tolist(), *given, classifier, compute, corpus.name)
 
 
 def _copied_samples(file: Path) -> list[dict[str, Any]]:

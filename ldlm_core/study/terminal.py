@@ -2,16 +2,19 @@
 
 import logging
 import os
+import re
 import sys
 import time
 from contextlib import suppress
 
 _SECONDS_BETWEEN_LINES = 300.0  # of one stage in a log file, where no line can be redrawn
+# Joiners and no-break spaces are text. The marks that override the direction of writing are not.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(line: str) -> str:
     """Replace control characters with spaces, so that text can't send escape codes or newlines."""
-    return "".join(c if c.isprintable() else " " for c in line)
+    return _CONTROLS.sub(" ", line)
 
 
 class TerminalHandler(logging.Handler):

@@ -14,6 +14,7 @@ from ldlm_core.evaluation.scores import heading
 from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.models.files import read_record, write_record
 from ldlm_core.models.progress import Progress, log
+from ldlm_core.study.collect import shareable
 from ldlm_core.study.config import Config, plugin_digests, stored_settings
 from ldlm_core.study.display import mean_and_sd
 from ldlm_core.study.experiment.controls import pure_noise
@@ -100,7 +101,8 @@ def _score(experiment: Experiment, subject: str, n: int) -> dict[str, Any]:
     scores |= validation.scores(texts, *_METRICS)
     if labels and (classifier := experiment.classifier):
         scores["label_agreement"] = classifier.agreement(texts, labels)
-    return scores if subject == "real" else {**scores, "first_samples": texts[:8]}
+    first = shareable(texts[:8], experiment.corpus)
+    return scores if subject == "real" else {**scores, "first_samples": first}
 
 
 def _texts(experiment: Experiment, subject: str, n: int) -> tuple[list[str], list[str]]:

@@ -8,7 +8,7 @@ from tests.data.user_files import FRAME, HEADER, NUMBERED, ROWS, TEXTS, UNLABELL
 
 def test_a_label_that_could_name_a_column_makes_no_header(save):
     rows = [(text.rstrip("."), label.replace("good", "comment")) for text, label in ROWS]
-    assert rows_of(load_corpus(save(as_csv(rows)))) == sorted(rows)
+    assert rows_of(load_corpus(save(as_csv(rows)), label_column=2)) == sorted(rows)
 
 
 def test_named_columns_settle_what_is_ambiguous(save):
@@ -16,8 +16,7 @@ def test_named_columns_settle_what_is_ambiguous(save):
     path = save(table.assign(reply=table["My Answer"] + " Thanks.", shop=["a", "b"] * 90).to_csv())
     with pytest.raises(InputError, match=r"'My Answer', 'reply'.*text_column"):
         load_corpus(path)
-    with pytest.raises(InputError, match=r"'mood', 'shop'.*label_column"):
-        load_corpus(path, text_column="my_answer")
+    assert not load_corpus(path, text_column="my_answer").labels
     with pytest.raises(InputError, match="Did you mean 'mood'"):
         load_corpus(path, text_column="my_answer", label_column="mod")
     with pytest.raises(InputError, match="both the text and the labels"):

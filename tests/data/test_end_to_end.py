@@ -1,8 +1,9 @@
 """From a user's file to conditional samples, at the smallest size that is accepted."""
 
 import pandas as pd
+import pytest
 
-from ldlm_core import load_run, run_experiment
+from ldlm_core import InputError, load_run, run_experiment
 from ldlm_core.study.experiment.pipeline import Experiment
 
 SIZES = {"bad": 20, "fair": 20, "good": 60}
@@ -12,10 +13,12 @@ def test_a_three_class_csv_gives_conditional_samples_and_an_edit_a_new_run(
     config, demo, tmp_path, caplog
 ):
     labels = [label for label, size in SIZES.items() for _ in range(size)]
-    table = pd.DataFrame({"Review": demo.train["text"][: len(labels)], "Verdict": labels})
+    table = pd.DataFrame({"Review": demo.train["text"][: len(labels)], "Rating": labels})
     path = tmp_path / "reviews.csv"
     table.to_csv(path)
     own = config.replace(dataset=str(path), sampling_repeats=1, max_length=10)
+    with pytest.raises(InputError, match=r"cut at max_length=10 tokens\. Raise it"):
+        run_experiment(own.replace(preset="laptop"))
 
     run = run_experiment(own)
     assert run.path.name.startswith("reviews-")

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from ldlm_core import InputError, load_corpus
 from ldlm_core.data import readers
-from ldlm_core.data.readers import read_columns
+from ldlm_core.data.rows import RowFile
 from tests.data.user_files import (
     EXTRA_ROWS,
     FRAME,
@@ -31,18 +31,14 @@ from tests.data.user_files import (
 
 SAME = {
     "bom.csv": as_csv().encode("utf-8-sig"),
-    "utf16.csv": as_csv().encode("utf-16"),
-    "utf16_big.csv": ("\ufeff" + as_csv()).encode("utf-16-be"),
-    "utf16_no_bom.csv": as_csv().encode("utf-16-le"),
-    "mac_roman.csv": as_csv().encode("mac_roman"),
     "joined_boms.csv": "".join(
         "\ufeff" + as_csv([HEADER, *rows], quoting=csv.QUOTE_ALL) for rows in (ROWS[:90], ROWS[90:])
     ),
-    "windows.csv": as_csv(lineterminator="\r\n", delimiter=";").encode("cp1252"),
+    "windows.csv": as_csv(lineterminator="\r\n", delimiter=";"),
     "mac.CSV": unicodedata.normalize("NFD", as_csv(lineterminator="\r")),
-    "excel_unicode.txt": as_csv(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
+    "excel_unicode.txt": as_csv(delimiter="\t", lineterminator="\r\n"),
     "renamed.txt": as_csv(),
-    "no_extension": as_csv().encode("utf-16"),
+    "no_extension": as_csv(),
     "records.1": FRAME.to_json(orient="records", lines=True),
     "quoted.tsv": as_csv(delimiter="\t"),
     "breaks.csv": as_csv([HEADER, *((t.replace(" was ", "\r\nwas "), c) for t, c in ROWS)]),
@@ -51,16 +47,12 @@ SAME = {
     "fenced.csv": f"```csv\n{as_csv()}```\n",
     "case.csv": as_csv([(" TEXT", "Label "), (ROWS[0][0], " BAD "), *ROWS[1:]]),
     "joined.csv": as_csv([HEADER, *ROWS[:90], HEADER, *ROWS[90:]]),
-    "no_header.csv": as_csv(ROWS),
-    "no_header_ids.csv": as_csv(NUMBERED),
-    "german.csv": as_csv([["Umfrage"], ("Nr", "Meinung", "Klasse"), *NUMBERED], delimiter=";"),
     "index.csv": FRAME.to_csv(),
-    "unnamed.csv": pd.DataFrame(ROWS).to_csv(),
     "extras.csv": FRAME.assign(note="Seen by the staff", shop=["a", "b"] * 90).to_csv(),
     "lines.jsonl": FRAME.to_json(orient="records", lines=True),
     "lines.json": FRAME.to_json(orient="records", lines=True),
     **{f"{o}.json": FRAME.to_json(orient=o) for o in ("records", "columns", "index", "split")},
-    **{f"{o}.json": FRAME.to_json(orient=o) for o in ("table", "values")},
+    "table.json": FRAME.to_json(orient="table"),
     "lists.json": json.dumps(FRAME.to_dict("list")),
     "keys.jsonl": FRAME.to_json(orient="records", lines=True).replace('"text"', '"Text"', 5),
     "arrow.parquet": FRAME.assign(words=FRAME["text"].str.split()).to_parquet(),
@@ -74,6 +66,24 @@ SAME = {
 @pytest.mark.parametrize("name", SAME)
 def test_a_file_as_people_save_it_gives_the_clean_corpus(save, clean, name):
     assert load_corpus(save(SAME[name], name)).fingerprint == clean.fingerprint
+
+
+UNNAMED_LABELS = {
+    "no_header.csv": (as_csv(ROWS), 2),
+    "no_header_ids.csv": (as_csv(NUMBERED), 3),
+    "german.csv": (as_csv([["Umfrage"], ("Nr", "Meinung", "Klasse"), *NUMBERED]), "klasse"),
+    "unnamed.csv": (pd.DataFrame(ROWS).to_csv(), "1"),
+    "values.json": (FRAME.to_json(orient="values"), 2),
+    "patients.csv": (as_csv([("text", "patient"), *ROWS]), "patient"),
+}
+
+
+@pytest.mark.parametrize("name", UNNAMED_LABELS)
+def test_a_column_without_a_labels_name_is_used_only_if_given(save, clean, caplog, name):
+    content, column = UNNAMED_LABELS[name]
+    path = save(content, name)
+    assert not load_corpus(path).labels and "set label_column" in caplog.text
+    assert load_corpus(path, label_column=column).fingerprint == clean.fingerprint
 
 
 PLAIN = {
@@ -135,18 +145,11 @@ def test_numbers_are_the_same_labels_in_every_format(save):
     assert len({corpus.fingerprint for corpus in corpora}) == 1
 
 
-NOTICES = {
-    "windows.csv": "read as Windows-1252",
-    "no_header.csv": "has no header",
-    "german.csv": "taking 'Klasse' as the labels",
-    "book.xlsx": "reading the sheet 'data', and not 'notes'",
-}
-
-
-@pytest.mark.parametrize("name", NOTICES)
-def test_a_guess_comes_with_a_notice(save, caplog, name):
-    load_corpus(save(SAME[name], name))
-    assert any(NOTICES[name] in r.message for r in caplog.records if r.levelname == "WARNING")
+def test_a_guess_comes_with_a_notice(save, caplog):
+    load_corpus(save(SAME["book.xlsx"], "book.xlsx"))
+    load_corpus(save(as_csv(ROWS)))
+    assert "reading the sheet 'data', and not 'notes'" in caplog.text
+    assert "has no header" in caplog.text
 
 
 REFUSED = {
@@ -167,7 +170,11 @@ REFUSED = {
     "sheets.xlsx": (as_xlsx(a=[HEADER, *ROWS], b=[HEADER, *ROWS]), "several sheets: 'a', 'b'"),
     "cut.xlsx": (SAME["book.xlsx"][:-99], "can't be read as .xlsx"),
     "cut.parquet": (SAME["arrow.parquet"][:-99], "can't be read as .parquet"),
-    "workbook.csv": (SAME["book.xlsx"], "isn't text"),
+    "workbook.csv": (SAME["book.xlsx"], "isn't utf-8 text"),
+    "stray.csv": (as_csv().encode().replace(b"\n", b"\n\xe9", 1), "line 2 isn't utf-8.*cp1252"),
+    "utf16.txt": ("Plain text.".encode("utf-16-le"), "encoding=utf-16"),
+    "tagged.conllu": ("1\tThen\tthen\tADV\n", "CoNLL"),
+    "nested.json": (json.dumps([{"notes": [{"text": t}]} for t in TEXTS]), "'notes' are nested"),
     "long.txt": ("One.\n" + "word " * 20_001, "line 2 is past the limit of 100,000 characters"),
     "long.json": (json.dumps(["word " * 20_001]), "record 1 is past the limit"),
     "empty.csv": ("", "is empty"),
@@ -227,7 +234,7 @@ def test_a_sentence_that_equals_a_columns_name_is_kept(save, name, content, sent
 
 WRITERS = {
     "a.csv": lambda rows: as_csv([HEADER, *rows]),
-    "semicolons.csv": lambda rows: as_csv([HEADER, *rows], delimiter=";").encode("utf-16"),
+    "semicolons.csv": lambda rows: as_csv([HEADER, *rows], delimiter=";"),
     "a.tsv": lambda rows: as_csv([HEADER, *rows], delimiter="\t"),
     "a.json": lambda rows: json.dumps([dict(zip(HEADER, row, strict=True)) for row in rows]),
     "a.parquet": lambda rows: pd.DataFrame(rows, columns=HEADER).to_parquet(),
@@ -268,19 +275,32 @@ SCRIPTS = {
 @pytest.mark.parametrize("encoding", SCRIPTS)
 def test_text_in_another_encoding_keeps_its_letters(save, encoding):
     rows = [(SCRIPTS[encoding].format(n), ("bad", "good")[n % 2]) for n in range(120)]
-    assert rows_of(load_corpus(save(as_csv([HEADER, *rows]).encode(encoding)))) == sorted(rows)
+    path = save(as_csv([HEADER, *rows]).encode(encoding))
+    assert rows_of(load_corpus(path, encoding=encoding)) == sorted(rows)
+    with pytest.raises(InputError, match="encoding="):
+        load_corpus(path)
 
 
-def test_the_encoding_is_judged_from_the_whole_file(save):
-    content = "A plain sentence in ASCII.\n" * 10_000 + "The café was cold."
-    assert read_texts(save(content.encode("cp1252"), "late.txt"))[-1] == "The café was cold."
+LINES = ["The film was dull.", "Text", "", "We hated it, and we left.", "Sentence", "a\xa0b\tc"]
+
+
+def test_each_line_of_a_text_file_is_one_input(save):
+    assert read_texts(save("\n".join(LINES), "a.txt")) == [*LINES[:-1], "a\xa0b c"]
+
+
+def test_a_table_of_inputs_needs_the_column_that_is_asked_for(save):
+    path = save("source,text\nfilm dull,The film was dull.\n")
+    assert read_texts(path, "source") == ["film dull"]
+    for content in ("We hated it, and we left.\nIt rained, so we left.\n", "One line.\nAnother.\n"):
+        with pytest.raises(InputError, match="has no column 'text'"):
+            read_texts(save(content))
 
 
 SAMPLES = ["", "The soup was cold.", "", "", "We loved the view.", "The soup was cold.", ""]
 SAMPLE_FRAME = pd.DataFrame({"text": SAMPLES, "seed": range(len(SAMPLES))})
 SAMPLE_FILES = {
     "a.txt": "\n".join(SAMPLES) + "\n",
-    "windows.txt": "\r\n".join(["text", *SAMPLES]) + "\r\n",
+    "windows.txt": "\r\n".join(SAMPLES) + "\r\n",
     "excel.csv": "\n".join(["My samples", "", "text", *SAMPLES]) + "\n",
     "pandas.csv": SAMPLE_FRAME[["text"]].to_csv(index=False),
     "spaced.csv": SAMPLE_FRAME.to_csv(lineterminator="\n\n"),
@@ -306,5 +326,5 @@ def test_samples_are_never_taken_from_the_prompts_beside_them(save):
     assert read_texts(path, "output") == TEXTS[::-1]
 
 
-def read_texts(*arguments):
-    return read_columns(*arguments)["text"].tolist()
+def read_texts(path, column="text"):
+    return RowFile(path, column).inputs.tolist()

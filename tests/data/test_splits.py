@@ -1,5 +1,6 @@
 from collections import Counter
 
+import pandas as pd
 import pytest
 
 from ldlm_core import InputError, load_corpus
@@ -116,4 +117,16 @@ def test_a_column_that_only_resembles_splits_is_not_followed(save, clean):
     assert load_corpus(save(FRAME.assign(split="test").to_csv())).fingerprint == clean.fingerprint
     for name, classes in {"topic": ("testing", "training"), "mode": ("bus", "train")}.items():
         table = FRAME[["text"]].assign(**{name: classes * 90})
-        assert load_corpus(save(table.to_csv())).labels == classes
+        assert load_corpus(save(table.to_csv()), label_column=name).labels == classes
+
+
+def test_a_column_of_flags_is_never_ignored(save, clean):
+    path = save(FRAME.assign(test=[0, 0, 1] * 60).to_csv())
+    with pytest.raises(InputError, match=r"'test' gives the split as '0'.*split_column=none"):
+        load_corpus(path)
+    assert load_corpus(path, split_column="none").fingerprint == clean.fingerprint
+
+
+def test_copies_that_differ_only_in_spacing_are_one_sentence(save, clean):
+    spaced = FRAME.assign(text=FRAME["text"].str.replace(".", " ."))
+    assert load_corpus(save(pd.concat([FRAME, spaced]).to_csv())).fingerprint == clean.fingerprint

@@ -12,7 +12,12 @@ from scipy.stats import norm
 
 from ldlm_core import InputError, load_corpus
 from ldlm_core.evaluation import diversity, memorisation
-from ldlm_core.evaluation.metrics import class_alignment, detector_accuracy, mauve_score
+from ldlm_core.evaluation.metrics import (
+    class_alignment,
+    detector_accuracy,
+    mauve_score,
+    repeats_itself,
+)
 
 SENTENCES = st.lists(
     st.lists(st.sampled_from("abcd"), min_size=4, max_size=9).map(" ".join), min_size=1
@@ -85,3 +90,16 @@ def test_the_detector_reaches_the_bayes_accuracy_of_two_gaussians(distance):
 
 def test_the_detector_cant_memorise_its_way_past_chance():
     assert detector_accuracy(*np.random.default_rng(0).normal(size=(2, 150, 768))) < 0.58
+
+
+@pytest.mark.parametrize(
+    ("text", "repeats"),
+    [
+        ("मेरी किताब मेज़ पर रखी है", False),
+        ("खाना खाना अच्छा", True),
+        ("मामा आए", False),
+        ("a so-so film", False),
+    ],
+)
+def test_words_are_found_whole_in_any_script(text, repeats):
+    assert repeats_itself(text) == repeats

@@ -31,6 +31,8 @@ def test_sources_that_dont_line_up_are_refused(demo, sources, cause):
 
 def test_latentops_gets_its_published_bleu_and_yelp_leaks_no_test_text(real_data):
     outputs = (storage.data_dir() / "yelp/latentops/latentops.txt").read_text("utf-8").splitlines()
-    assert bleu(outputs, [[own] for own in yelp_references()]) == pytest.approx(24.3, abs=0.05)
+    assert bleu(outputs, [[own] for own in yelp_references()], "yelp") == pytest.approx(
+        24.3, abs=0.05
+    )
     yelp = load_corpus("yelp")
     assert not yelp.train["text"].isin([*yelp.validation["text"], *yelp.test["text"]]).any()

@@ -19,7 +19,9 @@ from ldlm_core.models.constraints import (
     word_endings,
 )
 from ldlm_core.models.decoding import Bounds, Strategy, write_tokens
+from ldlm_core.models.infilling import spaced_as_given
 from ldlm_core.models.pretrained import find_model
+from ldlm_core.models.text import join_punctuation
 
 END, VOCABULARY = 0, 6
 TEMPLATE = Template(pieces=[[1, 2], [3, 4], [END]], gaps=[4, 1], slack=1)
@@ -146,3 +148,20 @@ def test_the_word_endings_and_full_stops_of_real_tokenizers(real_models, encoder
     assert {"s", "ing", "2"} <= endings
     assert not {",", ".", "Ġfilm", "▁film", "▁"} & endings
     assert {".", "?", '."'} <= stops and not {",", "s", "</s>"} & stops
+
+
+@pytest.mark.parametrize(
+    ("template", "decoded", "expected"),
+    [
+        ("It is n't ___ , sadly .", "It isn't good, sadly.", "It is n't good , sadly ."),
+        ("___ .", "It is fine. Really.", "It is fine. Really ."),
+        ("We ___ film ___", "We saw a film.", "We saw a film."),
+    ],
+)
+def test_a_templates_own_words_keep_their_spacing(template, decoded, expected):
+    assert spaced_as_given(template, decoded) == expected
+
+
+def test_joining_punctuation_spares_quotes_and_numbers():
+    text = "She called it 'marvellous' and paid .75 a cup"
+    assert join_punctuation(f"{text} , did n't she ?") == f"{text}, didn't she?"

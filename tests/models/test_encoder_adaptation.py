@@ -22,7 +22,10 @@ def adapting(model_of, tiny, demo):
         model, examples = model_of(tiny["bart"]), Examples(demo.train["text"][:128].tolist())
         model.prepare(examples)
         encoder = AdaptingEncoder(Adaptation(**settings), model, 20, 0, examples, None)
-        recipe, dataset = Recipe(20, 16, "adamw", 3e-3, warmup_steps), model.dataset(examples)
+        recipe, dataset = (
+            Recipe(20, 16, learning_rate=3e-3, warmup_steps=warmup_steps),
+            model.dataset(examples),
+        )
         loop, _ = training_loop(model, encoder.extend(model.loss), dataset, recipe, encoder)
 
         def batch_at(step):
@@ -115,8 +118,8 @@ def test_an_adapted_run_saves_and_loads(config, autoencoder, tmp_path, changes):
     assert not torch.equal(loaded, autoencoder.encode(*tokens))
 
 
-def test_settings_that_clash_or_do_nothing_are_reported(config, caplog):
+def test_settings_that_clash_or_do_nothing_are_refused(config):
     with pytest.raises(InputError, match="only one"):
         Config(lora="true", unfreeze_layers=2)
-    Experiment(config.replace(lora="false", lora_rank=4))
-    assert "lora_rank has no effect without lora" in caplog.text
+    with pytest.raises(InputError, match="lora_rank has no effect without lora"):
+        Experiment(config.replace(lora="false", lora_rank=4))

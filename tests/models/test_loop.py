@@ -81,17 +81,21 @@ def test_a_loss_that_isnt_finite_keeps_the_last_good_checkpoint(diverged):
     assert not list(diverged.path.rglob("result.json"))
 
 
-def test_a_change_of_precision_on_resuming_is_announced_and_recorded(config, monkeypatch, caplog):
+@pytest.mark.parametrize("begins_in_bf16", [False, True])
+def test_a_run_resumes_in_its_own_precision_or_not_at_all(config, monkeypatch, begins_in_bf16):
     config, step = config.replace(precision="auto", checkpoint_seconds=0), TrainingLoop.step
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
+        patch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": begins_in_bf16})
         patch.setattr(TrainingLoop, "step", lambda own: step(own) + 1 // (3 - own.steps_done))
         Experiment(config).train()
-    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": not begins_in_bf16})
+    if begins_in_bf16:
+        with pytest.raises(InputError, match="has trained in bf16"):
+            Experiment(config)
+        return
     (experiment := Experiment(config)).train()
     made_by = read_weights(experiment.path)[1]["provenance"]
-    assert [each["precision"] for each in (*made_by["resumed_from"], made_by)] == ["bf16", "fp32"]
-    assert "trained in bf16, and goes on in fp32" in caplog.text
+    assert [each["precision"] for each in (*made_by["resumed_from"], made_by)] == ["fp32", "fp32"]
 
 
 def test_a_damaged_checkpoint_is_refused_and_kept(diverged):

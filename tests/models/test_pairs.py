@@ -1,6 +1,8 @@
 """Paired corpora. The toy task gives a source's two words, and wants the sentence with them."""
 
 import re
+import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -13,6 +15,9 @@ from ldlm_core.data.builtin import demo_corpus
 from ldlm_core.data.facts import SOURCE_PHRASES
 from ldlm_core.evaluation.references import references_by_source, target_scores
 from ldlm_core.models.pairs import chrf, minimum_bayes_risk, shortened
+from ldlm_core.study.cli import main
+from ldlm_core.study.collect import collect
+from ldlm_core.study.experiment.checks import with_readable_sources
 
 
 def pairs():
@@ -127,7 +132,44 @@ def test_the_e2e_systems_get_their_published_scores(real_data):
     scores = {}
     for file in (storage.data_dir() / "e2e-systems").iterdir():
         outputs = pd.read_csv(file, sep="\t", index_col="MR")["output"][asked["source"]]
-        scores[file.stem] = target_scores(outputs.tolist(), asked, is_e2e=True)
+        scores[file.stem] = target_scores(
+            outputs.tolist(), asked["references"].tolist(), asked["source"].tolist(), "e2e"
+        )
     assert len(asked) == 630
     assert scores["tgen"]["reference_bleu"] == pytest.approx(65.93, abs=0.01)
     assert sorted(scores, key=lambda k: scores[k]["slot_error_rate"]) == ["tuda", "slug", "tgen"]
+
+
+def test_a_file_of_pairs_is_answered_by_its_sources_and_then_scored(paired_run, tmp_path, capfd):
+    rows = paired_run.corpus().test.drop_duplicates("source")[["source", "text"]].head(10)
+    rows.to_csv(given := tmp_path / "in.csv", index=False)
+    run, output = str(paired_run.scoring_path), str(tmp_path / "out.csv")
+    assert main(["generate", run, "-n", "1", "-i", str(given), "-o", output]) == 0
+    assert pd.read_csv(output)["source"].tolist() == rows["source"].tolist()
+    assert main(["score", output, "--dataset", run, "--oracle", "none", "--judge", "none"]) == 0
+    assert re.search("chrF: .*copying the input gets", capfd.readouterr().out)
+    assert main(["generate", run]) == 2 and "Give --source" in capfd.readouterr().err
+
+
+def test_a_record_withholds_test_targets_and_sources(paired_run, tmp_path):
+    shutil.copytree(paired_run.path, tmp_path / "run")
+    scoring, test = tmp_path / "run" / paired_run.scoring_path.name, paired_run.corpus().test
+    lines = storage.read_lines(scoring / "samples.jsonl")
+    copies = [
+        line | {"text": test[k][0]} for line, k in zip(lines, ("text", "source"), strict=False)
+    ]
+    storage.write_lines(scoring / "samples.jsonl", [*copies, *lines[2:]])
+    (record,) = collect([scoring], tmp_path / "results")
+    assert [line["text"] for line in storage.read_lines(record / "samples.jsonl")[:2]] == [None] * 2
+
+
+def test_the_number_of_drafts_is_checked_before_they_are_listed(paired_run):
+    with pytest.raises(InputError, match="n × candidates"):
+        paired_run.generate(10**6, source="film", candidates=1000)
+
+
+def test_a_few_long_sources_are_dropped_and_counted(paired_run, caplog):
+    corpus = paired_run.corpus()
+    train = corpus.train.assign(source=["film " * 99, *corpus.train["source"][1:]])
+    kept = with_readable_sources(replace(corpus, train=train), paired_run.model)
+    assert kept.train.index.tolist() == train.index[1:].tolist() and "1 of" in caplog.text

@@ -109,7 +109,7 @@ def test_the_later_parts_run(run_cells, tiny, monkeypatch, capsys, caplog):
     effects = pd.read_csv("report/effects.csv")
     assert effects[["level", "models"]].to_numpy().tolist() == [["cosine", 2], ["linear", 2]]
     assert effects["low"][1] < effects["effect"][1] < effects["high"][1]
-    assert len(list(Path("report").iterdir())) == 8
+    assert len(list(Path("report").glob("[!.]*"))) == 8
 
     exec(re.search("import ldlm_core; .*", printed)[0], {})  # the Python that the notebook shows
     Path("mine.txt").write_text("\n".join(run.generate(12)))

@@ -45,6 +45,17 @@ def outdated(tuned_run, tiny, tmp_path):
     return record
 
 
+def test_a_record_of_version_2_needs_no_model_to_be_updated(tuned_run, tmp_path):
+    [record] = collect([tuned_run.scoring_path], tmp_path, "old")
+    result, scores = read_record(record / "result.json"), stored_scores(record)
+    write_record(record / "result.json", result | {"scoring_version": 2})
+    is_wrong = scores["metric"].isin(["repetition", "length_distance"])
+    write_scores(record / "scores.csv", scores.assign(value=scores["value"].mask(is_wrong, -1)))
+    update_scores.main([str(record)])
+    pd.testing.assert_frame_equal(stored_scores(record), scores)
+    assert read_record(record / "result.json") == result
+
+
 def test_an_updated_record_has_the_scores_of_a_new_run(outdated, tuned_run, tiny):
     samples = (outdated / "samples.jsonl").read_bytes()
     update_scores.main([str(outdated), "--judge", tiny["judge"]])

@@ -68,7 +68,7 @@ def test_a_run_opens_whole_and_its_weights_give_the_same_outputs(stored, monkeyp
     )
 
     # One run has an untrained T5, whose edits are refused today but still show its weights.
-    monkeypatch.setattr(LatentDiffusionLM, "_require_round_trips", lambda *_: None)
+    monkeypatch.setattr(LatentDiffusionLM, "require_editable", lambda *_: None)
     assert model_outputs(run) == stored.outputs
     if stored.latents:
         expected = [torch.tensor(latent) for latent in stored.latents]

@@ -165,6 +165,7 @@ def test_copies_of_a_users_sentences_are_withheld_and_counted(private, results):
     assert read_record(record / "result.json")["withheld"] == {
         "samples": 2,
         "checked": True,
+        "every_split": True,
     }
     everything = b"".join(contents(record).values()).lower()
     assert b"biopsy" not in everything

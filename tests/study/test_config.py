@@ -24,8 +24,9 @@ def test_thesis_preset_is_table_a1():
 
 def test_laptop_keeps_the_thesis_objective():
     laptop, thesis = (keyed_settings(Config(preset=p), "training") for p in ("laptop", "thesis"))
-    differing = {name for name in thesis if laptop[name] != thesis[name]}
-    assert differing == {"dim", "layers", "steps", "batch_size", "learning_rate", "warmup_steps"}
+    differing = {name for name in thesis if laptop.get(name) != thesis[name]}
+    sizes = {"dim", "layers", "steps", "batch_size", "batch_order"}
+    assert differing == sizes | {"learning_rate", "warmup_steps"}
 
 
 def test_none_takes_the_presets_value():
@@ -93,3 +94,11 @@ def test_quick_on_token_latents_shortens_the_laptops_recipe():
     quick = Config(preset="quick", latent="tokens")
     assert (quick.dim, quick.layers, quick.steps, quick.warmup_steps) == (256, 4, 1200, 100)
     assert (quick.sampling_steps, quick.decoding) == (25, "greedy")
+
+
+@pytest.mark.parametrize(("dataset", "rate"), [("e2e", 6e-4), ("sst", 5e-5), ("my.csv", 2e-4)])
+def test_the_tuned_baseline_has_fixed_steps_and_its_corpuss_rate(dataset, rate):
+    config = Config(preset="tuned", dataset=dataset)
+    assert (config.baseline_steps, config.baseline_learning_rate) == (1100, rate)
+    other = config.replace(baseline_learning_rate=6e-4)
+    assert Config.from_stored(other.model_dump()).baseline_learning_rate == 6e-4

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -67,3 +69,17 @@ def test_a_users_copy_of_a_notebook_is_never_overwritten(tmp_path):
     first.write_text("mine")
     assert all(copy.exists() for copy in copy_notebooks(tmp_path))
     assert first.read_text() == "mine"
+
+
+def test_a_syntax_error_in_parameters_stops_the_run():
+    cells = ["# Parameters\nsteps = 5", "# Parameters\ndataset = my file.csv", "# Set-up"]
+    with pytest.raises(InputError, match="Line 2 of the Parameters cell"):
+        notebook.read_parameters({"In": cells, "steps": 5}, "steps In")
+
+
+def test_a_copy_has_its_values_in_its_one_parameters_cell(tmp_path):
+    notebook.copy_with_parameters(copy := tmp_path / "inspect_samples.ipynb", {"run": "a  #'b"})
+    cells = ["".join(cell["source"]) for cell in json.loads(copy.read_text())["cells"]]
+    (code,) = (cell for cell in cells if cell.startswith("# Parameters"))
+    exec(code, values := {})
+    assert (values["run"], values["device"]) == ("a  #'b", "auto")

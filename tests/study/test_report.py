@@ -81,9 +81,9 @@ def test_a_report_replaces_the_one_before_and_nothing_else(tmp_path):
     save_report(comparable_groups(results, where="dataset == 'sst'"), folder)
     groups = comparable_groups(results, where="dataset == 'sst' and learning_rate < 2e-4")
     save_report(groups, folder)
-    kept = "effects.txt samples.csv samples.tex scores.csv scores.tex training.pdf"
+    kept = ".report.json effects.txt samples.csv samples.tex scores.csv scores.tex training.pdf"
     assert sorted(path.name for path in folder.iterdir()) == kept.split()
-    with pytest.raises(InputError, match="overwrite a run's scores"):
+    with pytest.raises(InputError, match=r"overwrite scores\.csv"):
         save_report(groups, results["folder"][0])
 
 
@@ -128,3 +128,14 @@ def test_held_out_text_is_the_default_reference_only_if_it_was_unseen(tmp_path, 
     write_run(tmp_path, "a", dataset="e2e", hold_out=hold_out)
     (group,) = comparable_groups(load_results(tmp_path).replace("validation", "held_out"))
     assert group.protocol["reference"] == split
+
+
+def test_the_scores_name_their_runs_first_and_a_factor_can_be_chosen(tmp_path):
+    write_rates(tmp_path, "sst")
+    results = load_results(tmp_path)
+    (group,) = comparable_groups(results, factor="learning_rate")
+    assert list(group.scores)[:2] == ["runs", "mean"]
+    assert {run for own in group.scores["runs"] for run in own.split(", ")} == set(results["run"])
+    assert set(group.effects["factor"]) == {"learning_rate"}
+    with pytest.raises(InputError, match="only adds other scores"):
+        comparable_groups(results, factor="plain_writer")

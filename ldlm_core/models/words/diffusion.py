@@ -156,9 +156,13 @@ class MaskedModelBackbone(Backbone):
         classes: int,
         embeddings: Tensor,
         special: Tensor,
+        output: Tensor,
         bias: Tensor,
     ) -> None:
-        """`special` holds the embeddings of BOS, EOS and the mask token, and `bias` the words'."""
+        """`special` holds the embeddings of BOS, EOS and the mask token.
+
+        `output` [v, d] and `bias` [v] are the words' rows of the model's output layer.
+        """
         super().__init__()
         # Without its output layer, the model's "logits" are the states that ours reads.
         head = model.get_output_embeddings()
@@ -170,7 +174,7 @@ class MaskedModelBackbone(Backbone):
         self.adapters = nn.ParameterList(adapters.values())
         self.ends = nn.Parameter(special[:2].clone())
         self.label = nn.Embedding.from_pretrained(torch.zeros(classes + 1, len(special[0])), False)
-        self._first = embeddings, special[2], embeddings, bias
+        self._first = embeddings, special[2], output, bias
 
     def first_weights(self, log_prior: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         return self._first

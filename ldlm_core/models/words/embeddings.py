@@ -67,11 +67,26 @@ def masked_model_backbone(
         )
     special = table[[*ends, tokenizer.mask_token_id]]
     bias = torch.zeros(len(table)) if head.bias is None else head.bias
-    embeddings, bias = (
-        _over_subwords(own, tokenizer, vocabulary) for own in (table, bias[:, None])
+    _require_linear_output(
+        encoder, model, head, torch.tensor([[ends[0], tokenizer.mask_token_id, ends[1]]])
+    )
+    embeddings, output, bias = (
+        _over_subwords(own, tokenizer, vocabulary) for own in (table, head.weight, bias[:, None])
     )
     adapters = attach_lora(model, linear_layers(model, model.base_model), _LORA_RANK)
-    return MaskedModelBackbone(model, adapters, classes, embeddings, special, bias[:, 0])
+    return MaskedModelBackbone(model, adapters, classes, embeddings, special, output, bias[:, 0])
+
+
+def _require_linear_output(encoder: Pretrained, model: Any, head: Any, ids: Tensor) -> None:
+    """Refuse a model whose logits are not simply its output layer's, which ours starts from."""
+    seen = list[Tensor]()
+    with head.register_forward_hook(lambda _, inputs, output: seen.append(output)):
+        logits = model(input_ids=ids).logits
+    if not seen or seen[0].shape != logits.shape or not seen[0].allclose(logits):
+        raise InputError(
+            f"encoder={encoder.name!r} can't be the denoiser: its logits aren't those of one "
+            "linear layer. Use one such as distilroberta."
+        )
 
 
 def _over_subwords(table: Tensor, tokenizer: Any, vocabulary: Vocabulary) -> Tensor:

@@ -4,6 +4,7 @@ A guide does three things. It gives evidence for each word while sampling, it sa
 a sentence it objects to, and it scores whole drafts.
 """
 
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from ldlm_core.models.vocabulary import RARE_ID, Vocabulary, split_words
 Ids = Sequence[int]  # of a sentence's words
 
 L2_PENALTY = 1.0
+_PAIRS_IN_A_BUCKET = 3  # of the training text's, on average, which leaves 5% of buckets unused
 _MOST_EVIDENCE = 2.0  # for or against one word; with more, sentences fill up with that word
 _CONFIDENT = 4.0  # the log-odds beyond which a draft gains nothing more
 _OBEYED = 1.0  # the log-odds below which a sentence counts as not of the wanted class
@@ -31,11 +33,29 @@ _TAG_EVIDENCE = 2.0  # multiplies log p(tag | word)
 
 @dataclass(frozen=True, eq=False)
 class NgramWeights:
-    """These are the weights of a linear classifier over a sentence's words and word pairs."""
+    """These are the weights of a linear classifier over a sentence's words and word pairs.
 
-    keys: Tensor  # [features], ascending: every word, and then the pairs that training repeated
+    Pairs are hashed into so few buckets that nearly all are used, so none can be read back.
+    """
+
+    # [features], ascending: the words, and then the buckets. Version 0.1 listed the pairs instead.
+    keys: Tensor
     weights: Tensor  # [classes, features]
     biases: Tensor  # [classes]
+
+    def buckets(self, words: int) -> int:
+        """Count the buckets of pairs. There are none where the pairs are listed."""
+        return len(self.keys) - words if self.keys[-1] == len(self.keys) - 1 else 0
+
+    def hashed(self, words: int) -> "NgramWeights":
+        """Add the weights of listed pairs into buckets, so that the classifier can be shared."""
+        if self.buckets(words) or len(self.keys) == words:
+            return self
+        buckets = _bucket_count(len(self.keys) - words)
+        columns = [*range(words), *(_bucket(k, words, buckets) for k in self.keys[words:].tolist())]
+        weights = torch.zeros(len(self.weights), words + buckets)
+        weights.index_add_(1, torch.tensor(columns), self.weights)
+        return NgramWeights(torch.arange(words + buckets), weights, self.biases)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,15 +113,18 @@ class ClassGuide(WordGuide):
 
     def _log_odds(self, ids: Ids) -> float:
         # A repeated word counts once, as in training, so that repeating it gains nothing.
-        _, first = np.unique(ngram_keys(ids, self.words), return_index=True)
+        _, first = np.unique(self._keys(ids), return_index=True)
         logits = self._contributions(ids)[:, first].sum(1) + self.classifier.biases
         return float(self._margin(logits))
 
     def _contributions(self, ids: Ids) -> Tensor:
         """Look up the weights of a sentence's words, and then of its pairs: [classes, 2n − 1]."""
-        known, keys = self.classifier.keys, torch.tensor(ngram_keys(ids, self.words))
+        known, keys = self.classifier.keys, torch.tensor(self._keys(ids))
         columns = torch.searchsorted(known, keys).clamp(max=len(known) - 1)
         return self.classifier.weights[:, columns] * (known[columns] == keys)
+
+    def _keys(self, ids: Ids) -> list[int]:
+        return ngram_keys(ids, self.words, self.classifier.buckets(self.words))
 
     def _margin(self, logits: Tensor) -> Tensor:
         others = [index for index in range(len(logits)) if index not in self.wanted]
@@ -121,21 +144,28 @@ class NgramProbe(Probe):
         return ClassGuide(weight, self.made_for, classifier, wanted, self.words)
 
 
-def ngram_keys(ids: Ids, words: int) -> list[int]:
-    """Number a sentence's words, and then its pairs of neighbours, in one range."""
-    return [*ids, *((a + 1) * words + b for a, b in pairwise(ids))]
+def ngram_keys(ids: Ids, words: int, buckets: int = 0) -> list[int]:
+    """Number a sentence's words, and then its pairs of neighbours or their buckets."""
+    pairs = [(a + 1) * words + b for a, b in pairwise(ids)]
+    return [*ids, *(_bucket(pair, words, buckets) if buckets else pair for pair in pairs)]
+
+
+def _bucket(pair: int, words: int, buckets: int) -> int:
+    return words + zlib.crc32(pair.to_bytes(8)) % buckets
+
+
+def _bucket_count(pairs: int) -> int:
+    return max(1, pairs // _PAIRS_IN_A_BUCKET)
 
 
 def ngram_features(sentences: Sequence[Ids], words: int) -> tuple[Tensor, Tensor]:
     """Mark the n-grams of each sentence, [sentences, features], and return the features' keys."""
-    found = [set(ngram_keys(ids, words)) for ids in sentences]
-    counts = Counter(key for keys in found for key in keys)
-    keys = sorted({*range(words), *(key for key, count in counts.items() if count > 1)})
-    column = {key: index for index, key in enumerate(keys)}
-    rows = [[column[key] for key in own if key in column] for own in found]
+    buckets = _bucket_count(len({pair for ids in sentences for pair in pairwise(ids)}))
+    rows = [list(set(ngram_keys(ids, words, buckets))) for ids in sentences]
     places = np.repeat(np.arange(len(rows)), list(map(len, rows))), list(chain(*rows))
+    keys = torch.arange(words + buckets)
     marks = torch.from_numpy(np.array(places)), torch.ones(len(places[1])), (len(rows), len(keys))
-    return torch.sparse_coo_tensor(*marks, check_invariants=False).coalesce(), torch.tensor(keys)
+    return torch.sparse_coo_tensor(*marks, check_invariants=False).coalesce(), keys
 
 
 def fit_ngram_weights(sentences: Sequence[Ids], classes: Any, words: int) -> NgramWeights:

@@ -46,6 +46,7 @@ from ldlm_core.models.vocabulary import (
     join_words,
     split_words,
 )
+from ldlm_core.models.weights import UPDATES
 from ldlm_core.models.words.diffusion import Backbone, CompactBackbone, WordDenoiser, word_loss
 from ldlm_core.models.words.drafts import Drafter, draft_seeds
 from ldlm_core.models.words.embeddings import (
@@ -146,6 +147,13 @@ class WordDiffusionLM(DiffusionLM):
             weights = fit_ngram_weights(sentences, classes, len(vocabulary))
             self.update(prefixed("classifier.", vars(weights)))
         return {}
+
+    def shared_tensors(self) -> dict[str, Tensor]:
+        tensors, prefix = super().shared_tensors(), f"{UPDATES}classifier."
+        if not self.labels:
+            return tensors
+        classifier = NgramWeights(**under(prefix, tensors)).hashed(len(self.vocabulary))
+        return tensors | prefixed(prefix, vars(classifier))
 
     def word_ids(self, texts: Sequence[str]) -> list[list[int]]:
         """Number each text's words, truncated to `max_length`."""
@@ -351,6 +359,8 @@ class WordDiffusionLM(DiffusionLM):
                 objections = torch.stack([own.objections(ids) for own in guides]).amax(0).numpy()
                 most = most if any(own.score(ids) < 0 for own in guides) else 0
             kept = {at for phrase in request.keep for at in find_phrase(words, phrase)}
+            # One string's phrases are cut at its commas, as "Dull, Ohio" is.
+            kept |= {at + 1 for at in kept if at + 2 in kept and words[at + 1].strip() == ","}
             own_seeds = seeds[index * count : (index + 1) * count]
             layouts += [erase(words, objections, kept, most, seed, longest) for seed in own_seeds]
         with self._drafter(replace(request, guides=guides)) as drafter:

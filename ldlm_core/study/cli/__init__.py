@@ -8,6 +8,7 @@ import atexit
 import gc
 import logging
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -24,11 +25,13 @@ from ldlm_core import storage
 from ldlm_core.errors import InputError, RunError, first_line
 from ldlm_core.models.progress import log
 from ldlm_core.study.cli import grids, text
-from ldlm_core.study.cli.text import DEVICE, GUIDE_FILES, TRUST_CODE, show
+from ldlm_core.study.cli.rows import show
+from ldlm_core.study.cli.text import DEVICE, GUIDE_FILES, TRUST_CODE
 from ldlm_core.study.config import Config
 from ldlm_core.study.terminal import TerminalHandler
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+_SETTING = r"(?<![\w/.-])([a-z]\w*(?==)|[a-z]+_[a-z_]+(?![\w/(])|^[a-z]+(?= can't))(=?)"
 _PASSED_ON = {"ignore_unknown_options": True}
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -70,11 +73,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         click.echo("Stopped. Training resumes if you run the same command again.", err=True)
         return 130
     except (InputError, RunError) as error:
-        click.echo(error, err=True)
+        click.echo(_naming_options(str(error), sys.argv[1:] if argv is None else argv), err=True)
         return 2 if isinstance(error, InputError) else 1
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+
+
+def _naming_options(message: str, argv: Sequence[str]) -> str:
+    """Reword an error of the Python API, so that `top_p=2` becomes the command's `--top-p 2`."""
+    command = ldlm.commands.get(argv[0]) if argv else None
+    flags = {flag for own in (command.params if command else ()) for flag in own.opts}
+
+    def as_option(match: re.Match[str]) -> str:
+        flag = f"{'-' if len(match[1]) == 1 else '--'}{match[1].replace('_', '-')}"
+        return flag + match[2].replace("=", " ") if flag in flags else match[0]
+
+    # A quoted text is the user's own, and stays as it is.
+    return re.sub(
+        r"(?<!\w)'[^'\n]*'(?!\w)|" + _SETTING, lambda m: as_option(m) if m[1] else m[0], message
+    )
 
 
 def _with_settings(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,7 +119,8 @@ def train(file: Path | None, **options: str | None) -> None:
 
     experiment = ldlm_core.Experiment(config)
     log.info(experiment.describe())
-    show(display.summary(experiment.score()).splitlines())
+    show(display.summary(run := experiment.score()).splitlines())
+    display.require_success(run)
 
 
 def _read_settings(file: Path) -> dict[str, Any]:
@@ -116,9 +135,12 @@ def _read_settings(file: Path) -> dict[str, Any]:
 @ldlm.command()
 @click.argument("samples", metavar="FILE")
 @click.option("--dataset", help="The model's training corpus, or its run; required for a file")
-@click.option("--text-column", help="The file's column of sentences")
-@click.option("--source-column", help="For edits, the column of inputs (default: original)")
-@click.option("--reference-column", help="For edits, the column of references (default: reference)")
+@click.option("--encoding", help="Of the file, and of a corpus that is a file (default: utf-8)")
+@click.option("--text-column", help="The file's column of sentences (default: text)")
+@click.option("--source-column", help="The column of inputs (default: original or source)")
+@click.option(
+    "--reference-column", multiple=True, help="A column of references; repeat it for more"
+)
 @click.option("--label-column", help="For edits, the column of requested labels (default: label)")
 @click.option("--classifier", help="Classifier that checks those labels (default: auto)")
 @click.option("--split", help="The real text: test, validation or held_out (default: auto)")
@@ -126,10 +148,11 @@ def _read_settings(file: Path) -> dict[str, Any]:
 @click.option("--judge", help="Masked model behind judge_mauve, or none (default: bert)")
 @click.option("--seed", help="Seed for drawing the sentences (default: 0)")
 @DEVICE
-def score(**options: str | None) -> None:
+def score(reference_column: Sequence[str], **options: Any) -> None:
     """Score the sentences of a file, a run or a record, beside real text."""
     from ldlm_core.study import display, rescoring
 
+    options["reference_column"] = ",".join(reference_column) or None
     for source, scores in rescoring.rescore(rescoring.Rescoring(**options)).items():
         table = display.metrics_table(scores).T.to_string(na_rep="–")
         show([*rescoring.describe(source, scores), "", *table.splitlines(), ""])
@@ -138,6 +161,7 @@ def score(**options: str | None) -> None:
 @ldlm.command()
 @click.argument("results", required=False)
 @click.option("--where", help='A pandas query that selects runs, such as "dim > 128"')
+@click.option("--factor", help="The setting whose effect you want (default: each that varies)")
 @click.option("--metric", help="The score to compare (default: the best that all runs have)")
 @click.option("--split", help="The real text: validation, test or held_out")
 @click.option("--report", metavar="FOLDER", help="Also save CSV, LaTeX and PDF files there")
@@ -157,13 +181,16 @@ def compare(results: str | None, report: str | None, **selection: str | None) ->
 @ldlm.command()
 @click.argument("run")
 @click.argument("folder")
+@click.option("--repo-id", help="The Hub id that you will upload it as, for its card's example")
 @GUIDE_FILES
 @TRUST_CODE
 @DEVICE
-def export(run: str, folder: str, guide_files: Sequence[str], **loading: Any) -> None:
+def export(
+    run: str, folder: str, repo_id: str | None, guide_files: Sequence[str], **loading: Any
+) -> None:
     """Write a run as one folder that generates on any machine."""
     opened = ldlm_core.load_run(run, **loading)
-    opened.save_pretrained(folder, text.fit_guides(opened, guide_files))
+    opened.save_pretrained(folder, text.fit_guides(opened, guide_files), repo_id)
     show([f"Exported to {folder}. Try: ldlm generate {shlex.quote(folder)}"])
 
 
@@ -175,15 +202,13 @@ def export(run: str, folder: str, guide_files: Sequence[str], **loading: Any) ->
 @click.argument("jupyter_options", nargs=-1, type=click.UNPROCESSED)
 def explore(jupyter_options: Sequence[str], **parameters: Any) -> int:
     """Open the explorer in JupyterLab, to browse samples and try a model's controls."""
-    import papermill
-
-    from ldlm_core.study.notebook import FOLDER
+    from ldlm_core.study.notebook import copy_with_parameters
 
     if not find_spec("jupyterlab"):
         raise InputError("The explorer needs JupyterLab. Run `pip install jupyterlab`.")
     storage.ensure_writable(folder := storage.cache_dir() / "explorer", "LDLM_CACHE_DIR")
     copy = folder / "inspect_samples.ipynb"
-    papermill.execute_notebook(FOLDER / copy.name, copy, parameters, prepare_only=True)
+    copy_with_parameters(copy, parameters)
     # The kernel starts beside the copy, so it is told where our runs and plugins are.
     paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path.cwd())]))
     where = {"LDLM_RUNS_DIR": str(storage.runs_dir()), "PYTHONPATH": paths}

@@ -10,7 +10,7 @@ import click
 
 from ldlm_core.errors import InputError, RunError
 from ldlm_core.models.progress import log
-from ldlm_core.study.cli.text import show
+from ldlm_core.study.cli.rows import show
 from ldlm_core.study.grid import DEFAULT_GRES, DEFAULT_TIME
 from ldlm_core.study.terminal import TerminalHandler
 

@@ -1,8 +1,7 @@
 """The commands that write text: `ldlm generate`, `ldlm rewrite` and `ldlm infill`."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import product
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -11,16 +10,13 @@ import click
 import ldlm_core
 from ldlm_core import storage
 from ldlm_core.errors import InputError, did_you_mean
-from ldlm_core.models.files import atomic
-from ldlm_core.models.progress import Progress, log
+from ldlm_core.models.progress import log
+from ldlm_core.study.cli import rows
+from ldlm_core.study.cli.rows import Writer
 from ldlm_core.study.config import Config, Decoding
-from ldlm_core.study.terminal import printable
 
 if TYPE_CHECKING:
     from ldlm_core import Run
-
-# A writer maps (run, inputs, n, the API's options) to n sentences for each input, in order.
-Writer = Callable[["Run", list[Any], int, dict[str, Any]], list[str]]
 
 _FORMATS = (".txt", ".csv", ".jsonl")
 _SETTINGS = {"guidance": float, "sampling_steps": int, "temperature": float, "top_p": float}
@@ -38,12 +34,6 @@ GUIDE_FILES = click.option(
 _LENGTH = click.option("--length", type=int, help="Exact length, in words or tokens")
 
 
-def show(lines: Iterable[object]) -> None:
-    """Print lines, in which a model's or a file's text can send no code to the terminal."""
-    for line in lines:
-        click.echo(printable(str(line)))
-
-
 def _text_command(n: int) -> Callable[[Callable[..., None]], click.Command]:
     """Make a command with the options that every way of writing text takes."""
     option, file = click.option, click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -51,7 +41,8 @@ def _text_command(n: int) -> Callable[[Callable[..., None]], click.Command]:
     shared = [
         option("-n", default=n, show_default=True, help="Sentences for each input and label"),
         option("-i", "--input", "file", type=file, help="A file with an input in each row"),
-        option("--text-column", default="auto", help="That file's column of inputs"),
+        option("--text-column", help="Its column, if not text, source, prompt or template"),
+        option("--encoding", default="utf-8", help="That file's encoding, such as cp1252"),
         option("-o", "--output", type=Path, help="A new .txt, .csv or .jsonl file to write"),
         option("--label", multiple=True, help="A label to write with; repeat it for several"),
         option("--each-label", is_flag=True, help="Write with each of the model's labels"),
@@ -92,11 +83,11 @@ def generate(run: str, **options: Any) -> None:
     opened = _open(run, options)
     name = "source" if opened.config.is_paired else "prompt"
 
-    def write(run: "Run", inputs: list[Any], n: int, options: dict[str, Any]) -> list[str]:
-        if run.config.is_paired and None not in inputs:
-            return run.generate(n, source=inputs, **options)
+    def write(inputs: list[Any], n: int, options: dict[str, Any]) -> list[str]:
+        if opened.config.is_paired and None not in inputs:
+            return opened.generate(n, source=inputs, **options)
         return _one_by_one(
-            lambda own, **more: run.generate(n, **{name: own}, **more), inputs, options
+            lambda own, **more: opened.generate(n, **{name: own}, **more), inputs, options
         )
 
     _answer(opened, write, name, options.pop(name), **options)
@@ -110,11 +101,16 @@ def generate(run: str, **options: Any) -> None:
 def rewrite(run: str, text: str | None, **options: Any) -> None:
     """Rewrite a sentence, or each sentence of a file."""
     _require_input("TEXT", text, options)
+    opened = _open(run, options)
 
-    def write(run: "Run", inputs: list[Any], n: int, options: dict[str, Any]) -> list[str]:
-        return run.rewrite(inputs, n, **options)
+    def write(inputs: list[Any], n: int, options: dict[str, Any]) -> list[str]:
+        from ldlm_core.models.checks import phrases, phrases_in
 
-    _answer(_open(run, options), write, "original", text, **options)
+        keep = phrases("keep", options.get("keep"))
+        options = options | {"keep": phrases_in(inputs, keep)}  # the others are for other rows
+        return opened.rewrite(inputs if inputs[1:] else inputs[0], n, **options)
+
+    _answer(opened, write, "original", text, **options)
 
 
 @_text_command(n=1)
@@ -124,11 +120,12 @@ def rewrite(run: str, text: str | None, **options: Any) -> None:
 def infill(run: str, template: str | None, **options: Any) -> None:
     """Fill the gaps (___) of a template, or of each template in a file."""
     _require_input("TEMPLATE", template, options)
+    opened = _open(run, options)
 
-    def write(run: "Run", inputs: list[Any], n: int, options: dict[str, Any]) -> list[str]:
-        return _one_by_one(lambda own, **more: run.infill(own, n, **more), inputs, options)
+    def write(inputs: list[Any], n: int, options: dict[str, Any]) -> list[str]:
+        return _one_by_one(lambda own, **more: opened.infill(own, n, **more), inputs, options)
 
-    _answer(_open(run, options), write, "template", template, **options)
+    _answer(opened, write, "template", template, **options)
 
 
 def fit_guides(run: "Run", guide_files: Sequence[str]) -> dict[str, Any]:
@@ -163,11 +160,8 @@ def _one_by_one(
     write: Callable[..., list[str]], inputs: Sequence[Any], options: Mapping[str, Any]
 ) -> list[str]:
     """Call the API for each input. Each has its own seed, so that their outputs differ."""
-    progress, texts = Progress("Writing" if len(inputs) > 1 else "", len(inputs), unit="inputs"), []
-    for number, own in enumerate(inputs):
-        texts += write(own, **{**options, "seed": options["seed"] + number})
-        progress.advance()
-    return texts
+    seeds = enumerate(inputs, options["seed"])
+    return [text for seed, own in seeds for text in write(own, **{**options, "seed": seed})]
 
 
 def _answer(
@@ -178,7 +172,8 @@ def _answer(
     *,
     n: int,
     file: Path | None,
-    text_column: str,
+    text_column: str | None,
+    encoding: str,
     output: Path | None,
     label: Sequence[str],
     each_label: bool,
@@ -193,61 +188,17 @@ def _answer(
     if (each_label and not run.labels) or (label_column and not file):
         raise InputError("--each-label needs a model with labels, and --label-column an --input.")
     labels: Sequence[Any] = run.labels if each_label else label or [None]
-    asked = (
-        _read_requests(file, text_column, label_column, labels)
-        if file
-        else list(product([given], labels))
-    )
+    if file:
+        needed = text_column or ("text" if column == "original" else column)
+        asked = rows.read_requests(file, needed, encoding, label_column, labels)
+    else:
+        asked = [rows.Request(given, own) for own in labels]
     options["guides"] = _guides(run, options)
     options = {name: value for name, value in options.items() if value is not None}
-    answers: dict[int, list[str]] = {}
-    for number, wanted in enumerate(dict.fromkeys(own for _, own in asked)):
-        rows = [row for row, (_, own) in enumerate(asked) if own == wanted]
-        # With one seed, each label's sentences would be near copies of the first label's.
-        seed = options["seed"] + number * len(asked)
-        texts = write(
-            run, [asked[r][0] for r in rows], n, options | {"label": wanted, "seed": seed}
-        )
-        answers |= {row: texts[i * n : (i + 1) * n] for i, row in enumerate(rows)}
-    written = [(own, text, k) for row, (own, k) in enumerate(asked) for text in answers[row]]
-    if output:
-        _save(written, column, output)
-    else:
-        show(text for _, text, _ in written)
-
-
-# pandas is imported only where a file is read or written, since it would slow a single edit down.
-
-
-def _read_requests(
-    file: Path, text_column: str, label_column: str | None, labels: Sequence[Any]
-) -> list[tuple[Any, Any]]:
-    """Pair each input of a file with its own label, or else with each of `labels`."""
-    from ldlm_core.data.readers import read_columns
-
-    table = read_columns(file, text_column, label=(label_column or "none", "label"))
-    table = table[table["text"] != ""]
-    if label_column:
-        return list(zip(table["text"], table["label"], strict=True))
-    return list(product(table["text"], labels))
-
-
-def _save(rows: Sequence[tuple[Any, str, Any]], column: str, output: Path) -> None:
-    """Write rows of (input, sentence, label) to a file. `column` names the inputs."""
-    import pandas as pd
-
-    from ldlm_core.study.report import as_csv
-
-    written = pd.DataFrame(rows, columns=[column, "text", "label"])
-    written = written.drop(columns=[k for k in (column, "label") if written[k].isna().all()])
-    with atomic(output) as draft:
-        if output.suffix.lower() == ".csv":
-            draft.write_bytes(as_csv(written))
-        elif output.suffix.lower() == ".jsonl":
-            written.to_json(draft, orient="records", lines=True, force_ascii=False)
-        else:
-            draft.write_text("".join(f"{text}\n" for text in written["text"]), "utf-8")
-    log.info("Wrote %s sentences to %s.", f"{len(written):,}", output)
+    rows.check_requests(asked, write, options)
+    with rows.destination(output, column, asked) as save:
+        for answered in rows.answers(asked, write, n, options):
+            save(answered)
 
 
 def _guides(run: "Run", options: dict[str, Any]) -> list[Any]:

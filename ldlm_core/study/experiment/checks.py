@@ -5,6 +5,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from itertools import product
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import psutil
@@ -13,7 +14,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ldlm_core.data.corpus import BUILT_IN, Corpus
-from ldlm_core.data.text import quoted
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.evaluation.scorer import Metric, Scorer
 from ldlm_core.evaluation.subsets import THESIS_N, Subset
@@ -21,13 +21,12 @@ from ldlm_core.models.autoencoder import Autoencoder
 from ldlm_core.models.base import DiffusionLM
 from ldlm_core.models.batching import length_mask
 from ldlm_core.models.cache import Cache
-from ldlm_core.models.checks import SPELLING_SENTENCES, require_fit, require_spelling
+from ldlm_core.models.checks import SPELLING_SENTENCES, require_spelling
 from ldlm_core.models.device import Compute
 from ldlm_core.models.diffusion import DIFFUSION_STEPS, sample
-from ldlm_core.models.examples import Examples
+from ldlm_core.models.examples import Examples, distinct_rows
 from ldlm_core.models.latent_diffusion import LatentDiffusionLM
 from ldlm_core.models.progress import log
-from ldlm_core.models.sampling import ContinuousLM
 from ldlm_core.models.seeds import SentenceNoise
 from ldlm_core.models.training import muon_weights
 from ldlm_core.study import plugins
@@ -36,6 +35,7 @@ from ldlm_core.study.experiment.building import adaptation_of
 
 # In steps × sentences × dim² × layers. The thesis's smallest model has five times as much.
 _MOST_WORK_ON_A_CPU = 1e12
+_MOST_LOST = 0.05  # of a corpus's sentences or sources, for being too long
 
 
 def check_size(config: Config, compute: Compute) -> None:
@@ -68,20 +68,34 @@ def check_training(config: Config, corpus: Corpus, model: DiffusionLM) -> None:
     require_spelling(model, Examples(texts).subset(SPELLING_SENTENCES).texts)
     if isinstance(model, LatentDiffusionLM):
         _check_autoencoder(config, model.autoencoder, min(texts, key=len))
-    if isinstance(model, ContinuousLM) and config.is_paired:
-        for name, split in corpus.splits.items():
-            sources = model.short_sources(split["source"].unique())
-            counts = model.token_counts(sources)
-            longest = f"The {name} source {quoted([sources[counts.argmax()]])}"
-            require_fit(longest, counts.max(), config.max_length)
     if corpus.name not in BUILT_IN:
         lengths = model.token_counts(texts)
         if cut := int((lengths > config.max_length).sum()):
-            log.warning(
+            problem = (
                 f"{cut:,} of {len(lengths):,} training sentences are cut at max_length="
-                f"{config.max_length} tokens. The longest has {lengths.max():,}; raise max_length "
-                "to keep more."
+                f"{config.max_length} tokens. Raise it to {int(np.quantile(lengths, 0.99))} to "
+                f"keep 99% whole; the longest has {lengths.max():,}."
             )
+            if cut > _MOST_LOST * len(lengths) and config.preset != "smoke":
+                raise InputError(f"{problem} Or divide the text into sentences.")
+            log.warning(problem)
+
+
+def with_readable_sources(corpus: Corpus, model: Any) -> Corpus:
+    """Drop the few pairs whose source is longer than `max_length`. The rest keep their numbers."""
+    most, kept = model.settings.max_length, {}
+    for name, split in corpus.splits.items():
+        sources, rows = distinct_rows(model.short_sources(split["source"]))
+        lengths = model.token_counts(sources)[rows]
+        kept[name] = split[lengths <= most]
+        if dropped := len(split) - len(kept[name]):
+            problem = (
+                f"{dropped:,} of {len(split):,} {name} pairs have a source of over {most} tokens"
+            )
+            if dropped > _MOST_LOST * len(split):
+                raise InputError(f"{problem}. Raise max_length; the longest has {lengths.max():,}.")
+            log.warning(f"{problem}, and are dropped. Raise max_length to keep them.")
+    return replace(corpus, **kept)
 
 
 def check_plugins(config: Config, model: DiffusionLM, examples: Examples, scorer: Scorer) -> None:

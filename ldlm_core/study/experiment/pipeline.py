@@ -40,7 +40,14 @@ from ldlm_core.models.tensor_files import write_tensors
 from ldlm_core.models.training import fit
 from ldlm_core.models.weights import own_weights, stored_tensors
 from ldlm_core.study import plugins
-from ldlm_core.study.config import SPACE_MODELS, Config, idle_settings, plugin_digests, plugins_in
+from ldlm_core.study.config import (
+    SPACE_MODELS,
+    Config,
+    idle_settings,
+    plugin_digests,
+    plugins_in,
+    require_effect,
+)
 from ldlm_core.study.experiment import checks, records
 from ldlm_core.study.experiment.baseline import Baseline
 from ldlm_core.study.experiment.building import (
@@ -79,8 +86,7 @@ class Experiment:
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise InputError(f"Give the settings as Config(...), not as {type(config).__name__}.")
-        for name, feature in idle_settings(config).items():
-            log.warning("%s has no effect without %s.", name, feature)
+        require_effect(idle_settings(config))
         self.compute, self.plugin_digests = choose_compute(config), plugin_digests(config)
         self.made_by, found = provenance(self.compute), locate_training(config)
         self.config, self.pretrained, self.path = found.config, found.pretrained, found.path
@@ -122,9 +128,9 @@ class Experiment:
         return Run(self.path, self.scoring_path, self.config, trust_code=True)
 
     def _train(self, watcher: Watcher | None) -> None:
-        attempts, config, model = self.record_start(), self.config, self.untrained
+        (train, validation), model = self.examples(), self.untrained
         del self.untrained  # which it is about to stop being
-        train, validation = self.examples()
+        attempts, config = self.record_start(model.compute), self.config
         notes, seed = model.prepare(train, validation), self._start_from_parent(model)
         # The folder's key already says which training it is, and allows for idle settings.
         file = self.path / records.CHECKPOINT
@@ -194,7 +200,12 @@ class Experiment:
     def corpus(self) -> Corpus:
         """Return the corpus that is trained on, with the labeller's labels if there is one."""
         labeller = self._load(Classifier, "labeller")
-        return labeller.labelled(self._read) if labeller else self._read
+        corpus = labeller.labelled(self._read) if labeller else self._read
+        return (
+            checks.with_readable_sources(corpus, self.untrained)
+            if self.config.is_paired
+            else corpus
+        )
 
     def examples(self) -> tuple[Examples, Examples]:
         """Return the training examples, and the validation examples that monitor training."""
@@ -210,8 +221,15 @@ class Experiment:
 
     @cached_property
     def untrained(self) -> DiffusionLM:
-        """Build a model that has seen no text, for checks and for counting tokens."""
-        return self.build()
+        """Build a model that has seen no text. It keeps to the precision of any checkpoint."""
+        before = [attempt["precision"] for attempt in self._attempts()][-1:]
+        if before == ["bf16"] and self.compute.precision != "bf16":
+            raise InputError(
+                f"{self.path} has trained in bf16, which {self.compute.hardware} lacks. Resume it "
+                f"on hardware like the first, or delete its {records.CHECKPOINT} to start again."
+            )
+        config = self.config.replace(precision=before[0]) if before else self.config
+        return build_model(config, self.pretrained, self.labels, self._read.spaced_marks)
 
     @cached_property
     def variants(self) -> Variants:
@@ -312,18 +330,16 @@ class Experiment:
                 "folder is for the earlier code. Run it again."
             )
 
-    def record_start(self) -> list[dict[str, Any]]:
+    def _attempts(self) -> list[dict[str, Any]]:
+        """Return the provenance of each start of a training that is still unfinished."""
+        file = self.path / records.CONFIG
+        is_begun = file.exists() and (self.path / records.CHECKPOINT).exists()
+        return read_record(file).get("attempts", []) if is_begun else []
+
+    def record_start(self, compute: Compute) -> list[dict[str, Any]]:
         """Write config.json, and return the provenance of each start of this training."""
         self.require_same_plugins()
-        file, attempts = self.path / records.CONFIG, []
-        if file.exists() and (self.path / records.CHECKPOINT).exists():
-            attempts = read_record(file).get("attempts", [])
-        if attempts and (before := attempts[-1]["precision"]) != self.compute.precision:
-            log.warning(
-                f"This run has trained in {before}, and goes on in {self.compute.precision}. Set "
-                "precision to keep to one."
-            )
-        attempts.append(provenance(self.compute))
+        attempts = [*self._attempts(), provenance(compute)]
         record = {
             "config": self.config.model_dump(),
             "labels": self.labels,
@@ -336,7 +352,7 @@ class Experiment:
             "own_code": self.plugin_digests,
             "spaced_marks": self._read.spaced_marks,
         }
-        write_record(file, record)
+        write_record(self.path / records.CONFIG, record)
         return attempts
 
     def record_result(

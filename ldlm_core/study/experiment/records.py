@@ -61,6 +61,13 @@ def is_scored(scoring: Path) -> bool:
     return (scoring / RESULT).is_file()
 
 
+def divergence_in(scoring: Path) -> str | None:
+    """Say so if a finished scoring is of a model that diverged."""
+    if stored_result(scoring)["failure"] != "diverged":
+        return None
+    return "Its training diverged, so its scores mean nothing. Lower learning_rate."
+
+
 def latest_scoring(folder: Path) -> str | None:
     """Return the name of the scoring that was last run in a run folder, if there is one."""
     file = folder / LATEST

@@ -13,7 +13,7 @@ from torch import Tensor
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.models.base import STRENGTH, DiffusionLM
 from ldlm_core.models.checks import checked_texts, phrases, readable_texts
-from ldlm_core.models.files import is_saved_model, read_record
+from ldlm_core.models.files import is_saved_model, read_record, refuse_other_models
 from ldlm_core.models.finetune import prefixed
 from ldlm_core.models.guides import EXAMPLE_WEIGHT, Probe, listed_guides
 from ldlm_core.models.pretrained import Pretrained, find_model, find_saved_model
@@ -59,7 +59,7 @@ class Run:
     """A run is a trained model with one scoring of it, from `run_experiment` or `load_run`."""
 
     def __init__(
-        self, path: Path, scoring_path: Path, config: Config, trust_code: bool = False
+        self, path: Path, scoring_path: Path, config: Config, trust_code: bool | str = False
     ) -> None:
         self.path, self.scoring_path, self.config = path, scoring_path, config
         self._record, self._trust_code = read_record(path / records.CONFIG), trust_code
@@ -116,11 +116,12 @@ class Run:
 
     def corpus(self) -> "Corpus | None":
         """Return the corpus that it was trained on, if this machine still has it unchanged."""
-        from ldlm_core.study.experiment.corpora import find_training_corpus
+        from ldlm_core.study.experiment.corpora import find_training_corpus, with_unseen_text_only
 
         # An early config.json lacks the fingerprint, and an unscored run has no result.
         record = self._latest_record.get("provenance", self._record)
-        return find_training_corpus(self.config, record.get("data_fingerprint", ""))
+        corpus = find_training_corpus(self.config, record.get("data_fingerprint", ""))
+        return corpus and with_unseen_text_only(corpus, self.config)
 
     # Generating and editing. Each of these checks its options as settings, and calls `model`.
 
@@ -236,14 +237,18 @@ class Run:
     # Sharing it
 
     def save_pretrained(
-        self, folder: str | PathLike[str], guides: Mapping[str, Any] | None = None
+        self,
+        folder: str | PathLike[str],
+        guides: Mapping[str, Any] | None = None,
+        repo_id: str | None = None,
     ) -> Path:
         """Export the model to a new folder, which `load_run` opens on any machine.
 
         `guides` names what `fit_guide` or `fit_tag_guide` returned, to be exported with it.
+        `repo_id` is the Hub id that you will upload it as, for the example on its card.
         """
         target = Path(folder).expanduser().absolute()
-        export.export(self, target, self.guides if guides is None else guides)
+        export.export(self, target, self.guides if guides is None else guides, repo_id)
         return target
 
     @cached_property
@@ -293,14 +298,21 @@ class Run:
     def _check_plugins(self) -> None:
         """Refuse untrusted plugins. Nothing that the folder names is looked for before this."""
         needed = model_settings(self.config)
-        if (named := plugins_in(needed)) and not self._trust_code:
+        if (named := plugins_in(needed)) and not (
+            self._trust_code is True or self._trust_code == "edited"
+        ):
             raise InputError(
                 f"This run needs {' and '.join(named)}, and importing a module runs its code. If "
                 "you trust that code, open the run with trust_code=True."
             )
         for name, digest in plugin_digests(needed).items():
-            if self._latest_record.get("own_code", {}).get(name, digest) != digest:
-                log.warning("%s has been edited since this run, whose sentences may differ.", name)
+            is_edited = self._latest_record.get("own_code", {}).get(name, digest) != digest
+            if is_edited and named[name] != "sampler" and self._trust_code != "edited":
+                raise InputError(
+                    f"{name} has been edited since these weights were trained with it. Restore "
+                    "it, or train again. If the edit changes no result, open the run with "
+                    "trust_code='edited'."
+                )
 
     @property
     def _latest_record(self) -> dict[str, Any]:
@@ -325,7 +337,7 @@ def load_run(
     revision: str | None = None,
     encoder: str | PathLike[str] | None = None,
     writer: str | PathLike[str] | None = None,
-    trust_code: bool = False,
+    trust_code: bool | str = False,
 ) -> Run:
     """Open a run folder at its latest scoring, one of its scoring folders, or an export.
 
@@ -338,7 +350,8 @@ def load_run(
         copies = {name: folder / name for name in SPACE_MODELS if (folder / name).is_dir()}
         pairing = {"source_column": "source"} if record.get("paired") else {}
         config = Config.from_stored(pairing | record["config"] | copies).replace(device=device)
-        return Run(folder, folder, config, trust_code is True)
+        return Run(folder, folder, config, trust_code)
+    refuse_other_models(folder)
     is_scoring = records.is_scored(folder) and (folder.parent / records.CONFIG).is_file()
     home = folder.parent if is_scoring else folder
     if not (home / records.CONFIG).is_file():
@@ -354,7 +367,7 @@ def load_run(
     paths = {k: v for k, v in trained_with.items() if k in (*SPACE_MODELS, "dataset", "init_from")}
     config = Config.from_stored(settings | paths)
     moved = {name: own for name, own in {"encoder": encoder, "writer": writer}.items() if own}
-    return Run(home, scoring, config.replace(device=device, **moved), trust_code is True)
+    return Run(home, scoring, config.replace(device=device, **moved), trust_code)
 
 
 def require_control(config: Config, control: str) -> None:

@@ -136,7 +136,7 @@ class BrowseTab:
         query = Query(
             self.search.value, equal, self.words.value, self.perplexity.value, self.order.value
         )
-        details = [*self.facets, "words", "perplexity"]
+        details = list(dict.fromkeys(["source", *self.facets, "words", "perplexity"]))
 
         def listings() -> list[Listing]:
             matches = [query.select(each.samples) for each in sample_sets]

@@ -20,7 +20,14 @@ from ldlm_core.models.words.guides import NgramProbe
 from ldlm_core.study.config import is_active
 from ldlm_core.study.display import python_to_open
 from ldlm_core.study.experiment.building import built_in_class
-from ldlm_core.study.explorer.listing import Listing, VectorMap, changed_spans, div, sentence_html
+from ldlm_core.study.explorer.listing import (
+    Listing,
+    VectorMap,
+    changed_spans,
+    describe_edit,
+    div,
+    sentence_html,
+)
 from ldlm_core.study.explorer.panels import (
     ResultPane,
     TrainingComparisons,
@@ -136,12 +143,15 @@ class _Call:
             # An edit is compared with its input, and a step of a sequence with the step before.
             before = self.texts * len(texts) if len(self.texts) == 1 else [texts[0], *texts[:-1]]
             rows["changed_spans"] = pd.Series(map(changed_spans, texts, before))
+        if self.method == "rewrite":
+            rows["edit"] = [describe_edit(text, self.texts[0]) for text in texts]
         vector_map = None
         if self.method == "trajectory":
             rows["step"] = range(1, len(texts) + 1)
             if "length" not in run.controls:  # the map needs one vector for a sentence
                 vector_map = _vector_map(run, source, options, len(texts))
-        return Listing(source.name, [f"{imports}; {self}"], rows, ["step"], vector_map=vector_map)
+        details = ["step", "edit"]
+        return Listing(source.name, [f"{imports}; {self}"], rows, details, vector_map=vector_map)
 
 
 def in_terms_of_controls(message: str) -> str:
@@ -153,7 +163,9 @@ def in_terms_of_controls(message: str) -> str:
             return _caption(name) if name.islower() else name
         return f"{_caption(name)}: {number or f'“{string}”'}"
 
-    message = _ARGUMENT.sub(name_control, message)
+    message = _ARGUMENT.sub(name_control, message).replace(
+        "Give source=….", "Fill in the Source box."
+    )
     return re.sub(rf"(?<=\b[Uu]se )({'|'.join(_MODES)})\b", lambda m: _MODES[m[0]].button, message)
 
 
@@ -307,6 +319,8 @@ class Controls:
         ):
             choice = chosen.get(control, usual)
             set_options(control, options, choice if choice in dict(options).values() else usual)
+        # The word model fills a few gaps in fewer steps.
+        self.sampling_steps.description = "Most steps" if has_words else _caption("sampling_steps")
         weight = NgramProbe.default_weight if has_words else CLASS_WEIGHT
         self.toward_weight.max = 4 * weight
         self.toward_weight.value = chosen.get(self.toward_weight, weight)

@@ -22,6 +22,8 @@ Spans = list[tuple[int, int]]  # character offsets, as in a slice
 # The kinds of highlight, with their legends. A listing holds each in a column `<kind>_spans`.
 _HIGHLIGHTS = {"memorised": "memorised 4-gram", "found": "match", "changed": "changed"}
 _DETAIL_FORMATS = {
+    "edit": "{}",
+    "source": "source: {}",
     "words": "{:,} words",
     "perplexity": "perplexity {:,.1f}",
     "memorisation": "{:.0%} memorised",
@@ -99,6 +101,14 @@ def changed_spans(text: str, before: str) -> Spans:
         for edit, _, _, first, stop in matcher.get_opcodes()
         if edit in ("insert", "replace")
     ]
+
+
+def describe_edit(text: str, before: str) -> str | None:
+    """Say what highlights can't show of an edit: the words that it only deleted, or no change."""
+    old, new = _WORD.findall(before), _WORD.findall(text)
+    edits = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    deleted = [" ".join(old[first:stop]) for edit, first, stop, *_ in edits if edit == "delete"]
+    return "unchanged" if old == new else f"deleted: {' … '.join(deleted)}" if deleted else None
 
 
 def div(style: str, text: str) -> str:

@@ -45,6 +45,8 @@ class Source:
         """Return every column of samples.jsonl, and each sample's length in `words`."""
         try:
             samples = read_samples(str(self.folder))
+            if "row" in samples and self.corpus:  # a paired run stores only its sources' rows
+                samples["source"] = samples.pop("row").map(self.corpus.test["source"])
             return samples.assign(
                 variant=samples["variant"].astype(str),
                 words=[len(text.split()) for text in samples["text"]],

@@ -37,7 +37,8 @@ class GridCommand:
     def show_plan(self) -> None:
         """Find each cell's state, and what the rest will cost, without downloading or writing."""
         self._survey(download=False)
-        due = [self.configs[k] for k, (state, _) in self.status.rows.items() if state != "finished"]
+        rows = self.status.rows.items()
+        due = [self.configs[k] for k, (state, _) in rows if state not in ("finished", "failed")]
         self._costs = describe_costs(due)
 
     def fetch(self) -> None:
@@ -90,6 +91,9 @@ class GridCommand:
                 self.status.set(name, "not fetched", f"Needs {missing}")
             else:
                 self.status.set(name, "finished", "By its record in the results folder")
+            result = scoring if name in unrecorded else collected / name
+            if result and records.is_scored(result) and (problem := records.divergence_in(result)):
+                self.status.set(name, "failed", problem)
             if name in unrecorded and records.is_scored(collected / name):
                 log.warning(
                     "%s has outdated scores, or other settings or data. It moves to %s when this "

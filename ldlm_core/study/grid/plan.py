@@ -24,6 +24,8 @@ from ldlm_core.models.pretrained import SHORT_NAMES, find_model, is_downloaded, 
 from ldlm_core.study.config import (
     MODELS,
     Config,
+    idle_settings,
+    is_active,
     keyed_settings,
     plugin_digests,
     stored_settings,
@@ -69,6 +71,15 @@ def read_grid(path: str | os.PathLike[str]) -> Grid:
         faults[name] += _grid_only_problems(settings)
         if config:
             cells[name] = config
+    # A setting of the base may be meant for only those cells that have its feature.
+    idle = {name: idle_settings(config) for name, config in cells.items()}
+    for name, own in idle.items():
+        for setting, feature in own.items():
+            if not any(is_active(config, setting) for config in cells.values()):
+                faults[name].append(
+                    f"{setting} has no effect without {feature}. Set both, or neither."
+                )
+        cells[name] = cells[name].replace(**dict.fromkeys(own))
     problems += group_by_problem(faults)
     problems += _duplicates({name: key_of(_identity(c)) for name, c in cells.items()})
     refuse(f"The grid {file} can't be run", problems)

@@ -22,6 +22,7 @@ from ldlm_core import storage
 from ldlm_core.errors import InputError, RunError, first_line
 from ldlm_core.models.files import key_of
 from ldlm_core.models.progress import log
+from ldlm_core.study.experiment import records
 from ldlm_core.study.grid import DEFAULT_GRES, DEFAULT_TIME
 from ldlm_core.study.grid.cell import LOG, Cell, StoppedError, cell_variables
 from ldlm_core.study.terminal import printable
@@ -76,6 +77,8 @@ class StatusTable:
         """Report how a cell ended. `failure` is one that the cell could not store itself."""
         if failure or not cell.is_finished:
             self.report(cell.name, "failed", f"{failure or cell.failure} See {cell.folder}")
+        elif problem := records.divergence_in(cell.scoring):
+            self.report(cell.name, "failed", problem)
         elif cell.failure:
             self.report(cell.name, "finished", f"Its notebook then stopped. See {cell.folder}")
         else:

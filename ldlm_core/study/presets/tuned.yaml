@@ -24,6 +24,6 @@ infill_samples: 200
 oracle: gpt2
 classifier: auto
 baseline: gpt2
-baseline_learning_rate: 5.0e-5
+baseline_steps: 1100  # about the model's own training time, on a CPU
 judge: bert
 hold_out: true

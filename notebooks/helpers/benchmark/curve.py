@@ -10,6 +10,7 @@ from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.metrics import Floats, sentence_perplexities
 from ldlm_core.evaluation.scorer import PERPLEXITIES
 from ldlm_core.models.progress import Progress
+from ldlm_core.study.collect import shareable
 from ldlm_core.study.config import Config
 from ldlm_core.study.experiment.pipeline import Experiment
 from ldlm_core.study.provenance import provenance
@@ -38,7 +39,7 @@ def measure_curve(
 
     for point in points:
         texts = point.pop("texts")
-        point.update(scores(texts, "mauve"), first_samples=texts[:5])
+        point.update(scores(texts, "mauve"), first_samples=shareable(texts[:5], experiment.corpus))
     return {
         "run": experiment.path.name,
         "n": validation.n,

@@ -11,6 +11,7 @@ from ldlm_core.evaluation.scorer import METRICS, Task
 from ldlm_core.evaluation.scores import MODEL
 from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.models.sentence.guides import Guide
+from ldlm_core.study.collect import shareable
 from notebooks.helpers.steering.rivals import Asked, Rivals
 
 _ENDS: dict[float | None, str] = {None: "copy", 1: "generate afresh"}  # by strength
@@ -38,7 +39,8 @@ class Labels:
             row |= self._against_class(
                 written, ["mauve", "judge_mauve", "repetition"][not with_rivals :]
             )
-            shown = [[label, text] for label, texts in written.items() for text in texts[:4]]
+            first = {label: shareable(own[:4], self._corpus) for label, own in written.items()}
+            shown = [[label, text] for label, own in first.items() for text in own]
             yield row if method == "real text" else row | {"samples": shown}
 
     def flips(self, strengths: Sequence[float]) -> Iterator[dict[str, Any]]:

@@ -31,7 +31,9 @@ class Describe:
         """Score descriptions against their sources' references and facts, and measure style."""
         return {
             "n": len(texts),
-            **target_scores(texts, self._asked, is_e2e=True),
+            **target_scores(
+                texts, self._asked["references"].tolist(), self._asked["source"].tolist(), "e2e"
+            ),
             "words": float(np.mean([len(text.split()) for text in texts])),
             "one_sentence": float(np.mean(list(map(is_one_sentence, texts)))),
         }
@@ -52,7 +54,7 @@ class Describe:
             yield {
                 "way": way,
                 "setting": options.get("temperature", noise),
-                "draft_bleu": bleu(first, [[text] for text in second]),
+                "draft_bleu": bleu(first, [[text] for text in second], "e2e"),
                 **{metric: (one[metric] + other[metric]) / 2 for metric in one},
             }
 

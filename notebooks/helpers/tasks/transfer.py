@@ -45,7 +45,9 @@ class Transfer:
 
     def scores(self, texts: Sequence[str]) -> dict[str, float]:
         """Score outputs. GPT-2 reads them as it would expect: joined up, with a capital letter."""
-        rows = edit_scores(texts, self.sources, self.references, self.labels, self._classifier)
+        rows = edit_scores(
+            texts, self.sources, self.references, self.labels, self._classifier, "yelp"
+        )
         cased = [text[:1].upper() + text[1:] for text in map(normalise, texts)]
         return {
             "n": len(texts),

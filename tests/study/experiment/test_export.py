@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -98,3 +99,12 @@ def test_a_hub_id_opens_an_export(sentence_run, hub, tmp_path, monkeypatch):
         load_run("lab/absent")
     with pytest.raises(InputError, match="not a run folder"):  # and so is never sent to the Hub
         load_run("runs/misspelt")
+
+
+def test_a_model_whose_copy_wont_load_is_not_exported(finished_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "ldlm_core.models.saving._MODEL_FILE", re.compile(r"config\.json|model\..*")
+    )
+    with pytest.raises(InputError, match="its copy won't load"):
+        finished_run.save_pretrained(tmp_path / "shared/model")
+    assert not list((tmp_path / "shared").iterdir())

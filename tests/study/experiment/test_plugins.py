@@ -126,10 +126,10 @@ def test_a_strangers_run_imports_nothing_without_trust(config, code, caplog):
             ask()
     assert "mine" not in sys.modules
     assert load_run(run.path, trust_code=True).generate(10) == run.samples["text"][:10].tolist()
-    assert "edited" not in caplog.text
     (code / "numbers_of_mine.py").write_text("POWER = 4")
-    load_run(run.path, trust_code=True).generate()
-    assert "mine:cosine has been edited" in caplog.text
+    with pytest.raises(InputError, match="has been edited since these weights"):
+        load_run(run.path, trust_code=True).generate()
+    assert load_run(run.path, trust_code="edited").generate()
 
 
 def test_a_subclass_resumes_and_is_scored_compared_and_exported(config, tmp_path, monkeypatch):

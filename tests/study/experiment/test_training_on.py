@@ -72,4 +72,4 @@ def test_watching_changes_no_weight(config, finished_run, monkeypatch, caplog):
 def test_a_run_that_diverged_says_so_in_its_result(config, caplog):
     run = Experiment(config.replace(learning_rate=30, steps=3, warmup_steps=0)).score()
     assert run.result["failure"] == "diverged"
-    assert "ignores its input. Lower learning_rate" in caplog.text
+    assert "than an untrained one. Lower learning_rate" in caplog.text

@@ -13,6 +13,7 @@ from ldlm_core.study.explorer.listing import (
     Listing,
     VectorMap,
     changed_spans,
+    describe_edit,
     error_html,
     found_spans,
     search_pattern,
@@ -119,3 +120,9 @@ def test_only_the_latest_job_is_shown_and_submitting_never_waits():
     pane.show(lambda: 1 / 0)
     pane.wait()
     assert "ZeroDivisionError" in pane.body.value
+
+
+def test_an_edit_says_what_it_deleted_or_that_it_changed_nothing():
+    edits = ("It was good.", "It was not good.", "It was not bad.")
+    found = [describe_edit(text, "It was not good.") for text in edits]
+    assert found == ["deleted: not", "unchanged", None]

@@ -197,8 +197,8 @@ def test_the_packages_own_grid_is_listed_with_its_cost(tmp_path, monkeypatch, ca
     monkeypatch.setattr(pretrained, "_cached", lambda *_: None)
     assert main(["grid", "thesis", "--list", "--only", "sst-bart_base-512x10"]) == 0
     listing = capfd.readouterr().out
-    # 50,000 steps of 0.0763 s, and 15 sets of 1,000 sentences in about 12 s each
-    assert "about 1.11 hours on one NVIDIA H100" in listing
+    # 50,000 steps of 0.0763 s, and 15 sets of 1,000 sentences in about 11 s each
+    assert "about 1.1 hours on one NVIDIA H100" in listing
     assert "Disk: about 2 GB" in listing  # 80 million parameters of 20 bytes, and 0.3 GB of latents
     assert "bart_base (0.6 GB)" in listing and "gpt2-large (3.3 GB)" in listing
 
