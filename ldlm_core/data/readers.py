@@ -163,7 +163,7 @@ def _decode(path: Path, encoding: str) -> str:
             "encoding: encoding=cp1252 for Excel's CSV on Windows, utf-16 for its Unicode Text, "
             "and latin-1 for many older corpora. Unpack it if it is an archive."
         ) from None
-    if "\0" in text[:1000]:
+    if text.count("\0") > len(text) / 100:  # a stray one is only cleaned away
         raise InputError(f"{_unsupported(path)} If it is UTF-16 text, set encoding=utf-16.")
     # Where there are line feeds, only they end a line. A stray return would shift all that follow.
     return re.sub(r"\r+\n", "\n", text).replace("\r", " " if "\n" in text else "\n")

@@ -63,7 +63,7 @@ class RowFile:
             for number, cell in column_named(self._table, name, setting).cells.items():
                 if cell == NESTED:
                     raise InputError(f"{self.place(number)}: {name!r} is no text or list of texts.")
-                texts = json.loads(cell[1:]) if cell.startswith(NESTED) else [cell]
+                texts = json.loads(cell.removeprefix(NESTED)) if cell.startswith(NESTED) else [cell]
                 rows[int(str(number))] += filter(None, map(self._as_written, texts))
         return pd.Series(rows)
 

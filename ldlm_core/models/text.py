@@ -13,7 +13,7 @@ import numpy as np
 _JOINED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 _EITHER_WAY = re.compile(r" ' | ?(?:n't|'m|'s|'ve|'re|[.?!,])|'")
 
-NESTED = "\0"  # begins a cell with a list or an object, which is no sentence or label
+NESTED = "\0[…]"  # begins a cell with a list or an object, which is no sentence or label
 _PLAIN_SPACES = re.compile(r"[\t-\r\x1c-\x20\x85\u2028\u2029]+")
 # Colour codes, control characters, zero-width spaces, stray BOMs and unpaired surrogates.
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff\ud800-\udfff]")
