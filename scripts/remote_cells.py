@@ -210,7 +210,8 @@ class Training:
 
         def on_log(history: list[LogEntry]) -> None:
             before = history[-2]["step"] if history[1:] else 0
-            if any(before < step <= history[-1]["step"] for step in options.earlier):
+            is_due = any(before < step <= history[-1]["step"] for step in options.earlier)
+            if is_due and "lora" not in settings:  # a model gets its adapters only at the end
                 self._sample(model, cell, history, options.sampling_steps[0])
 
         history = fit(

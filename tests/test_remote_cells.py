@@ -39,9 +39,10 @@ def test_rounding_is_within_half_a_step_of_each_row():
 
 
 def test_returned_latents_become_an_ordinary_record(step, tiny, demo, tmp_path):
-    step("train", step.pack.stem, "64x1-lora", "--earlier", 4, "--out", tmp_path / "out", *BRIEF)
-    last, earlier = sorted((tmp_path / "out").iterdir())
-    assert "step4" in earlier.name and "step10" in last.name
+    cells = "64x1-lora", "64x1"
+    step("train", step.pack.stem, *cells, "--earlier", 4, "--out", tmp_path / "out", *BRIEF)
+    last, _, earlier = sorted((tmp_path / "out").iterdir())
+    assert "64x1-step4" in earlier.name and "lora-step10" in last.name
 
     # With real sentences' latents in place of the samples, the record must hold those sentences.
     texts, (tensors, notes) = demo.test["text"][:10].tolist(), read(last)

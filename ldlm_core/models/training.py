@@ -149,7 +149,7 @@ def fit(
             if on_log:
                 on_log(loop.history)
     average.keep()
-    if encoder:
+    if encoder and loop.steps_done == loop.steps:  # a training that was stopped can still go on
         model.update(encoder.weights)
     if failure_in(loop.history) == "diverged":
         log.warning(f"The denoiser diverged: it ended worse than an untrained one. {loop.remedy}.")

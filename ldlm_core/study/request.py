@@ -127,9 +127,9 @@ def toward(run: Run, topic: str, weight: float | None = None) -> Any:
     return run.fit_guide(table["text"], table["label"]).toward(wanted, weight)
 
 
-def guide_from_file(run: Run, path: str) -> Any:
+def guide_from_file(run: Run, path: str, encoding: str = "utf-8") -> Any:
     """Fit a classifier to a file's columns `text` and `label`, or a tagger to `text` and `tags`."""
-    file = RowFile(path, "text")
+    file = RowFile(path, "text", encoding)
     if not (name := file.find("tags", "label")):
         raise InputError(f"{path} has no column called label or tags. Add one for the guide.")
     texts, marks = (own[file.inputs != ""] for own in (file.inputs, file.cells(name, name)))

@@ -11,7 +11,7 @@ from ldlm_core import Config, score
 from ldlm_core.data import demo_label
 from ldlm_core.data.text import normalise
 from ldlm_core.models.vocabulary import split_words
-from ldlm_core.study.cli import main
+from ldlm_core.study.cli import _naming_options, main
 from ldlm_core.study.experiment.keys import scoring_folder
 
 
@@ -168,6 +168,8 @@ def test_messages_name_the_commands_options(ldlm, words_run):
     assert "--top-p 2.0 can't" in ldlm("generate", words_run.path, "--top-p", 2, status=2)
     message = ldlm("generate", words_run.path, "--label", "top_p=2", status=2)
     assert "--label 'top_p=2' is not" in message
+    advice = _naming_options("Give trust_code=True, or trust_code='edited'.", ["generate"])
+    assert advice == "Give --trust-code, or trust_code='edited'."
 
 
 EDITS = {

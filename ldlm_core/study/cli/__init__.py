@@ -31,7 +31,7 @@ from ldlm_core.study.config import Config
 from ldlm_core.study.terminal import TerminalHandler
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
-_SETTING = r"(?<![\w/.-])([a-z]\w*(?==)|[a-z]+_[a-z_]+(?![\w/(])|^[a-z]+(?= can't))(=?)"
+_SETTING = r"(?<![\w/.-])([a-z]\w*(?==)|[a-z]+_[a-z_]+(?![\w/(])|^[a-z]+(?= can't))(=True\b|=?)"
 _PASSED_ON = {"ignore_unknown_options": True}
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -83,11 +83,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _naming_options(message: str, argv: Sequence[str]) -> str:
     """Reword an error of the Python API, so that `top_p=2` becomes the command's `--top-p 2`."""
     command = ldlm.commands.get(argv[0]) if argv else None
-    flags = {flag for own in (command.params if command else ()) for flag in own.opts}
+    options = {flag: own for own in (command.params if command else ()) for flag in own.opts}
 
     def as_option(match: re.Match[str]) -> str:
         flag = f"{'-' if len(match[1]) == 1 else '--'}{match[1].replace('_', '-')}"
-        return flag + match[2].replace("=", " ") if flag in flags else match[0]
+        if getattr(options.get(flag), "is_flag", False):  # which can only be switched on
+            return flag if match[2] == "=True" else match[0]
+        return flag + match[2].replace("=", " ") if flag in options else match[0]
 
     # A quoted text is the user's own, and stays as it is.
     return re.sub(

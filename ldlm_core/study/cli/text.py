@@ -42,7 +42,7 @@ def _text_command(n: int) -> Callable[[Callable[..., None]], click.Command]:
         option("-n", default=n, show_default=True, help="Sentences for each input and label"),
         option("-i", "--input", "file", type=file, help="A file with an input in each row"),
         option("--text-column", help="Its column, if not text, source, prompt or template"),
-        option("--encoding", default="utf-8", help="That file's encoding, such as cp1252"),
+        option("--encoding", default="utf-8", help="The files' encoding, such as cp1252"),
         option("-o", "--output", type=Path, help="A new .txt, .csv or .jsonl file to write"),
         option("--label", multiple=True, help="A label to write with; repeat it for several"),
         option("--each-label", is_flag=True, help="Write with each of the model's labels"),
@@ -128,14 +128,14 @@ def infill(run: str, template: str | None, **options: Any) -> None:
     _answer(opened, write, "template", template, **options)
 
 
-def fit_guides(run: "Run", guide_files: Sequence[str]) -> dict[str, Any]:
+def fit_guides(run: "Run", guide_files: Sequence[str], encoding: str = "utf-8") -> dict[str, Any]:
     """Fit a guide to each NAME=FILE, and return them with any that the model was exported with."""
     guides = dict(run.guides)
     for given in guide_files:
         from ldlm_core.study.request import guide_from_file  # slow to import
 
         name, _, path = given.rpartition("=")
-        guides[name := name or Path(path).stem] = guide_from_file(run, path)
+        guides[name := name or Path(path).stem] = guide_from_file(run, path, encoding)
         log.info("Fitted the guide %s: %s", name, guides[name])
     return guides
 
@@ -193,7 +193,7 @@ def _answer(
         asked = rows.read_requests(file, needed, encoding, label_column, labels)
     else:
         asked = [rows.Request(given, own) for own in labels]
-    options["guides"] = _guides(run, options)
+    options["guides"] = _guides(run, options, encoding)
     options = {name: value for name, value in options.items() if value is not None}
     rows.check_requests(asked, write, options)
     with rows.destination(output, column, asked) as save:
@@ -201,11 +201,11 @@ def _answer(
             save(answered)
 
 
-def _guides(run: "Run", options: dict[str, Any]) -> list[Any]:
+def _guides(run: "Run", options: dict[str, Any], encoding: str) -> list[Any]:
     """Take the options about guides out of `options`, and make the guides that they ask for."""
     from ldlm_core.models.text import label_name
 
-    fitted, weight = fit_guides(run, options.pop("guide_files")), options.pop("weight")
+    fitted, weight = fit_guides(run, options.pop("guide_files"), encoding), options.pop("weight")
     weighted = {} if weight is None else {"weight": weight}
     taggers = {name: own for name, own in fitted.items() if hasattr(own, "tags")}
     probes = {name: own for name, own in fitted.items() if name not in taggers}

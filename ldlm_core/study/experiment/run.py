@@ -310,8 +310,8 @@ class Run:
             if is_edited and named[name] != "sampler" and self._trust_code != "edited":
                 raise InputError(
                     f"{name} has been edited since these weights were trained with it. Restore "
-                    "it, or train again. If the edit changes no result, open the run with "
-                    "trust_code='edited'."
+                    "it, or train again. If the edit changes no result, open the run in Python "
+                    "with trust_code='edited'."
                 )
 
     @property
