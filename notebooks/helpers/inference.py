@@ -28,6 +28,7 @@ from ldlm_core.models.files import key_of, read_record, write_record
 from ldlm_core.models.latent_diffusion import LatentDiffusionLM
 from ldlm_core.models.pretrained import Pretrained, find_model, load_tokenizer
 from ldlm_core.models.progress import log
+from ldlm_core.study.collect import collect_trajectories
 from ldlm_core.study.experiment import records
 from ldlm_core.study.experiment.building import build_model, choose_compute, parameter_counts
 from ldlm_core.study.experiment.keys import scoring_folder
@@ -109,7 +110,7 @@ def trace_cells(grid: Grid, results: Path, count: int, device: str) -> None:
         if is_wanted and records.is_scored(folder := scoring_folder(config)):
             log.info("Tracing %s", name)
             run = load_run(folder, device=device, trust_code=True)
-            storage.write_lines(path, (_trace(run, seed) for seed in range(count)))
+            collect_trajectories((_trace(run, seed) for seed in range(count)), folder, path.parent)
 
 
 def _trace(run: Run, seed: int) -> dict[str, Any]:
