@@ -49,11 +49,13 @@ def load_corpus(
     label_column = "none" if label_column in (None, "None") else label_column
     source_column = "none" if source_column in (None, "None") else str(source_column)
     split_column = "none" if split_column in (None, "None") else str(split_column)
-    options = str(text_column), str(label_column), split_column, str(line_format)
+    text_column, label_column, line_format = str(text_column), str(label_column), str(line_format)
     if not (isinstance(dataset, str) and dataset in loaders):
-        layout = Layout(*options[:2], source_column, *options[2:], encoding)
+        layout = Layout(
+            text_column, label_column, source_column, split_column, line_format, encoding
+        )
         return load_user_corpus(_existing_path(dataset, loaders), layout, split_seed)
-    if set(options) != {"auto"}:
+    if {text_column, label_column, split_column, line_format} != {"auto"}:
         raise InputError(
             "line_format, text_column, label_column and split_column are for your own files, and "
             f"dataset={dataset!r} is built in. Leave them at auto; class_conditioning=false trains "

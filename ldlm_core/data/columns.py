@@ -36,7 +36,7 @@ _COMMA_PAIR = re.compile(r"\(?\d+,(0|[1-9]\d?)\)?")  # two labels, or a decimal 
 _ONE_NUMBER = re.compile(r"\(?-?(\d+,\d+|\d{1,3}([, ]\d{3})+)\)?")
 _NUMBERS = re.compile(r"-?\d+([,;| ]+-?\d+)+")
 _LIST = re.compile(r"""\[[^'",]*,.*\]|[\[({].*['"],? ?['"].*""")
-_LISTS = "For pairs, it and source_column each take several names, between commas."
+_LISTS = "For pairs, text_column and source_column each take several names, between commas."
 
 Row = list[str]
 
@@ -159,7 +159,8 @@ def find_text_column(table: Table, text_column: str) -> Column:
         or long
         or [c for c in worded if c.key in TEXT_NAMES or len(table.columns) == 1]
     )
-    if nested := [] if found else [c for c in table.columns if c.cells.iloc[0].startswith(NESTED)]:
+    nested = [c for c in table.columns if c.cells.iloc[0].startswith(NESTED)]
+    if nested and not found:
         raise InputError(
             f"{table.path}: the cells of {_names(nested)} are nested lists or objects. Flatten "
             "them, so that each record has one sentence as a string."

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ldlm_core.data.text import normalise
 from ldlm_core.errors import InputError
 from ldlm_core.models.files import key_of
 from ldlm_core.models.text import find_spaced_marks
@@ -74,12 +73,6 @@ class Corpus:
     def spaced_marks(self) -> tuple[str, ...]:
         """Return the punctuation that the corpus puts a space before, as in "cold , late ."."""
         return find_spaced_marks(random_subset(self.train, _SPACING_SAMPLE)["text"])
-
-    @cached_property
-    def is_respaced(self) -> bool:
-        """Return whether normalising for scoring changes the spacing of any sentence."""
-        samples = (random_subset(split, _SPACING_SAMPLE) for split in self.splits.values())
-        return any(normalise(text) != text for sample in samples for text in sample["text"])
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,11 +1,11 @@
 """The thesis's model: diffusion over a frozen encoder-decoder's state for each token.
 
 A method of your own is a subclass. `fit`, saving and every control, such as labels, `infill` and
-`rewrite`, call the methods below, so a subclass replaces only what differs:
+`rewrite`, call these methods, so a subclass replaces only what differs:
 
     loss          what training minimises, which is the mean of `sentence_losses`
     sample_times  the timesteps that training visits
-    sample        how noise becomes a latent
+    sample        how noise becomes a latent; it is inherited from `sampling.py`
     decode        how a latent becomes text
     __init__      the normaliser, and any further modules, which are trained and saved too
 
@@ -45,11 +45,9 @@ from ldlm_core.models.diffusion import (
     DIFFUSION_STEPS,
     Batch,
     Estimator,
-    Noise,
     Source,
     add_noise,
     estimator,
-    sample,
     sentence_distance,
     with_inpainting,
 )
@@ -176,21 +174,6 @@ class LatentDiffusionLM(ContinuousLM):
             return estimate_x
         latents, is_given = encode_templates(self.autoencoder, request.layouts)
         return with_inpainting(estimate_x, self.normaliser.normalise(latents), is_given)
-
-    def sample(
-        self,
-        estimate_x: Estimator,
-        noise: Noise,
-        request: Request,
-        start: Tensor | None = None,
-        strength: float = 1.0,
-    ) -> Tensor:
-        """Sample latents [batch, length, width]: from pure noise, or from `start` for an edit.
-
-        `estimate_x(z, t, previous)` calls the denoiser. Take all randomness from `noise()`.
-        """
-        sampler, steps = request.settings.find_sampler(), request.settings.sampling_steps
-        return sample(sampler, estimate_x, noise, self.exact_alpha, steps, start, strength)
 
     def decode(self, x: Tensor, mask: Tensor, request: Request | None = None) -> list[str]:
         """Write the text of each normalised latent, with the pretrained decoder."""

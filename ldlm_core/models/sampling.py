@@ -1,7 +1,7 @@
 """Generate and edit by sampling latents, which the token and the sentence model do alike.
 
-This is the bookkeeping: seeds, lengths, batches, sources and drafts. Each model has its own
-`sample` and `decode`, which it calls for every batch.
+This is the bookkeeping: seeds, lengths, batches, sources and drafts. For every batch, it calls
+`sample` with the model's own `estimator`, and then the model's `decode`.
 """
 
 import re
@@ -24,6 +24,7 @@ from ldlm_core.models.diffusion import (
     Batch,
     Estimator,
     Noise,
+    sample,
     training_estimate,
 )
 from ldlm_core.models.examples import distinct_rows
@@ -68,7 +69,6 @@ class ContinuousLM(DiffusionLM):
     def estimator(self, mask: Tensor, request: Request) -> Estimator:
         """Make the function that the sampler calls: the denoiser, with the request's guidance."""
 
-    @abstractmethod
     def sample(
         self,
         estimate_x: Estimator,
@@ -77,7 +77,12 @@ class ContinuousLM(DiffusionLM):
         start: Tensor | None = None,
         strength: float = 1.0,
     ) -> Tensor:
-        """Sample a batch of latents: from pure noise, or from `start`, noised by `strength`."""
+        """Sample latents [batch, length, width]: from pure noise, or from `start` for an edit.
+
+        `estimate_x(z, t, previous)` calls the denoiser. Take all randomness from `noise()`.
+        """
+        sampler, steps = request.settings.find_sampler(), request.settings.sampling_steps
+        return sample(sampler, estimate_x, noise, self.exact_alpha, steps, start, strength)
 
     def request(self, *, source: str | Iterable[str] | None = None, **options: Any) -> Request:
         """Check a call's options. A paired model also takes a `source`, or a list of them."""

@@ -21,11 +21,9 @@ from ldlm_core.models.diffusion import (
     DIFFUSION_STEPS,
     Batch,
     Estimator,
-    Noise,
     Schedule,
     add_noise,
     estimator,
-    sample,
     sentence_distance,
 )
 from ldlm_core.models.examples import Dataset, Examples, distinct_rows
@@ -232,17 +230,6 @@ class SentenceDiffusionLM(ContinuousLM):
         return with_classifier_guidance(
             estimate_x, request.guides, self.variances, self.exact_alpha
         )
-
-    def sample(
-        self,
-        estimate_x: Estimator,
-        noise: Noise,
-        request: Request,
-        start: Tensor | None = None,
-        strength: float = 1.0,
-    ) -> Tensor:
-        sampler, steps = request.settings.find_sampler(), request.settings.sampling_steps
-        return sample(sampler, estimate_x, noise, self.exact_alpha, steps, start, strength)
 
     def decode(self, x: Tensor, mask: Tensor, request: Request | None = None) -> list[str]:
         """Have the writer write out each vector, with any prompt, keywords and source."""
