@@ -26,6 +26,7 @@ cells = None  # Each trial's name, and its changes
 trials = {"base": {}}  # Another name for cells
 only = None  # Names of the trials to run, separated by spaces; None runs all
 n = 500  # Sentences that a trial is scored on
+unused = False  # Score against the training text that train_limit leaves out, as suits E2E
 records = "recipe"  # Folder for the trials' records
 
 # %%
@@ -41,7 +42,7 @@ from ldlm_core.study.sweeps import flatten, read_sweep
 from notebooks.helpers import recipe
 
 notebook.show_progress()
-notebook.read_parameters(globals(), "base cells trials only n records")
+notebook.read_parameters(globals(), "base cells trials only n unused records")
 
 # %% [markdown]
 # Beside settings, a trial may say what to `score`: `labelled` sentences, an equal share for each
@@ -50,7 +51,7 @@ notebook.read_parameters(globals(), "base cells trials only n records")
 
 # %%
 cells = trials if cells is None else cells
-recipe.search(Config(**base), flatten(read_sweep({}, cells, only)), n, Path(records))
+recipe.search(Config(**base), flatten(read_sweep({}, cells, only)), n, Path(records), unused)
 
 # %% [markdown]
 # MAUVE is the mean ± s.d. over five draws of validation text. That s.d. leaves out the training and

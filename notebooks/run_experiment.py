@@ -29,7 +29,7 @@
 # Parameters
 #
 # The preset
-preset = "laptop"  # Source of unset values: quick, words, laptop, tuned, thesis or smoke
+preset = "laptop"  # Source of unset values: quick, words, flow, laptop, tuned, thesis or smoke
 #
 # Text and encoder
 dataset = None  # Corpus: e2e, sst, yelp, demo, your file or folder, or auto (e2e, else demo)
@@ -48,7 +48,8 @@ max_length = None  # Most tokens in a sentence; longer training text is truncate
 #
 # The latent space
 latent = None  # Latent space: encoder states (tokens), one vector (sentence), or words
-model = None  # Model class: auto (the latent space's own), or your subclass as module:name
+model = None  # Model class: auto (the latent space's own), flow, or your subclass as module:name
+contextual = None  # Diffuse the encoder's last states; false takes its input embeddings
 vector_size = None  # Number of dimensions in a sentence's or a word's vector
 vocabulary_size = None  # Most words that can be generated; any word can be kept
 pooling = None  # Sentence embedding: the encoder's own prefix and pooling (auto), or its mean state (mean)
@@ -67,9 +68,11 @@ dropout = None  # Dropout in the denoiser's attention and MLPs
 self_conditioning = None  # Condition the denoiser on its previous estimate
 class_conditioning = None  # Condition the denoiser on the corpus's labels
 label_dropout = None  # Fraction of labels hidden in training, for classifier-free guidance
-loss = None  # Loss between estimate and latent: l1 or l2
-schedule = None  # Noise schedule: linear, cosine, tan, or your module:name
+loss = None  # Loss between estimate and latent: l1, l2, or the flow's velocity
+schedule = None  # Noise schedule: linear, cosine, tan, logit_normal, or your module:name
 tan_d = None  # Parameter d of the tan schedule; higher is noisier
+noise_level = None  # Mean of the log of noise over signal in training
+noise_spread = None  # Standard deviation of that log
 #
 # Training
 init_from = None  # Run folder whose weights the denoiser starts from, or none
@@ -96,8 +99,10 @@ decoder_steps = None  # Steps of fine-tuning the decoder
 decoder_corruption = None  # Corruption for fine-tuning the decoder: noise or denoiser
 #
 # Sampling and scoring
-sampler = None  # Diffusion sampler: ddim, or your module:name
+sampler = None  # Diffusion sampler: ddim, euler, or your module:name
 eta = None  # Noise that ddim adds at each step, from 0 (deterministic) to 1
+renoising = None  # Fraction of the noise that each euler step draws anew
+self_guidance = None  # Weight of guidance toward self-conditioning; 1 is none
 sampling_steps = None  # Number of sampling steps, 1 to 1000
 decoding = None  # Decoding method: beam, nucleus, greedy or sample
 temperature = None  # Softmax temperature for sampling words
@@ -119,6 +124,9 @@ extra_metrics = None  # Your own metrics, each as module:name, between commas
 oracle = None  # Causal language model for MAUVE and perplexity
 judge = None  # Masked language model for judge_mauve and judge_detector, or none
 gaussian_floor = None  # As controls, also score a Gaussian fitted to the latents, and pure noise
+other_decoders = (
+    None  # As controls, also read each vector as its nearest token, and by the pretrained decoder
+)
 classifier = None  # Classifier that checks samples' labels: sentiment, auto, a Hub id or none
 baseline = None  # Causal language model to fine-tune as a baseline, such as gpt2, or none
 baseline_steps = None  # Steps of fine-tuning the baseline; 0 gives it the model's own training time

@@ -154,6 +154,16 @@ def tuned_run(config, tiny, shared_run):
 
 
 @pytest.fixture(scope="session")
+def flow_run(config, tiny, shared_run):
+    """A flow on an encoder with no decoder, trained just long enough to write. Shared too."""
+    recipe = {"model": "flow", "encoder": tiny["judge"], "denoiser": "compact", "layers": 2}
+    recipe |= {"optimiser": "muon", "dropout": 0, "learning_rate": 1e-2, "ema_decay": 0.9}
+    recipe |= {"steps": 400, "train_limit": 0, "noise_level": 0.7, "noise_spread": 0.6}
+    controls = {"sampling_steps": 16, "gaussian_floor": True, "other_decoders": True}
+    return shared_run("flow", config.replace(**recipe, **controls))
+
+
+@pytest.fixture(scope="session")
 def sentence_run(config, tiny, shared_run):
     """Sentence vectors, trained just long enough to write the demo grammar. Shared too."""
     models = {"encoder": tiny["classifier"], "writer": tiny["writer"], "oracle": tiny["gpt2"]}

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ldlm_core.models import LatentDiffusionLM, Normaliser, add_noise, sentence_distance
+from ldlm_core.models import FlowLM, LatentDiffusionLM, Normaliser, add_noise, sentence_distance
 
 
 class PerDimension(Normaliser):
@@ -46,3 +46,8 @@ class WithHead(LatentDiffusionLM):
 class ForEachSentence(LatentDiffusionLM):
     def loss(self, batch):
         return self.sentence_losses(batch, self.sample_times(len(batch.x)))
+
+
+class NoisierFlow(FlowLM):
+    def sample_times(self, count):
+        return super().sample_times(count).clamp(min=100)

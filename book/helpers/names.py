@@ -16,6 +16,7 @@ _KNOWN = {
     "distilgpt2": "DistilGPT-2",
     "distilbert": "DistilBERT",
     "bert": "BERT",
+    "nearest_token": "nearest tokens",
     "fitted_gaussian": "fitted Gaussian",
     "plain_writer": "plain writer",
     "frozen_decoder": "frozen decoder",

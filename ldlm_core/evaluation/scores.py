@@ -30,6 +30,7 @@ THESIS_METRICS = ("mauve", "perplexity", "diversity", "memorisation")
 MODEL = "model"
 REFERENCE = "reference"  # real text
 FROZEN_DECODER = "frozen_decoder"  # the model's latents, decoded by the pretrained decoder
+NEAREST_TOKEN = "nearest_token"  # the same, with each vector read as the token that is nearest
 PURE_NOISE = "pure_noise"  # the decoder without the denoiser
 FITTED_GAUSSIAN = "fitted_gaussian"  # a Gaussian in the denoiser's place
 PLAIN_WRITER = "plain_writer"  # the same writer, trained with no vector

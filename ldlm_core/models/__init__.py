@@ -14,8 +14,9 @@ Five files hold the method of Dolman (2023). Read them in this order:
     training.py          `fit`, with the optimiser and the moving average
 
 `base.py` has `from_encoder`, `generate` and saving, and `settings.py` has their keywords.
-`sentence/` and `words/` hold the two other models. This folder needs only torch, transformers, peft
-and safetensors, and imports nothing else of the package but its errors.
+`flow.py` is a subclass of that model, and `sentence/` and `words/` hold two others. This folder
+needs only torch, transformers, peft and safetensors, and imports nothing else of the package but
+its errors.
 """
 
 from importlib import import_module
@@ -26,9 +27,11 @@ if TYPE_CHECKING:
     from ldlm_core.models.autoencoder import Normaliser
     from ldlm_core.models.diffusion import Batch, add_noise, sentence_distance
     from ldlm_core.models.examples import Examples
+    from ldlm_core.models.flow import FlowLM
     from ldlm_core.models.latent_diffusion import LatentDiffusionLM
     from ldlm_core.models.loop import Checkpoint
     from ldlm_core.models.sentence.model import SentenceDiffusionLM
+    from ldlm_core.models.token_head import TokenHead
     from ldlm_core.models.training import fit
     from ldlm_core.models.words.model import WordDiffusionLM
 
@@ -37,9 +40,11 @@ __all__ = [
     "Batch",
     "Checkpoint",
     "Examples",
+    "FlowLM",
     "LatentDiffusionLM",
     "Normaliser",
     "SentenceDiffusionLM",
+    "TokenHead",
     "WordDiffusionLM",
     "add_noise",
     "fit",
@@ -52,9 +57,11 @@ _HOMES = {
     "Batch": "diffusion",
     "Checkpoint": "loop",
     "Examples": "examples",
+    "FlowLM": "flow",
     "LatentDiffusionLM": "latent_diffusion",
     "Normaliser": "autoencoder",
     "SentenceDiffusionLM": "sentence.model",
+    "TokenHead": "token_head",
     "WordDiffusionLM": "words.model",
     "add_noise": "diffusion",
     "fit": "training",

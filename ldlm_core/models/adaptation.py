@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ldlm_core.errors import InputError, require_choice, require_fraction
 from ldlm_core.models import finetune
-from ldlm_core.models.autoencoder import Autoencoder, spread
+from ldlm_core.models.autoencoder import SCALE, SHIFT, Autoencoder, spread
 from ldlm_core.models.base import DiffusionLM
 from ldlm_core.models.diffusion import Batch
 from ldlm_core.models.examples import Dataset, Examples
@@ -21,11 +21,9 @@ from ldlm_core.models.loop import LogEntry
 from ldlm_core.models.progress import log
 from ldlm_core.models.seeds import seeded
 
-# The decoder's loss is taken on a slightly noised latent. On a clean one BART's loss is already
-# near zero, and would hold nothing in place until round trips had begun to fail.
-_RECONSTRUCTION_NOISE = 0.5
 _WARM_UP = 0.25  # of the adapting steps
 _PROBES, _PROBE_GAP, _PROBE_SENTENCES = 10, (10, 500), 32  # the gap is in steps, fewest and most
+_RESCALING_SENTENCES = 128  # on which the adapted and the frozen encoder's statistics are compared
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,9 @@ class Adaptation:
 
     Under the `naive` objective the diffusion loss reaches the encoder through the denoiser's input
     and its target, and is least when every sentence has the same latent. `stable` stops the
-    gradient at the target, warms up the one through the input, and adds the decoder's loss.
+    gradient at the target, warms up the one through the input, and adds the model's
+    `decoding_loss`. It also holds the latents at the frozen encoder's mean and spread: the noise
+    has a fixed size, so an encoder would otherwise gain merely by growing its latents.
     """
 
     lora_rank: int = 8
@@ -72,6 +72,7 @@ class AdaptingEncoder:
 
     Before those steps the denoiser reads the frozen encoder's latents, and after them the adapted
     encoder's. The frozen encoder's normaliser serves throughout, so its coordinates never jump.
+    Under the stable objective, `updates` rescales the adapted encoder's states to suit it.
     """
 
     def __init__(
@@ -103,15 +104,25 @@ class AdaptingEncoder:
             self._steps.stop,
         ]
         self._probe_texts = (validation or train).subset(_PROBE_SENTENCES).texts
-        self._frozen_probe = self._measure(model.autoencoder)
+        self._rescaling_texts = train.subset(_RESCALING_SENTENCES).texts
+        self._frozen_vectors = model.autoencoder.vectors(self._rescaling_texts)
         self._adapted: dict[int, Dataset] = {}  # by the id of the frozen encoder's
+
+    def updates(self) -> dict[str, Tensor]:
+        """Return what the encoder has learnt so far, for `model.update`."""
+        if self.settings.objective == "naive":
+            return dict(self.weights)
+        frozen, live = self._frozen_vectors, self.live.vectors(self._rescaling_texts)
+        normalise = self._model.normaliser.normalise
+        scale = spread(normalise(frozen)) / spread(normalise(live))
+        return {**self.weights, SCALE: scale, SHIFT: frozen.mean(0) - scale * live.mean(0)}
 
     def dataset_at(self, step: int, frozen: Dataset) -> Dataset:
         """Return a data set as it is until the encoder has trained, and then encoded again."""
         if step < self._steps.stop:
             return frozen
         if id(frozen) not in self._adapted:
-            autoencoder = self._model.autoencoder.reloaded(self.weights)
+            autoencoder = self._model.autoencoder.reloaded(self.updates())
             latents = self._model.parts.cache.latents(autoencoder, frozen.texts)
             self._adapted[id(frozen)] = replace(frozen, latents=latents.on(self._model.compute))
         return self._adapted[id(frozen)]
@@ -129,16 +140,18 @@ class AdaptingEncoder:
         def extended(given: Batch | LiveBatch) -> Tensor:
             if isinstance(given, Batch):
                 return loss(given)
-            batch, normaliser = given.batch, self._model.normaliser
-            x = normaliser.normalise(self.live.encode(batch.ids, batch.mask))
+            batch, model = given.batch, self._model
+            x = model.normaliser.normalise(self.live.encode(batch.ids, batch.mask))
+            if self.settings.objective == "stable":
+                x = standardised(x, like=batch.x, mask=batch.mask)
             if self.settings.objective == "naive" or not torch.is_grad_enabled():
                 return loss(batch._replace(x=x, target=x))
-            noised = normaliser.restore(x + _RECONSTRUCTION_NOISE * torch.randn_like(x))
-            penalty = self.live.decoder_loss(noised, batch.mask, batch.ids).mean()
-            target = x.detach()
-            throttled = target + given.warmth * (x - target)  # equals x, with less of its gradient
-            # The penalty adds its gradient but not its value, so the log shows the diffusion loss.
-            return loss(batch._replace(x=throttled, target=target)) + (penalty - penalty.detach())
+            target, change = x.detach(), x - x.detach()  # which is zero, and has x's gradient
+            # The decoding loss moves the encoder alone, and leaves the logged loss as it is.
+            read = x.detach().requires_grad_()
+            (pull,) = torch.autograd.grad(model.decoding_loss(batch._replace(x=read)), read)
+            throttled = target + given.warmth * change
+            return loss(batch._replace(x=throttled, target=target)) + (pull * change).sum()
 
         return extended
 
@@ -146,23 +159,42 @@ class AdaptingEncoder:
         """Watch the latents for collapse, which the diffusion loss would reward."""
         if step not in self.probe_steps:
             return {}
-        (size, exact), (first_size, first_exact) = self._measure(self.live), self._frozen_probe
+        frozen, adapted = self._model.autoencoder, self._model.autoencoder.reloaded(self.updates())
+        before, after = (
+            self._model.normaliser.normalise(own.vectors(self._probe_texts))
+            for own in (frozen, adapted)
+        )
         entry = {
-            "latent_spread": size / first_size,
-            "round_trip": exact,
-            "frozen_round_trip": first_exact,
+            "latent_spread": (spread(after) / spread(before)).item(),
+            "latent_shift": ((after - before).square().mean().sqrt() / spread(before)).item(),
+            "round_trip": self._exact_round_trips(adapted),
+            "frozen_round_trip": self._exact_round_trips(frozen),
         }
         earlier = (own for own in history if "latent_spread" in own)
         if has_collapsed(entry) and not any(map(has_collapsed, earlier)):
             log.warning(
-                f"The latent space has COLLAPSED: its spread is {size / first_size:.2f} of the "
-                f"frozen encoder's, and exact round trips went from {first_exact:.0%} to "
-                f"{exact:.0%}. Use encoder_objective='stable', or lower encoder_learning_rate."
+                f"The latent space has COLLAPSED: its spread is {entry['latent_spread']:.2f} of "
+                "the frozen encoder's, and exact round trips went from "
+                f"{entry['frozen_round_trip']:.0%} to {entry['round_trip']:.0%}. Use "
+                "encoder_objective='stable', or lower encoder_learning_rate."
             )
         return entry
 
-    def _measure(self, autoencoder: Autoencoder) -> tuple[float, float]:
-        """Return the latents' spread, and the fraction of exact round trips."""
-        pairs = zip(*autoencoder.round_trips(self._probe_texts), strict=True)
-        exact = float(np.mean([given == decoded for given, decoded in pairs]))
-        return spread(autoencoder.vectors(self._probe_texts)).item(), exact
+    def _exact_round_trips(self, autoencoder: Autoencoder) -> float:
+        pairs = zip(*self._model.round_trips(self._probe_texts, autoencoder), strict=True)
+        return float(np.mean([given == decoded for given, decoded in pairs]))
+
+
+def standardised(x: Tensor, like: Tensor, mask: Tensor) -> Tensor:
+    """Give latents [batch, length, width] the mean and the spread of others, padding aside.
+
+    The gradient passes through both statistics, so none of it favours a shift or a growth.
+    """
+    weights = (mask / mask.sum())[..., None]  # indexing by the mask would wait for a GPU
+
+    def moments(latents: Tensor) -> tuple[Tensor, Tensor]:
+        mean = (latents * weights).sum((0, 1))
+        return mean, ((latents - mean).square() * weights).sum().sqrt()
+
+    (mean, size), (wanted_mean, wanted_size) = moments(x), moments(like)
+    return (x - mean) * (wanted_size / size) + wanted_mean

@@ -1,6 +1,7 @@
 """The thesis's latent space: a pretrained encoder-decoder, such as BART or T5, and a normaliser.
 
-A sentence's latent is the encoder's last hidden state for each of its tokens, [length, width].
+A sentence's latent is the encoder's last hidden state for each of its tokens, [length, width]. A
+model that decodes for itself may also have an encoder with no decoder, such as BERT.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,6 +31,8 @@ from ldlm_core.models.device import Compute, send
 from ldlm_core.models.finetune import Updates, merge
 from ldlm_core.models.pretrained import Frozen, Pretrained
 
+# These two updates give an adapted encoder's states the pretrained mean and spread again.
+SCALE, SHIFT = "states.scale", "states.shift"
 _CHUNK = 8192  # sentences tokenised at once
 
 
@@ -63,7 +66,13 @@ def spread(vectors: Tensor) -> Tensor:
 
 
 class Autoencoder(Frozen):
-    """An autoencoder maps text to latents and back, with any fine-tuned `updates` folded in."""
+    """An autoencoder maps text to latents and back, with any fine-tuned `updates` folded in.
+
+    Unless it is `contextual`, a latent holds each token's input embedding, layer-normalised.
+    """
+
+    scale: Tensor  # []
+    shift: Tensor  # [width], or [] for none
 
     def __init__(
         self,
@@ -72,14 +81,22 @@ class Autoencoder(Frozen):
         max_length: int = 64,
         spaced_marks: Sequence[str] = (),
         updates: Updates | None = None,
+        contextual: bool = True,
     ) -> None:
         super().__init__()
         self.pretrained, self.compute, self.max_length = pretrained, compute, max_length
         self.spaced_marks, self.updates = spaced_marks, dict(updates or {})
-        self.model, self.tokenizer = pretrained.load("AutoModelForSeq2SeqLM")
-        merge(self.model, self.updates)  # before the cast: bf16 would round a small update away
-        place_with_fp32_logits(self.model, compute, compute.dtype)
-        self._start = self.model.generation_config.decoder_start_token_id
+        self.contextual, self.has_decoder = contextual, pretrained.architecture().is_encoder_decoder
+        kind = "AutoModelForSeq2SeqLM" if self.has_decoder else "AutoModel"
+        self.model, self.tokenizer = pretrained.load(kind)
+        weights = dict(self.updates)
+        for name, key, usual in (("scale", SCALE, 1.0), ("shift", SHIFT, 0.0)):
+            self.register_buffer(name, weights.pop(key, torch.tensor(usual)).to(compute.device))
+        merge(self.model, weights)  # before the cast: bf16 would round a small update away
+        if self.has_decoder:
+            place_with_fp32_logits(self.model, compute, compute.dtype)
+        else:
+            compute.place(self.model, compute.dtype)
         self.opening, self.closing = _special_tokens(self.tokenizer)
         # Decoding stops at the first closing token. BERT's tokenizer doesn't call its own EOS.
         self._end = [*self.closing, self.tokenizer.eos_token_id][0]
@@ -91,7 +108,21 @@ class Autoencoder(Frozen):
         compute = replace(compute, precision=precision or compute.precision)
         updates = self.updates if updates is None else updates
         on_host = {name: tensor.detach().cpu() for name, tensor in updates.items()}
-        return Autoencoder(self.pretrained, compute, self.max_length, self.spaced_marks, on_host)
+        same = self.max_length, self.spaced_marks
+        return Autoencoder(self.pretrained, compute, *same, on_host, self.contextual)
+
+    @property
+    def encoder_updates(self) -> Updates:
+        """Return the updates without any to the decoder."""
+        if not self.has_decoder:
+            return self.updates
+        decoder = self.model.get_decoder()
+        prefix = next(name for name, module in self.model.named_modules() if module is decoder)
+        return {name: t for name, t in self.updates.items() if not name.startswith(prefix)}
+
+    @property
+    def _start(self) -> int:
+        return self.model.generation_config.decoder_start_token_id
 
     # Text and tokens
 
@@ -119,8 +150,12 @@ class Autoencoder(Frozen):
 
     def encode(self, ids: Tensor, mask: Tensor) -> Tensor:
         """Return the latents of token ids, [batch, longest, width], in fp32."""
-        states = self.model.get_encoder()(input_ids=ids, attention_mask=mask.long())
-        return states.last_hidden_state.float()
+        if not self.contextual:  # T5's embeddings differ tenfold in size, which its layers undo
+            embedded = self.model.get_input_embeddings()(ids).float()
+            return F.layer_norm(embedded, embedded.shape[-1:])
+        encoder = self.model.get_encoder() if self.has_decoder else self.model
+        states = encoder(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+        return states.float() * self.scale + self.shift
 
     @torch.no_grad()
     def encoded_batches(self, texts: Sequence[str]) -> Iterator[tuple[Rows, Tensor, Tensor]]:
@@ -175,15 +210,20 @@ class Autoencoder(Frozen):
         return (negative_log_likelihood(logits, ids) * mask).sum(1) / mask.sum(1)
 
     def round_trips(
-        self, texts: Sequence[str], corrupt: Callable[[Tensor, Tensor, Rows], Tensor] | None = None
+        self,
+        texts: Sequence[str],
+        corrupt: Callable[[Tensor, Tensor, Rows], Tensor] | None = None,
+        decode: Callable[[Tensor, Tensor], list[str]] | None = None,
     ) -> tuple[list[str], list[str]]:
         """Return the texts as the encoder received them, and as their latents decode greedily.
 
         `corrupt` maps (latents, their mask, their rows) to the latents that are decoded instead.
+        `decode` maps latents and their mask to texts, in the pretrained decoder's place.
         """
         decoded = np.empty(len(texts), object)
         for rows, latents, mask in self.encoded_batches(texts):
-            decoded[rows] = self.decode(corrupt(latents, mask, rows) if corrupt else latents, mask)
+            given = corrupt(latents, mask, rows) if corrupt else latents
+            decoded[rows] = (decode or self.decode)(given, mask)
         return self.detokenize(self.tokenize(texts)), decoded.tolist()
 
     @cached_property

@@ -36,6 +36,11 @@ class Template:
         """Count the vectors of the sentence's latent."""
         return sum(map(len, self.pieces)) + sum(self.gaps)
 
+    @property
+    def word_starts(self) -> list[int]:
+        """List the positions at which a gap begins after a space."""
+        return [sum(map(len, self.pieces[: i + 1])) + sum(self.gaps[:i]) for i in self.spaced]
+
     def tokens(self, filler: int) -> tuple[list[int], list[bool]]:
         """Return the whole sentence with `filler` in its gaps, and which tokens are given."""
         ids, given = [], []

@@ -15,7 +15,8 @@ from ldlm_core.errors import InputError
 
 Updates = Mapping[str, Tensor]
 LORA_A, LORA_B = ".lora_a", ".lora_b"
-_QUERY_AND_VALUE = {"q_proj", "v_proj", "q", "v", "query", "value"}  # in BART, T5 and BERT
+# These are their names in BART, T5, BERT and DistilBERT.
+_QUERY_AND_VALUE = {"q_proj", "v_proj", "q", "v", "query", "value", "q_lin", "v_lin"}
 
 
 @torch.no_grad()

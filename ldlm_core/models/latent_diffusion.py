@@ -6,7 +6,7 @@ A method of your own is a subclass. `fit`, saving and every control, such as lab
     loss          what training minimises, which is the mean of `sentence_losses`
     sample_times  the timesteps that training visits
     sample        how noise becomes a latent; it is inherited from `sampling.py`
-    decode        how a latent becomes text
+    decode        how a latent becomes text; `flow.py` has a model that replaces the decoder
     __init__      the normaliser, and any further modules, which are trained and saved too
 
 For example, this model weighs the loss by `alpha`, which is the fraction of a timestep's variance
@@ -27,7 +27,7 @@ that is signal (ᾱ in Ho et al., 2020). Its `power` is a keyword of `from_encod
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -63,18 +63,22 @@ from ldlm_core.models.pairs import fit_length_predictor, predict_lengths
 from ldlm_core.models.parts import Parts
 from ldlm_core.models.request import Generated, Request
 from ldlm_core.models.sampling import ContinuousLM, adds_noise, word_pieces
-from ldlm_core.models.settings import LatentSettings
+from ldlm_core.models.settings import TokenSettings
 
 DENOISERS = {"thesis": ThesisDenoiser, "compact": CompactDenoiser}
 _NORMALISER_SENTENCES = 1000  # which give each dimension's mean to about 1% of its spread
+# On a clean latent BART's loss is already near zero, and would hold an adapting encoder in place
+# only once round trips had begun to fail.
+_DECODING_NOISE = 0.5
 _LENGTH_SENTENCES = 10_000  # from which a paired corpus's lengths are learnt
 
 
 class LatentDiffusionLM(ContinuousLM):
     """This is the latent diffusion language model of Dolman (2023) and Lovelace et al. (2022)."""
 
-    latent, settings_class = "tokens", LatentSettings
+    latent, settings_class = "tokens", TokenSettings
     min_length = 3  # one token between BOS and EOS
+    uses_decoder: ClassVar[bool] = True  # false where `decode` does without the pretrained one
 
     length_predictor: Tensor | None  # of a paired model; see `pairs.py`
 
@@ -82,7 +86,9 @@ class LatentDiffusionLM(ContinuousLM):
         super().__init__(parts)
         self.require_suitable(parts)
         inputs = parts.compute, self.max_length, parts.spaced_marks, parts.updates
-        self.autoencoder = Autoencoder(parts.pretrained["encoder"], *inputs)
+        self.autoencoder = Autoencoder(
+            parts.pretrained["encoder"], *inputs, self.settings.contextual
+        )
         self.width, self.vocabulary_size = self.autoencoder.width, len(self.autoencoder.tokenizer)
         self.normaliser = Normaliser(self.width)
         self.denoiser = self.new_denoiser(DENOISERS, reads_sources=parts.paired)
@@ -93,11 +99,17 @@ class LatentDiffusionLM(ContinuousLM):
     @classmethod
     def require_suitable(cls, parts: Parts) -> None:
         encoder = parts.pretrained["encoder"]
-        if not (architecture := encoder.architecture()).is_encoder_decoder:
+        architecture = encoder.architecture()
+        if cls.uses_decoder and not architecture.is_encoder_decoder:
             raise InputError(
                 f"encoder={encoder.name!r} is a {architecture.model_type} model, not an "
-                "encoder-decoder. Use one such as bart_base or t5_small, or use the sentence "
-                "model (latent='sentence')."
+                "encoder-decoder. Use one such as bart_base or t5_small, or use the flow model "
+                "(preset='flow'), which takes any encoder."
+            )
+        if cls.uses_decoder and not parts.settings.contextual:
+            raise InputError(
+                "contextual=False gives latents that the pretrained decoder can't read. Leave it "
+                "out, or use the flow model (preset='flow')."
             )
         encoder.require_positions(architecture, parts.settings.max_length)
 
@@ -145,6 +157,11 @@ class LatentDiffusionLM(ContinuousLM):
         estimate = self.denoise(z, t, batch)
         return sentence_distance(estimate, batch.target, batch.mask, self.settings.loss)
 
+    def decoding_loss(self, batch: Batch) -> Tensor:
+        """Return the cross-entropy of a batch's tokens, as decoded from its latents with noise."""
+        noised = self.normaliser.restore(batch.x + _DECODING_NOISE * torch.randn_like(batch.x))
+        return self.autoencoder.decoder_loss(noised, batch.mask, batch.ids).mean()
+
     def dataset(self, examples: Examples) -> Dataset:
         (texts, labels, sources), cache = examples, self.parts.cache
         dataset = Dataset(
@@ -183,6 +200,14 @@ class LatentDiffusionLM(ContinuousLM):
         return self.autoencoder.decode(
             latents, mask, request.strategy, request.decoding_seeds, layouts
         )
+
+    def round_trips(self, texts: Sequence[str], by: Autoencoder) -> tuple[list[str], list[str]]:
+        """Return texts as tokenised, and as decoded greedily from an autoencoder's latents."""
+        if self.uses_decoder:
+            return by.round_trips(texts)
+        normalise = self.normaliser.normalise
+        with self.inference():
+            return by.round_trips(texts, decode=lambda own, mask: self.decode(normalise(own), mask))
 
     # The controls that only a vector for each token allows
 
@@ -250,11 +275,15 @@ class LatentDiffusionLM(ContinuousLM):
 
     def require_editable(self, texts: Sequence[str], strength: float) -> None:
         """Refuse a text that the decoder loses even without noise, as BART loses "no"."""
+        remedy = (
+            "or run an experiment with tune_decoder=true"
+            if self.uses_decoder
+            else "in the corpus's words"
+        )
         distinct = list(dict.fromkeys(texts)) if adds_noise(strength) else []
         for text, decoded in zip(distinct, self.reconstruct(distinct), strict=True):
             if not set(word_pieces(text.casefold())) & set(word_pieces(decoded.casefold())):
                 raise InputError(
                     f"{text!r} can't be edited: even without noise, this model decodes its latent "
-                    f"as {decoded!r}. Give a whole sentence, or run an experiment with "
-                    "tune_decoder=true."
+                    f"as {decoded!r}. Give a whole sentence, {remedy}."
                 )

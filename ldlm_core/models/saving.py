@@ -39,6 +39,7 @@ from ldlm_core.models.weights import UPDATES
 
 _CLASSES = {
     "tokens": "LatentDiffusionLM",
+    "flow": "FlowLM",
     "sentence": "SentenceDiffusionLM",
     "words": "WordDiffusionLM",
 }
@@ -84,6 +85,8 @@ def write_model(model: Any, folder: Path, more_settings: Mapping[str, Any] | Non
     config["precision"] = "auto" if parts.compute.precision == "bf16" else "fp32"
     if not type(model).__module__.startswith(__package__):
         config["model"] = import_name(type(model))
+    elif type(model).__name__ == _CLASSES["flow"]:
+        config["model"] = "flow"
     record = {
         "library_name": "ldlm-core",
         "config": config | dict(more_settings or {}),
@@ -122,7 +125,8 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def require_loadable(folder: Path, record: Mapping[str, Any], kind: type) -> None:
     """Refuse to open a saved model as a class that would generate something else from it."""
     settings = record["config"]
-    saved_as = settings.get("model", "").partition(":")[2] or _CLASSES[settings["latent"]]
+    named = settings.get("model", "auto")
+    saved_as = named.partition(":")[2] or _CLASSES[settings["latent"] if named == "auto" else named]
     if saved_as not in (own.__name__ for own in kind.__mro__):
         raise InputError(f"{folder} holds a {saved_as}. Open it with {saved_as}.from_pretrained.")
     if record["paired"] and "source_phrases" not in record:

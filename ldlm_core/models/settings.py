@@ -108,6 +108,7 @@ class LatentSettings(ModelSettings):
     """A model whose denoiser estimates vectors has these settings too."""
 
     self_conditioning: bool = True
+    losses: ClassVar[tuple[str, ...]] = tuple(LOSSES)
     loss: str = "l1"  # or l2
     schedule: str | Schedule = "linear"  # or cosine, tan, or a function
     tan_d: float = 9.0
@@ -119,21 +120,36 @@ class LatentSettings(ModelSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("loss", self.loss, LOSSES)
+        require_choice("loss", self.loss, self.losses)
         require_fraction("eta", self.eta)
 
     @property
     def strategy(self) -> Strategy:
         return strategy_for(self.decoding, self.temperature, self.top_p, self.length_bound)
 
+    def schedules(self) -> dict[str, Schedule]:
+        """Return the noise schedules that `schedule` can name."""
+        return built_in_schedules(self.tan_d)
+
+    def samplers(self) -> dict[str, Sampler]:
+        """Return the samplers that `sampler` can name."""
+        return {"ddim": partial(ddim, eta=self.eta)}
+
     def alphas(self) -> Tensor:
         """Tabulate the noise schedule, [1000]."""
-        schedule = find_part("schedule", self.schedule, built_in_schedules(self.tan_d))
+        schedule = find_part("schedule", self.schedule, self.schedules())
         return torch.as_tensor(alphas(schedule)).double()
 
     def find_sampler(self) -> Sampler:
         """Return the sampler as a function."""
-        return find_part("sampler", self.sampler, {"ddim": partial(ddim, eta=self.eta)})
+        return find_part("sampler", self.sampler, self.samplers())
+
+
+@dataclass(frozen=True)
+class TokenSettings(LatentSettings):
+    """A model with a vector for each of the encoder's tokens has this setting too."""
+
+    contextual: bool = True  # false takes the encoder's input embeddings, and not its last states
 
 
 def find_part(setting: str, given: str | Part, built_in: Mapping[str, Any]) -> Part:

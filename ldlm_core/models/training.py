@@ -150,7 +150,7 @@ def fit(
                 on_log(loop.history)
     average.keep()
     if encoder and loop.steps_done == loop.steps:  # a training that was stopped can still go on
-        model.update(encoder.weights)
+        model.update(encoder.updates())
     if failure_in(loop.history) == "diverged":
         log.warning(f"The denoiser diverged: it ended worse than an untrained one. {loop.remedy}.")
     return loop.history

@@ -44,8 +44,9 @@ def load_tensors(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     """Give a model its own tensors, from the result of `stored_tensors`."""
     for name, own in own_tensors(model).items():
         stored = tensors.get(_STORED_NAMES.get(name, name))
-        # A buffer may have been fitted to the corpus, and takes its shape from that.
-        if stored is None or (isinstance(own, nn.Parameter) and stored.shape != own.shape):
+        # A buffer, or a weight that starts empty, takes its shape from the corpus.
+        is_fixed = isinstance(own, nn.Parameter) and own.numel()
+        if stored is None or (is_fixed and stored.shape != own.shape):
             raise InputError(
                 f"The stored weights don't fit this {type(model).__name__}: they have no {name} "
                 f"of the shape {list(own.shape)}. Use the code that they were trained with."

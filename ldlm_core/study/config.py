@@ -26,7 +26,7 @@ from ldlm_core.study import plugins
 if TYPE_CHECKING:
     from ldlm_core.evaluation.subsets import SampleSizes
 
-Preset = Literal["quick", "laptop", "words", "tuned", "thesis", "smoke"]
+Preset = Literal["quick", "laptop", "words", "flow", "tuned", "thesis", "smoke"]
 Latent = Literal["tokens", "sentence", "words"]  # each has its own kind of model
 Decoding = Literal["beam", "nucleus", "greedy", "sample"]
 Stage = Literal["training", "scoring"]
@@ -36,10 +36,10 @@ SPACE_MODELS = ("encoder", "writer")
 MODELS = (*SPACE_MODELS, "labeller", "oracle", "judge", "classifier", "baseline")
 # Each of these settings also takes a plugin, as `my_module:name`.
 BUILT_IN_PARTS = {
-    "model": ("auto",),
+    "model": ("auto", "flow"),
     "denoiser": ("thesis", "compact", "vector", "pretrained"),
-    "schedule": ("linear", "cosine", "tan"),
-    "sampler": ("ddim",),
+    "schedule": ("linear", "cosine", "tan", "logit_normal"),
+    "sampler": ("ddim", "euler"),
     "extra_metrics": (
         *("mauve", "detector", "judge_mauve", "judge_detector", "length_distance"),
         *("perplexity_median", "perplexity", "perplexity_pooled", "diversity", "memorisation"),
@@ -52,6 +52,7 @@ BUILT_IN_PARTS = {
 _BEFORE_IT_EXISTED = {
     "model": "auto",
     "latent": "tokens",
+    "contextual": True,
     "pooling": "mean",
     "denoiser": "thesis",
     "schedule": "linear",
@@ -69,6 +70,8 @@ _BEFORE_IT_EXISTED = {
     "infill_samples": 0,
     "extra_metrics": (),
     "gaussian_floor": False,
+    "other_decoders": False,
+    "self_guidance": 1.0,
     "baseline_steps": 0,
     "writer_penalty": 1.0,
 }
@@ -79,6 +82,8 @@ _ADAPTING, _SAMPLING = "lora or unfreeze_layers", "decoding='sample' or 'nucleus
 _WORDS, _NARROW = "latent='words'", "latent='sentence' or 'words'"
 _DRAFTS = "latent='words' or a source_column"
 _VECTORS = "latent='tokens' or 'sentence'"  # whose denoisers estimate vectors, and not words
+_TOKENS, _FLOW = "latent='tokens'", "model='flow'"
+_LOGIT_NORMAL, _EULER = "schedule='logit_normal'", "sampler='euler'"
 _UNPAIRED = ("auto", "none")  # as a source_column
 _FEATURES: dict[str, Callable[[Mapping[str, Any]], object]] = {
     _WORDS: lambda values: values["latent"] == "words",
@@ -86,6 +91,16 @@ _FEATURES: dict[str, Callable[[Mapping[str, Any]], object]] = {
     _NARROW: lambda values: values["latent"] != "tokens",
     _VECTORS: lambda values: values["latent"] != "words",
     _SENTENCE: lambda values: values["latent"] == "sentence",
+    _TOKENS: lambda values: values["latent"] == "tokens",
+    _FLOW: lambda values: (
+        values["model"] == "flow"
+        or (
+            plugins.is_path(values["model"])
+            and any(values[k] == own for k, own in _FLOW_METHOD.items())
+        )
+    ),
+    _LOGIT_NORMAL: lambda values: values["schedule"] == "logit_normal",
+    _EULER: lambda values: values["sampler"] == "euler",
     _TAN: lambda values: values["schedule"] == "tan",
     _ADAPTING: lambda values: values["lora"] or values["unfreeze_layers"],
     _SAMPLING: lambda values: values["decoding"] in ("nucleus", "sample"),
@@ -102,7 +117,16 @@ _CONTROLS = {
 }
 # Each latent space's recipe in presets/. The presets `quick` and `smoke` shorten any recipe.
 _RECIPES = {"tokens": "laptop", "sentence": "sentence", "words": "words"}
-_CHOOSE_DEFAULTS = ("preset", "latent", "denoiser", "source_column", "dataset")  # of the others
+_CHOOSE_DEFAULTS = (
+    "preset",
+    "latent",
+    "model",
+    "denoiser",
+    "source_column",
+    "dataset",
+)  # of the others
+# What `model="flow"` changes in any preset. Only that model and its subclasses have these.
+_FLOW_METHOD = {"loss": "velocity", "schedule": "logit_normal", "sampler": "euler"}
 # The rates at which the `tuned` preset's baseline has the lowest validation loss, by corpus.
 _BASELINE_RATES = {"auto": 6e-4, "e2e": 6e-4, "sst": 5e-5}
 # Where each group of settings begins, in the order that Config declares them.
@@ -202,7 +226,7 @@ class Config(Settings):
     """
 
     preset: Preset = setting(
-        "laptop", "Source of unset values: quick, words, laptop, tuned, thesis or smoke"
+        "laptop", "Source of unset values: quick, words, flow, laptop, tuned, thesis or smoke"
     )
 
     # Data and models enter the keys by their fingerprints and revisions, not by their names.
@@ -236,7 +260,10 @@ class Config(Settings):
         "tokens", "Latent space: encoder states (tokens), one vector (sentence), or words"
     )
     model: str = _training(
-        "auto", "Model class: auto (the latent space's own), or your subclass as module:name"
+        "auto", "Model class: auto (the latent space's own), flow, or your subclass as module:name"
+    )
+    contextual: bool = _training(
+        True, "Diffuse the encoder's last states; false takes its input embeddings", needs=_TOKENS
     )
     vector_size: int = _training(
         128,
@@ -293,14 +320,22 @@ class Config(Settings):
     label_dropout: float = _training(
         0.1, "Fraction of labels hidden in training, for classifier-free guidance", gt=0, lt=1
     )
-    loss: Literal["l1", "l2"] = _training(
-        "l1", "Loss between estimate and latent: l1 or l2", needs=_VECTORS
+    loss: Literal["l1", "l2", "velocity"] = _training(
+        "l1", "Loss between estimate and latent: l1, l2, or the flow's velocity", needs=_VECTORS
     )
     schedule: str = _training(
-        "linear", "Noise schedule: linear, cosine, tan, or your module:name", needs=_VECTORS
+        "linear",
+        "Noise schedule: linear, cosine, tan, logit_normal, or your module:name",
+        needs=_VECTORS,
     )
     tan_d: float = _training(
         9.0, "Parameter d of the tan schedule; higher is noisier", needs=_TAN, ge=1, le=99
+    )
+    noise_level: float = _training(
+        2.3, "Mean of the log of noise over signal in training", needs=_LOGIT_NORMAL, ge=-5, le=5
+    )
+    noise_spread: float = _training(
+        1.0, "Standard deviation of that log", needs=_LOGIT_NORMAL, ge=0.1, le=3
     )
 
     init_from: str = setting("none", "Run folder whose weights the denoiser starts from, or none")
@@ -352,13 +387,21 @@ class Config(Settings):
         "noise", "Corruption for fine-tuning the decoder: noise or denoiser", needs="tune_decoder"
     )
 
-    sampler: str = _scoring("ddim", "Diffusion sampler: ddim, or your module:name", needs=_VECTORS)
+    sampler: str = _scoring(
+        "ddim", "Diffusion sampler: ddim, euler, or your module:name", needs=_VECTORS
+    )
     eta: float = _scoring(
         1.0,
         "Noise that ddim adds at each step, from 0 (deterministic) to 1",
         needs=_VECTORS,
         ge=0,
         le=1,
+    )
+    renoising: float = _scoring(
+        0.5, "Fraction of the noise that each euler step draws anew", needs=_EULER, ge=0, le=1
+    )
+    self_guidance: float = _scoring(
+        1.0, "Weight of guidance toward self-conditioning; 1 is none", needs=_FLOW, ge=0, le=10
     )
     sampling_steps: int = _scoring(250, "Number of sampling steps, 1 to 1000", ge=1, le=1000)
     decoding: Decoding = _scoring("beam", "Decoding method: beam, nucleus, greedy or sample")
@@ -419,6 +462,11 @@ class Config(Settings):
     gaussian_floor: bool = _scoring(
         False, "As controls, also score a Gaussian fitted to the latents, and pure noise"
     )
+    other_decoders: bool = _scoring(
+        False,
+        "As controls, also read each vector as its nearest token, and by the pretrained decoder",
+        needs=_TOKENS,
+    )
     classifier: str = setting(
         "none", "Classifier that checks samples' labels: sentiment, auto, a Hub id or none"
     )
@@ -451,6 +499,11 @@ class Config(Settings):
     def adapts_encoder(self) -> bool:
         """Say whether the encoder trains together with the denoiser."""
         return self.lora or self.unfreeze_layers > 0
+
+    @property
+    def is_flow(self) -> bool:
+        """Say whether the model is the flow model, or a user's subclass of it."""
+        return bool(_FEATURES[_FLOW](vars(self)))
 
     @property
     def is_paired(self) -> bool:
@@ -500,6 +553,8 @@ class Config(Settings):
         values = own if latent == own_latent else own | recipe
         if preset in ("quick", "smoke"):
             values = recipe | own
+        if given.get("model") == "flow":
+            values = values | _FLOW_METHOD
         if preset == "tuned" and (rate := _BASELINE_RATES.get(str(given.get("dataset", "auto")))):
             values = values | {"baseline_learning_rate": rate}
         if latent == "sentence" and given.get("source_column", "auto") not in _UNPAIRED:
@@ -593,6 +648,17 @@ class Config(Settings):
                 f"A paired corpus can't be trained on with {misfit}. Use preset='quick' or "
                 "'laptop' without it, or set source_column='none' to model the targets alone"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_flow(self) -> Self:
+        if self.is_flow and self.latent != "tokens":
+            raise ValueError("The flow model needs latent='tokens': set it, or use another preset")
+        if self.is_flow and self.tune_decoder:
+            raise ValueError("The flow model has no pretrained decoder: leave tune_decoder out")
+        for name, own in _FLOW_METHOD.items():
+            if not self.is_flow and getattr(self, name) == own:
+                raise ValueError(f"{name}={own!r} needs the flow model: set model='flow'")
         return self
 
     @model_validator(mode="after")

@@ -108,7 +108,7 @@ def loss_curves(history: pd.DataFrame, loss: str, height: float = 3.4) -> Figure
         color=ORANGE,
         label="Validation (EMA weights)",
     )
-    panel.set(xlabel="Step", ylabel=f"{loss.upper()} loss")
+    panel.set(xlabel="Step", ylabel=f"{loss.capitalize()} loss")
     panel.legend(frameon=False)
     return figure
 

@@ -27,7 +27,13 @@ SUBJECTS = ("model", "labelled", "pure_noise", "real", "baseline_loss")
 _METRICS = (*BY_ORACLE, *BY_JUDGE, "perplexity_median", "diversity", "memorisation", "repetition")
 
 
-def search(base: Config, trials: Mapping[str, Mapping[str, Any]], n: int, folder: Path) -> None:
+def search(
+    base: Config,
+    trials: Mapping[str, Mapping[str, Any]],
+    n: int,
+    folder: Path,
+    unused: bool = False,
+) -> None:
     """Run each trial, a set of changes to `base`, that has no record of the same settings yet."""
     plans = {name: _plan(base, name, changes) for name, changes in trials.items()}
     for name, (config, subject) in plans.items():
@@ -35,6 +41,7 @@ def search(base: Config, trials: Mapping[str, Mapping[str, Any]], n: int, folder
         asked = {
             "changes": _without_paths(trials[name]),
             "n": n,
+            "unused": unused,
             "config": _without_paths(config.model_dump(mode="json")),
             "own_code": plugin_digests(config),
         }
@@ -46,7 +53,7 @@ def search(base: Config, trials: Mapping[str, Mapping[str, Any]], n: int, folder
         scores = (
             _baseline_loss(experiment)
             if subject == "baseline_loss"
-            else _score(experiment, subject, n)
+            else _score(experiment, subject, n, unused)
         )
         write_record(path, {**asked, **scores, "provenance": made_by})
 
@@ -61,7 +68,7 @@ def trial_table(folder: Path, names: Sequence[str]) -> pd.DataFrame:
 def _as_today(record: dict[str, Any]) -> dict[str, Any]:
     """An earlier record lacks the settings that have been added since."""
     config = Config(**stored_settings(record["config"]))
-    return {"own_code": {}, **record, "config": config.model_dump(mode="json")}
+    return {"own_code": {}, "unused": False, **record, "config": config.model_dump(mode="json")}
 
 
 def _row(record: Mapping[str, Any]) -> dict[str, str]:
@@ -94,8 +101,8 @@ def _baseline_loss(experiment: Experiment) -> dict[str, Any]:
     return {"validation_loss": notes["validation_loss"]}
 
 
-def _score(experiment: Experiment, subject: str, n: int) -> dict[str, Any]:
-    validation = Validation(experiment, n)
+def _score(experiment: Experiment, subject: str, n: int, unused: bool) -> dict[str, Any]:
+    validation = Validation(experiment, n, unused)
     texts, labels = _texts(experiment, subject, validation.n)
     scores: dict[str, Any] = {"oracle": experiment.pretrained["oracle"].name}
     scores |= validation.scores(texts, *_METRICS)

@@ -1,19 +1,29 @@
-"""Scores against validation text alone, by which settings may be chosen."""
+"""Scores against text on which no result is reported, so that settings may be chosen by them."""
+
+from dataclasses import replace
 
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scorer import COMPARING, METRICS, Scorer, Task
 from ldlm_core.evaluation.scores import MIN_MAUVE_N, MODEL, score_table, summarise
 from ldlm_core.evaluation.subsets import Subset
+from ldlm_core.study.experiment.corpora import load_training_corpus
 from ldlm_core.study.experiment.pipeline import Experiment
 
 REFERENCE_DRAWS = 5
 
 
 class Validation:
-    """Each comparison is repeated over draws of real text, with one clustering seed."""
+    """Each comparison is repeated over draws of real text, with one clustering seed.
 
-    def __init__(self, experiment: Experiment, n: int) -> None:
+    The real text is the validation split. With `unused` it is the training text that `train_limit`
+    left out, apart from the held-out text, which suits a corpus whose splits differ, as E2E's do.
+    """
+
+    def __init__(self, experiment: Experiment, n: int, unused: bool = False) -> None:
         corpus = experiment.corpus
+        if unused:
+            whole = load_training_corpus(experiment.config.replace(train_limit=0)).train
+            corpus = replace(corpus, validation=whole[~whole["text"].isin(corpus.train["text"])])
         self.scorer = Scorer(
             corpus, experiment.scorer.oracle, experiment.scorer.judge, mauve_repeats=1
         )

@@ -2,19 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from ldlm_core.errors import InputError
 from ldlm_core.models.adaptation import Adaptation
-from ldlm_core.models.autoencoder import Autoencoder
 from ldlm_core.models.base import DiffusionLM
 from ldlm_core.models.denoisers import count_parameters
 from ldlm_core.models.device import Compute
 from ldlm_core.models.examples import Examples
-from ldlm_core.models.finetune import Updates
+from ldlm_core.models.flow import FlowLM
 from ldlm_core.models.latent_diffusion import LatentDiffusionLM
 from ldlm_core.models.parts import Parts
 from ldlm_core.models.pretrained import Frozen, Pretrained
@@ -46,8 +45,8 @@ def build_model(
     with plugins.blaming("model", config.model):
         if not (isinstance(kind, type) and issubclass(kind, usual)):
             raise InputError(
-                f"With latent={config.latent!r}, it must be a subclass of {usual.__name__}. "
-                "Make it one, or set the latent that it has."
+                f"With these settings, it must be a subclass of {usual.__name__}. Make it one, or "
+                "set the preset and the latent that suit it."
             )
     given = {
         k: own[name]
@@ -71,7 +70,7 @@ def built_in_class(config: Config) -> type[DiffusionLM]:
     """Return the package's own model for the latent space that the settings name."""
     match config.latent:
         case "tokens":
-            return LatentDiffusionLM
+            return FlowLM if config.is_flow else LatentDiffusionLM
         case "sentence":
             return SentenceDiffusionLM
         case "words":
@@ -136,15 +135,8 @@ def parameter_counts(model: DiffusionLM) -> dict[str, int]:
     count = sum(map(count_parameters, pretrained))
     match model:
         case LatentDiffusionLM():
-            adapted = sum(map(torch.numel, updates_outside(model.autoencoder, "decoder").values()))
+            adapted = sum(map(torch.numel, model.autoencoder.encoder_updates.values()))
         case SentenceDiffusionLM():
             count = count_parameters(model.encoder.model) + count_parameters(model.writer.model)
     own = sum(map(torch.numel, own_weights(model).values()))
     return {"denoiser": own, "encoder_decoder": count, "encoder_trained": adapted}
-
-
-def updates_outside(autoencoder: Autoencoder, part: Literal["encoder", "decoder"]) -> Updates:
-    """Leave out the updates to one half of an autoencoder, which is then as pretrained."""
-    half = getattr(autoencoder.model, f"get_{part}")()
-    prefix = next(name for name, module in autoencoder.model.named_modules() if module is half)
-    return {name: t for name, t in autoencoder.updates.items() if not name.startswith(prefix)}

@@ -93,6 +93,7 @@ class StoredLatents(Ragged):
 def cache_folder(autoencoder: Autoencoder, texts: Sequence[str]) -> Path:
     """Name the folder of some texts' latents by a hash of everything that changes them."""
     changes = f"+{tensors_digest(autoencoder.updates)}" if autoencoder.updates else ""
+    changes += "" if autoencoder.contextual else "+static"
     inputs = {
         "layout": _LAYOUT_VERSION,
         "texts": list(texts),

@@ -17,7 +17,6 @@ from ldlm_core.data.corpus import BUILT_IN, Corpus
 from ldlm_core.errors import InputError, first_line
 from ldlm_core.evaluation.scorer import Metric, Scorer
 from ldlm_core.evaluation.subsets import THESIS_N, Subset
-from ldlm_core.models.autoencoder import Autoencoder
 from ldlm_core.models.base import DiffusionLM
 from ldlm_core.models.batching import length_mask
 from ldlm_core.models.cache import Cache
@@ -40,7 +39,7 @@ _MOST_LOST = 0.05  # of a corpus's sentences or sources, for being too long
 
 def check_size(config: Config, compute: Compute) -> None:
     """Refuse a denoiser that this machine can't hold, or that a CPU would train for days."""
-    if config.denoiser in ("thesis", "compact") and config.model == "auto":
+    if config.denoiser in ("thesis", "compact") and not plugins.is_path(config.model):
         # A block has 12·dim² weights or more. Each has an average, a gradient and a moment.
         needed, device = 16 * 12 * config.dim**2 * config.layers, compute.device
         on_gpu = device.type == "cuda"
@@ -67,7 +66,7 @@ def check_training(config: Config, corpus: Corpus, model: DiffusionLM) -> None:
     texts = corpus.train["text"].tolist()
     require_spelling(model, Examples(texts).subset(SPELLING_SENTENCES).texts)
     if isinstance(model, LatentDiffusionLM):
-        _check_autoencoder(config, model.autoencoder, min(texts, key=len))
+        _check_autoencoder(config, model, min(texts, key=len))
     if corpus.name not in BUILT_IN:
         lengths = model.token_counts(texts)
         if cut := int((lengths > config.max_length).sum()):
@@ -122,9 +121,12 @@ def check_plugins(config: Config, model: DiffusionLM, examples: Examples, scorer
                     _check_metric(config, plugins.find_part(setting, name), scorer)
 
 
-def _check_autoencoder(config: Config, autoencoder: Autoencoder, text: str) -> None:
+def _check_autoencoder(config: Config, model: LatentDiffusionLM, text: str) -> None:
+    autoencoder = model.autoencoder
     if adaptation := adaptation_of(config):
         adaptation.trained_part(autoencoder)  # which refuses an encoder that can't adapt
+    if not model.uses_decoder:
+        return
     try:
         autoencoder.round_trips([text])
     except (TypeError, ValueError, LookupError, AttributeError, RuntimeError) as error:

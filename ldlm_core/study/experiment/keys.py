@@ -14,6 +14,7 @@ from ldlm_core.evaluation.scores import SCORING_VERSION
 from ldlm_core.models.files import file_digest, key_of
 from ldlm_core.models.pretrained import Pretrained, find_model
 from ldlm_core.models.sentence.encoder import has_own_conventions
+from ldlm_core.study import plugins
 from ldlm_core.study.config import SPACE_MODELS, Config, keyed_settings, plugin_digests
 from ldlm_core.study.experiment import records
 from ldlm_core.study.experiment.building import built_in_class, choose_compute, model_parts
@@ -21,7 +22,17 @@ from ldlm_core.study.experiment.corpora import load_training_corpus
 from ldlm_core.study.experiment.run import Run, load_run
 
 # A run and its parent must agree on these settings, which fix the shapes of the weights.
-_SHAPING = ("latent", "model", "denoiser", "dim", "layers", "max_length", "self_conditioning")
+_SHAPING = (
+    "latent",
+    "model",
+    "denoiser",
+    "dim",
+    "layers",
+    "max_length",
+    "self_conditioning",
+    "contextual",
+)
+_STABLE_OBJECTIVE = 2  # its version. The first let the latents grow, so its runs aren't reused
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,8 @@ def locate_training(config: Config) -> Located:
     pretrained, labels = find_models(config, *SPACE_MODELS, "labeller"), corpus.labels
     if "labeller" in pretrained:
         labels = Classifier(pretrained["labeller"], choose_compute(config)).labels
-    built_in_class(config).require_suitable(model_parts(config, pretrained))
+    if not plugins.is_path(config.model):  # which checks for itself, when it is built
+        built_in_class(config).require_suitable(model_parts(config, pretrained))
     parent = _find_parent(config, pretrained) if config.init_from != "none" else None
     config = config.replace(dataset=_lasting_name(config.dataset, corpus))
     if parent:
@@ -93,6 +105,8 @@ def _run_name(
         config = config.replace(pooling="mean")
     inputs: dict[str, Any] = {setting: own.revision for setting, own in pretrained.items()}
     inputs |= {"data": corpus.fingerprint, **plugin_digests(config, "training")}
+    if config.adapts_encoder and config.encoder_objective == "stable":
+        inputs["objective"] = _STABLE_OBJECTIVE
     if parent:
         inputs["parent"] = weights_key(parent)
     key = key_of(keyed_settings(config, "training") | inputs)

@@ -32,6 +32,7 @@ from ldlm_core.models.device import Compute
 from ldlm_core.models.examples import Examples
 from ldlm_core.models.failures import failure_in
 from ldlm_core.models.files import read_record, write_record
+from ldlm_core.models.flow import FlowLM
 from ldlm_core.models.loop import Checkpoint, LogEntry
 from ldlm_core.models.pretrained import Pretrained
 from ldlm_core.models.progress import log
@@ -292,6 +293,9 @@ class Experiment:
         if self._parent.labels != self.labels:
             log.warning("init_from has other labels, so the labels' embeddings start afresh.")
             weights = {name: own for name, own in weights.items() if "label" not in name}
+        if isinstance(model, FlowLM) and not stored["head.tokens"].equal(model.head.tokens.cpu()):
+            log.warning("init_from has other tokens, so the token head starts afresh.")
+            weights = {name: own for name, own in weights.items() if not name.startswith("head.")}
         for name, weight in weights.items():
             if name not in stored or stored[name].shape != weight.shape:  # a plugin was edited
                 raise InputError(f"init_from doesn't fit: it has no {name} of this model's shape.")

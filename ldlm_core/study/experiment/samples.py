@@ -19,6 +19,7 @@ from ldlm_core.evaluation.scores import (
     FROZEN_DECODER,
     LEVEL,
     MODEL,
+    NEAREST_TOKEN,
     PLAIN_WRITER,
     PURE_NOISE,
     UNGUIDED,
@@ -42,6 +43,8 @@ from ldlm_core.study.experiment.controls import (
     control_variants,
     fitted_gaussian,
     pure_noise,
+    with_nearest_tokens,
+    with_pretrained_decoder,
 )
 from ldlm_core.study.experiment.run import read_decoder, read_weights
 
@@ -75,10 +78,10 @@ class SampleSet(SampleRequest):
     replayed_calls: int = 0  # of the denoiser, as a CUDA graph
 
 
-def sample_requests(config: Config, labels: Sequence[str], corpus: Corpus) -> list[SampleRequest]:
+def sample_requests(config: Config, model: DiffusionLM, corpus: Corpus) -> list[SampleRequest]:
     """List the sets of sentences that the settings ask for."""
     n = len(scored_sources(config, corpus)) if config.is_paired else config.samples
-    labels, sizes = () if config.is_paired else labels, config.sample_sizes()
+    labels, sizes = () if config.is_paired else model.labels, config.sample_sizes()
     guidance = config.guidance if config.is_paired else 1.0  # toward the source
 
     def unlabelled(variant: str) -> list[SampleRequest]:
@@ -93,7 +96,7 @@ def sample_requests(config: Config, labels: Sequence[str], corpus: Corpus) -> li
         return [SampleRequest(variant, n, s, k, None, guidance) for k in labels for s in seeds]
 
     requests = unlabelled(MODEL) + labelled(MODEL, config.guidance)
-    for variant in control_variants(config):
+    for variant in control_variants(config, model):
         requests += unlabelled(variant)
     # Labelled sets are expensive, so they get one control at most.
     if config.guidance != 1:
@@ -140,7 +143,7 @@ class Variants:
     def draw_sample_sets(self) -> list[SampleSet]:
         """Answer every sample request, saving each set at once so that sampling can resume."""
         config, sets = self._config, self.stored_sample_sets()
-        requests = sample_requests(config, self._experiment.labels, self._experiment.corpus)
+        requests = sample_requests(config, self.model, self._experiment.corpus)
         if pending := requests[len(sets) :]:
             drafts = max(1, config.candidates) if config.is_paired else 1
             total, done = (drafts * sum(own.n for own in each) for each in (requests, sets))
@@ -191,6 +194,10 @@ class Variants:
             return self.plain_writer[0], pure_noise, self.plain_writer[1]
         if name == FITTED_GAUSSIAN:
             return self.model, self._gaussian, {}
+        if name == NEAREST_TOKEN:
+            return with_nearest_tokens(self.model, self._experiment.corpus), None, {}
+        if name == FROZEN_DECODER and self._config.is_flow:
+            return with_pretrained_decoder(self.model), None, {}
         model = self._untuned if name == FROZEN_DECODER else self.model
         return model, pure_noise if name == PURE_NOISE else None, {}
 
