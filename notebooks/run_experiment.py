@@ -124,9 +124,7 @@ extra_metrics = None  # Your own metrics, each as module:name, between commas
 oracle = None  # Causal language model for MAUVE and perplexity
 judge = None  # Masked language model for judge_mauve and judge_detector, or none
 gaussian_floor = None  # As controls, also score a Gaussian fitted to the latents, and pure noise
-other_decoders = (
-    None  # As controls, also read each vector as its nearest token, and by the pretrained decoder
-)
+other_decoders = None  # x
 classifier = None  # Classifier that checks samples' labels: sentiment, auto, a Hub id or none
 baseline = None  # Causal language model to fine-tune as a baseline, such as gpt2, or none
 baseline_steps = None  # Steps of fine-tuning the baseline; 0 gives it the model's own training time
@@ -221,7 +219,8 @@ display.show_samples(generated)
 
 # %% [markdown]
 # Samples can only be as good as the decoder's reconstructions of real sentences, shown below. BART was
-# pretrained to restore its input, and copies it. T5 was not, and may paraphrase or translate. A sentence
+# pretrained to restore its input, and copies it. T5 was not, and may paraphrase or translate. The flow model's
+# token head knows only the training text's tokens. A sentence
 # vector holds the gist, not the words.
 
 # %%

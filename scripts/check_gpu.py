@@ -24,6 +24,7 @@ from ldlm_core.models.device import Compute
 from ldlm_core.models.diffusion import ddim, sample
 from ldlm_core.models.examples import Examples
 from ldlm_core.models.files import write_record
+from ldlm_core.models.flow import FlowLM
 from ldlm_core.models.latent_diffusion import LatentDiffusionLM
 from ldlm_core.models.sentence.model import SentenceDiffusionLM
 from ldlm_core.models.training import Recipe
@@ -97,6 +98,7 @@ def _models(
     writing: dict[str, Any] = {"writer": folders["gpt2"], "writer_steps": 2, "vector_size": 32}
     models = {
         "tokens": LatentDiffusionLM.from_encoder(folders["bart"], texts, **shared, **denoiser),
+        "flow": FlowLM.from_encoder(folders["bert"], texts, **shared),
         "sentence": SentenceDiffusionLM.from_encoder(folders["bert"], texts, **shared, **writing),
         "words": WordDiffusionLM.from_encoder(folders["bert"], texts, **shared),
     }

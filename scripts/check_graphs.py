@@ -55,7 +55,7 @@ def check_graphs(
     rounds: int,
     trial: Trial,
 ) -> dict[str, Any]:
-    """Train and sample by both paths. `models` has one of each latent space."""
+    """Train and sample by both paths. `models` has one of each kind."""
     tokens, muon = models["tokens"], replace(recipe, optimiser="muon")
     subclass = WithHead.build(tokens.parts)
     load_tensors(subclass, stored_tensors(subclass) | stored_tensors(tokens))
@@ -63,6 +63,7 @@ def check_graphs(
         "thesis": (tokens, recipe, None),
         "lora": (tokens, recipe, Adaptation()),
         "subclass": (subclass, recipe, None),
+        "flow": (models["flow"], muon, None),
         "sentence": (models["sentence"], recipe, None),
         "words": (models["words"], muon, None),
     }

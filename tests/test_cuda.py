@@ -40,6 +40,7 @@ def test_bf16_is_chosen_from_ampere_on(on_gpu):
         {"precision": "fp32", "decoding": "beam", "batch_tokens": 64},
         {"decoding": "nucleus", "lora": True, "tune_decoder": True},
         {"unfreeze_layers": 1, "tune_decoder": True, "decoder_corruption": "denoiser"},
+        {"model": "flow", "decoding": "sample", "other_decoders": True, "infill_samples": 2},
     ],
 )
 def test_a_gpu_run_learns_and_opens_on_a_cpu(on_gpu, changes):
@@ -169,7 +170,7 @@ def test_the_gpu_check_times_both_sides():
     assert record["cell_hours"]["fp32"] == pytest.approx(
         (50_000 * step + 15_000 * 250 * sampling) / 3600
     )
-    assert record["largest_differences"].keys() == {"tokens", "sentence", "words"}
+    assert record["largest_differences"].keys() == {"tokens", "flow", "sentence", "words"}
     assert "agrees with the CPU" in check_gpu.summary(record)
     assert record["cuda_graphs"]["agrees_with_eager"]
     for name, own in record["cuda_graphs"]["training"].items():

@@ -80,9 +80,8 @@ def percent(task, metric):
 # - **[T5 does worse than BART, mostly because of its frozen decoder.](encoder.ipynb)** Replacing our BART-base with T5-base changes MAUVE by
 #   {eval}`study.effect(swap, decoder="frozen")` with frozen decoders, and by {eval}`study.effect(swap)` with tuned ones. The pilot shows no clear gap with tuned decoders. T5 was
 #   pretrained partly to translate, and the thesis found that it often writes German. It does so from real sentences' latents too, so diffusion is not the cause.
-# - **[Fine-tuning the encoder along with the denoiser did more harm than good.](lora.ipynb)** The thesis does it with LoRA, which trains small added matrices, and in its
-#   tables that changes MAUVE by {eval}`study.effect("LoRA", grid="published")`. We trained six models both with and without LoRA, under an objective of our own, since the thesis states none.
-#   With a tuned decoder all six scored lower with LoRA, a change of {eval}`study.effect("LoRA")`. With a frozen decoder, LoRA made BART worse and T5-small better.
+# - **[Whether fine-tuning the encoder helps is still open.](lora.ipynb)** The thesis does it with LoRA, which trains small added matrices, and in its
+#   tables that changes MAUVE by {eval}`study.effect("LoRA", grid="published")`. Our six models with LoRA don't test it, because their objective let the encoder grow its latents, which weakened the noise.
 # - **[At our size, a fine-tuned GPT-2 writes better than the thesis's method.](tuned.ipynb)** We compare one run of each, after improving the method's denoiser and decoder.
 #   The usual MAUVE is computed from GPT-2's own features, so here we use BERT's. Real text scores {eval}`gpt2["reference"]`, GPT-2 {eval}`gpt2["baseline"]`, and the method {eval}`gpt2["model"]`.
 # - **[Asking for a positive or a negative review steers the method only weakly.](control.ipynb)** With tuned decoders, a classifier finds the requested sentiment in

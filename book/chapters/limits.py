@@ -41,7 +41,7 @@ minutes = round(seconds[["training", "sampling", "scoring"]].sum(axis=1).mean() 
 #   of its steps. An effect here says nothing certain about one there.
 # - **Our [main study](comparing.ipynb) of the thesis's questions is unfinished.** Its {eval}`len(plain)` finished runs without LoRA took {eval}`minutes`
 #   minutes of one core each on average, not counting encoding the corpus and fine-tuning the decoder. T5-base with the deeper denoiser has one of its three planned seeds.
-# - **Our objective for LoRA lets the latents grow**, which may be [why it harms the text](lora.ipynb).
+# - **Our models with LoRA were trained under an objective that let the latents grow**, so [they don't test LoRA](lora.ipynb).
 # - Our pilot study has one training seed for most settings, denoisers too narrow for their latents, and a length limit that truncates some samples.
 # - **Every scored model was trained on a CPU.** A GPU has run only the tests and the timings. BART-small has only been timed, with random weights.
 # - The runs used several virtual machines, whose speed drifts. So we compare only times that were measured together.

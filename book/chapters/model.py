@@ -154,11 +154,13 @@ page.figure(
 #
 # There is a trap. The encoder makes the denoiser's target, so it can lower the loss by
 # [giving every sentence the same latent](lora.ipynb). The `naive` objective, which is the diffusion loss alone, allows this
-# collapse. Our `stable` objective differs from it in three ways:
+# collapse. Our `stable` objective differs from it in four ways:
 #
 # - No gradient reaches the encoder through the target.
 # - The gradient through the denoiser's input rises from zero over the first quarter of the steps in which the encoder trains.
-# - The frozen decoder must rebuild the sentence from the latent with noise of s.d. 0.5 added.
+# - The frozen decoder must rebuild the sentence from the latent with noise of s.d. 0.5 added. In [the flow model](flow.ipynb), the token head must.
+# - Each batch of latents is given the mean and the spread that the frozen encoder's have, and the gradient passes through both. The noise has a fixed
+#   size, so the encoder would otherwise gain merely by growing its latents. After training, one scale and one shift do the same.
 #
 # The adapters sit on the query and value projections, and train for the fraction `adapt_share` of the steps, in the middle of
 # training. A run warns when its latents' standard deviation, or the fraction of sentences that are reconstructed exactly, falls

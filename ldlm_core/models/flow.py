@@ -1,4 +1,4 @@
-"""A flow model that writes its own text, after ELF (Embedded Language Flows, 2026).
+"""A flow model that writes its own text, after ELF (Hu et al., 2026).
 
 It replaces the thesis's loss, sampler and decoder, and is an example of a method of your own.
 

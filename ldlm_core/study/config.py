@@ -226,7 +226,7 @@ class Config(Settings):
     """
 
     preset: Preset = setting(
-        "laptop", "Source of unset values: quick, words, flow, laptop, tuned, thesis or smoke"
+        "laptop", "Unset values come from: quick, words, flow, laptop, tuned, thesis or smoke"
     )
 
     # Data and models enter the keys by their fingerprints and revisions, not by their names.
@@ -464,7 +464,7 @@ class Config(Settings):
     )
     other_decoders: bool = _scoring(
         False,
-        "As controls, also read each vector as its nearest token, and by the pretrained decoder",
+        "As controls, also decode by nearest tokens and the frozen decoder",
         needs=_TOKENS,
     )
     classifier: str = setting(

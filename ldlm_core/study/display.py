@@ -108,7 +108,7 @@ def show_training(history: pd.DataFrame, config: Config) -> None:
         "The encoder",
         """With `lora` or `unfreeze_layers`, the encoder trains too. The easiest latents to denoise
 are all alike, so the loss can't tell progress from collapse. These two curves can: the standard
-deviation of the latents, and how often the pretrained decoder still reconstructs a sentence.""",
+deviation of the latents, and how often the model still reconstructs a sentence.""",
         figures.adaptation_curves(history),
     )
 
@@ -122,9 +122,10 @@ def show_samples(samples: pd.DataFrame) -> None:
     _section(
         "Controls and baselines",
         """These show how much of the text is the work of diffusion. `frozen_decoder` decodes the
-model's latents without decoder tuning, `pure_noise` has no denoiser at all, and `fitted_gaussian`
-has a Gaussian in the denoiser's place. `baseline` is a language model fine-tuned on the same text,
-and `plain_writer` is the writer fine-tuned with no sentence vector.""",
+model's latents with the pretrained decoder, and `nearest_token` reads each vector as its nearest
+token. `pure_noise` has no denoiser at all, and `fitted_gaussian` has a Gaussian in the denoiser's
+place. `baseline` is a language model fine-tuned on the same text, and `plain_writer` is the writer
+fine-tuned with no sentence vector.""",
         pd.DataFrame(columns) if len(columns) > 1 else None,
     )
 

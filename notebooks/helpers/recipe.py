@@ -10,20 +10,19 @@ import pandas as pd
 
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.scorer import BY_JUDGE, BY_ORACLE
-from ldlm_core.evaluation.scores import heading
+from ldlm_core.evaluation.scores import FROZEN_DECODER, NEAREST_TOKEN, PURE_NOISE, heading
 from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.models.files import read_record, write_record
 from ldlm_core.models.progress import Progress, log
 from ldlm_core.study.collect import shareable
 from ldlm_core.study.config import Config, plugin_digests, stored_settings
 from ldlm_core.study.display import mean_and_sd
-from ldlm_core.study.experiment.controls import pure_noise
 from ldlm_core.study.experiment.pipeline import Experiment
 from ldlm_core.study.provenance import provenance
 from notebooks.helpers.validation import Validation
 
 # What a trial scores, under the key `score`: the model's sentences unless it says otherwise.
-SUBJECTS = ("model", "labelled", "pure_noise", "real", "baseline_loss")
+SUBJECTS = ("model", "labelled", "real", "baseline_loss", PURE_NOISE, NEAREST_TOKEN, FROZEN_DECODER)
 _METRICS = (*BY_ORACLE, *BY_JUDGE, "perplexity_median", "diversity", "memorisation", "repetition")
 
 
@@ -118,10 +117,9 @@ def _texts(experiment: Experiment, subject: str, n: int) -> tuple[list[str], lis
     if subject == "real":
         return Subset((0,), n).real(experiment.corpus, "train"), []
     experiment.train()
-    model, progress = experiment.variants.model, Progress("Sampling", n)
+    (model, stand_in, _), progress = experiment.variants.variant(subject), Progress("Sampling", n)
 
     def write(count: int, seed: int, label: str | None = None) -> list[str]:
-        stand_in = pure_noise if subject == "pure_noise" else None
         request = replace(model.request(label=label), on_batch=progress.advance, stand_in=stand_in)
         return model.draw(count, seed, request).texts
 

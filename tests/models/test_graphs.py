@@ -12,7 +12,7 @@ from simulated_gpu import gpu, real_only  # noqa: F401 (a fixture)
 
 from ldlm_core import run_experiment
 from ldlm_core.models import (
-    Adaptation,
+    FlowLM, Adaptation,
     Checkpoint,
     LatentDiffusionLM,
     SentenceDiffusionLM,
@@ -66,10 +66,11 @@ def assert_same_weights(first, second):
         (LatentDiffusionLM, "bart", {}, {"adaptation": Adaptation()}),
         (LatentDiffusionLM, "t5", {}, {"adaptation": Adaptation(objective="naive")}),
         (WithHead, "bart", {"sources": True}, {}),
+        (FlowLM, "judge", {}, {"adaptation": Adaptation()}),
         (SentenceDiffusionLM, "classifier", {"vector_size": 16, "writer_steps": 1}, {}),
         (WordDiffusionLM, "judge", {"vector_size": 8}, {}),
     ],
-    ids=["thesis", "bf16", "muon", "lora", "naive-t5", "subclass-of-pairs", "sentence", "words"],
+    ids=["thesis", "bf16", "muon", "lora", "naive-t5", "pairs", "flow", "sentence", "words"],
 )
 def test_replay_trains_as_eager_steps_do(tiny, demo, texts, kind, encoder, settings, options):
     given = {"labels": demo.train["label"][:200].tolist()}

@@ -158,6 +158,19 @@ class Variants:
         lines = storage.read_lines(self._saved) if self._saved.exists() else []
         return [SampleSet(**line) for line in lines]
 
+    def variant(self, name: str) -> tuple[DiffusionLM, StandIn | None, Mapping[str, Any]]:
+        """Return a variant's model, what stands in for its sampler, and notes on its training."""
+        if name == PLAIN_WRITER:
+            return self.plain_writer[0], pure_noise, self.plain_writer[1]
+        if name == FITTED_GAUSSIAN:
+            return self.model, self._gaussian, {}
+        if name == NEAREST_TOKEN:
+            return with_nearest_tokens(self.model, self._experiment.corpus), None, {}
+        if name == FROZEN_DECODER and self._config.is_flow:
+            return with_pretrained_decoder(self.model), None, {}
+        model = self._untuned if name == FROZEN_DECODER else self.model
+        return model, pure_noise if name == PURE_NOISE else None, {}
+
     def decoder_timing(self) -> dict[str, float]:
         """Return the seconds that fine-tuning the decoder took, if it was fine-tuned."""
         return {"decoder_tuning": self._decoder[1]["seconds"]} if self._config.tune_decoder else {}
@@ -167,7 +180,7 @@ class Variants:
             baseline, notes = self._baseline
             write = partial(baseline.generate, asked.n, asked.label, asked.seed, on_batch)
         else:
-            model, stand_in, notes = self._variant(asked.variant)
+            model, stand_in, notes = self.variant(asked.variant)
             n, options = asked.n, {k: getattr(asked, k) for k in ("label", "level", "guidance")}
             if self._config.is_paired:
                 n, options["source"] = (
@@ -188,18 +201,6 @@ class Variants:
             replayed_calls=replayed,
         )
 
-    def _variant(self, name: str) -> tuple[DiffusionLM, StandIn | None, Mapping[str, Any]]:
-        """Return a variant's model, what stands in for its sampler, and notes on its training."""
-        if name == PLAIN_WRITER:
-            return self.plain_writer[0], pure_noise, self.plain_writer[1]
-        if name == FITTED_GAUSSIAN:
-            return self.model, self._gaussian, {}
-        if name == NEAREST_TOKEN:
-            return with_nearest_tokens(self.model, self._experiment.corpus), None, {}
-        if name == FROZEN_DECODER and self._config.is_flow:
-            return with_pretrained_decoder(self.model), None, {}
-        model = self._untuned if name == FROZEN_DECODER else self.model
-        return model, pure_noise if name == PURE_NOISE else None, {}
 
     def _load(self, more: Mapping[str, Tensor]) -> DiffusionLM:
         return self._experiment.build(read_weights(self._experiment.path)[0] | dict(more))
