@@ -1,0 +1,10 @@
+# The flow model, trained for about 40 minutes on two cores.
+preset: flow
+dataset: e2e
+train_limit: 20000
+dim: 256
+steps: 4000
+batch_size: 48
+learning_rate: 5.0e-3
+samples: 1000
+gaussian_floor: true
