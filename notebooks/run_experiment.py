@@ -29,7 +29,7 @@
 # Parameters
 #
 # The preset
-preset = "laptop"  # Source of unset values: quick, words, flow, laptop, tuned, thesis or smoke
+preset = "laptop"  # Unset values come from: quick, words, flow, laptop, tuned, thesis or smoke
 #
 # Text and encoder
 dataset = None  # Corpus: e2e, sst, yelp, demo, your file or folder, or auto (e2e, else demo)
@@ -124,7 +124,7 @@ extra_metrics = None  # Your own metrics, each as module:name, between commas
 oracle = None  # Causal language model for MAUVE and perplexity
 judge = None  # Masked language model for judge_mauve and judge_detector, or none
 gaussian_floor = None  # As controls, also score a Gaussian fitted to the latents, and pure noise
-other_decoders = None  # x
+other_decoders = None  # As controls, also decode by nearest tokens and the frozen decoder
 classifier = None  # Classifier that checks samples' labels: sentiment, auto, a Hub id or none
 baseline = None  # Causal language model to fine-tune as a baseline, such as gpt2, or none
 baseline_steps = None  # Steps of fine-tuning the baseline; 0 gives it the model's own training time

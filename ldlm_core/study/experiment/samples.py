@@ -201,7 +201,6 @@ class Variants:
             replayed_calls=replayed,
         )
 
-
     def _load(self, more: Mapping[str, Tensor]) -> DiffusionLM:
         return self._experiment.build(read_weights(self._experiment.path)[0] | dict(more))
 
