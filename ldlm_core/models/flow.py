@@ -142,6 +142,17 @@ class FlowLM(LatentDiffusionLM):
 
         return guided
 
+    def sample(
+        self,
+        estimate_x: Estimator,
+        noise: Noise,
+        request: Request,
+        start: Tensor | None = None,
+        strength: float = 1.0,
+    ) -> Tensor:
+        """Cube an edit's strength, since most of the flow's timesteps erase the sentence."""
+        return super().sample(estimate_x, noise, request, start, max(strength**3, 1e-3))
+
     @torch.no_grad()
     def decode(self, x: Tensor, mask: Tensor, request: Request | None = None) -> list[str]:
         """Write the token that the head reads at each position."""
