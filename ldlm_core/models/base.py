@@ -42,6 +42,7 @@ from ldlm_core.models.finetune import Updates, under
 from ldlm_core.models.lengths import Lengths
 from ldlm_core.models.parts import Parts
 from ldlm_core.models.pretrained import find_model, find_saved_model
+from ldlm_core.models.progress import log
 from ldlm_core.models.request import Generated, Request, Step
 from ldlm_core.models.seeds import MOST_SENTENCES, seeded, sentence_seeds
 from ldlm_core.models.settings import ModelSettings, require_known
@@ -313,8 +314,7 @@ class DiffusionLM(nn.Module, ABC):
         require_fraction("strength", strength)
         require_count("n", n, most=MOST_SENTENCES)
         given = readable_texts(self, "text", text)
-        is_shared = isinstance(label, str) or not isinstance(label, Iterable)
-        labels = [label] * len(given) if is_shared else ordered_labels("label", label, len(given))
+        labels = _label_of_each(label, len(given))
         requests = {
             own: self.request(label=own, **without(FOR_NEW_TEXT, options)) for own in labels
         }
@@ -328,7 +328,27 @@ class DiffusionLM(nn.Module, ABC):
                 request.for_seeds([seeds[row] for row in rows]),
             )
             written.update(zip(rows, self.vary(texts, request, strength), strict=True))
-        return [written[row] for row in range(len(seeds))]
+        edits = [written[row] for row in range(len(seeds))]
+        each = [own for own in labels for _ in range(n)]
+        if failed := self.obeys(edits, label=each, guides=options.get("guides")).count(False):
+            log.warning(f"{failed:,} of {len(edits):,} edits fail their label or a guide.")
+        return edits
+
+    def obeys(
+        self, texts: Sequence[str], *, label: Any = None, guides: Any = None
+    ) -> list[bool | None]:
+        """Say whether each text has its label and obeys the guides, by the model's own classifiers.
+
+        `label` may be a list. The answer is None where the model has no classifier for either.
+        """
+        texts = [texts] if isinstance(texts, str) else list(texts)
+        labels, found = _label_of_each(label, len(texts)), dict[int, bool]()
+        for own in dict.fromkeys(labels):
+            rows = [row for row, other in enumerate(labels) if other == own]
+            request = self.request(label=own, **({"guides": guides} if guides else {}))
+            verdicts = self.verdicts([texts[row] for row in rows], request)
+            found.update(zip(rows, map(all, zip(*verdicts, strict=True)), strict=False))
+        return [found.get(row) for row in range(len(texts))]
 
     def interpolate(
         self,
@@ -410,6 +430,10 @@ class DiffusionLM(nn.Module, ABC):
     def blend(self, ends: Sequence[str], weight: float, request: Request, strength: float) -> str:
         """Write a sentence that is the fraction `weight` of the way from one end to the other."""
 
+    def verdicts(self, texts: Sequence[str], request: Request) -> list[list[bool]]:
+        """List, for each classifier that a request has, which of the texts it accepts."""
+        return []
+
     def require_editable(self, texts: Sequence[str], strength: float) -> None:
         """Refuse any text that an edit of this strength would lose. Most models lose none."""
 
@@ -420,3 +444,9 @@ class DiffusionLM(nn.Module, ABC):
     def watch(self, seed: int, request: Request) -> None:
         """Show the request's callback how the seed's first sentence is sampled."""
         self.draw(1, seed, request)
+
+
+def _label_of_each(label: Any, count: int) -> list[Any]:
+    """Repeat one label for each of `count` texts, or check a list of them."""
+    is_shared = isinstance(label, str) or not isinstance(label, Iterable)
+    return [label] * count if is_shared else ordered_labels("label", label, count)

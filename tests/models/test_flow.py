@@ -126,7 +126,10 @@ def test_tokens_that_the_head_lacks_are_not_counted_and_a_template_keeps_them(ti
 
 def test_word_pieces_get_the_corpus_spacing_back(tiny, tmp_path):
     corpus = ["a kid-friendly pub (£20-25), cheap.", "a pub."]
-    words = ["[UNK]", *"a kid - friendly pub ( £20 25 ) , cheap .".split()]
+    words = [
+        "[UNK]",
+        *["a", "kid", "-", "friendly", "pub", "(", "£20", "25", ")", ",", "cheap", "."],
+    ]
     tokenizer = Tokenizer(models.WordPiece({word: i for i, word in enumerate(words)}))
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.decoder = decoders.WordPiece(cleanup=False)

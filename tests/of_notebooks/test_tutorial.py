@@ -70,7 +70,7 @@ def test_the_first_part_runs_with_the_installed_command_alone(
                 shutil.rmtree(folder)
         command = install / "bin/ldlm", name, *words, *small.get(name, ())
         printed[name] = call(*command, env=os.environ | {"PYTHONPATH": str(install)})
-    assert list(pd.read_csv("edited.csv")) == ["original", "text", "label"]
+    assert list(pd.read_csv("edited.csv")) == ["original", "text", "label", "obeyed"]
     assert "where copying the input gets" in printed["score"]
     assert len(printed["generate"].splitlines()) == 10
     commit = json.loads(Path("my-model/result.json").read_text())["provenance"]["commit"]

@@ -76,6 +76,7 @@ def test_a_file_is_edited_and_scored_as_the_api_would(ldlm, words_run, demo, tin
     edited = pd.read_csv("out.csv")
     assert edited["original"].tolist() == given["text"].tolist()
     assert edited["label"].tolist() == wanted.tolist()
+    assert edited["obeyed"].tolist() == words_run.obeys(edited["text"], label=wanted)
     models = {"oracle": "none", "judge": "none", "classifier": tiny["classifier"]}
     scores = score(edited["text"], "demo", sources=edited["original"], labels=wanted, **models)
     accuracy = scores.query("metric == 'label_accuracy'")["value"].iloc[0]

@@ -25,6 +25,7 @@ class Guide:
 
     log_likelihood: LogLikelihood
     made_for: str  # identifies the vectors that it reads
+    accepts: Callable[[Tensor], Tensor] | None = None  # which vectors obey, if it has classes
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.log_likelihood(x, torch.zeros_like(x[0]))
@@ -44,7 +45,10 @@ class VectorProbe(Probe):
             logits = (x @ weights.T + biases) / softening
             return weight * logits.log_softmax(1)[:, wanted].logsumexp(1)
 
-        return Guide(log_likelihood, self.made_for)
+        def accepts(x: Tensor) -> Tensor:
+            return torch.isin((x @ self.weights.T + self.biases).argmax(1), torch.tensor(wanted))
+
+        return Guide(log_likelihood, self.made_for, accepts)
 
 
 def guide_to_vector(target: Tensor, variances: Tensor, weight: float, made_for: str) -> Guide:
@@ -58,14 +62,14 @@ def guide_to_vector(target: Tensor, variances: Tensor, weight: float, made_for: 
     return Guide(log_likelihood, made_for)
 
 
-def as_log_likelihood(name: str, guide: Any, trial: Tensor, made_for: str) -> LogLikelihood:
+def as_guide(name: str, guide: Any, trial: Tensor, made_for: str) -> Guide:
     """Check a guide of ours, or try a user's own function on `trial` vectors [batch, width]."""
     if isinstance(guide, Probe):
         raise InputError(f"{name} names no class. Give its .toward({guide.labels[0]!r}).")
     if isinstance(guide, Guide):
         if guide.made_for != made_for:
             raise InputError(f"{name} was made for another run's vectors. Make it with this run.")
-        return guide.log_likelihood
+        return guide
     try:
         with torch.enable_grad():
             scores = guide(x := trial.clone().requires_grad_())
@@ -77,12 +81,12 @@ def as_log_likelihood(name: str, guide: Any, trial: Tensor, made_for: str) -> Lo
             f"{name} can't be used ({first_line(error)}). Give a differentiable function from "
             f"vectors [batch, {trial.shape[1]}] to scores [batch], or a probe's toward(label)."
         ) from error
-    return lambda x, variance: guide(x)
+    return Guide(lambda x, variance: guide(x), made_for)
 
 
 def with_classifier_guidance(
     estimate_x: Estimator,
-    guides: Sequence[LogLikelihood],
+    guides: Sequence[Guide],
     variances: Tensor,
     alpha: Sequence[float],
 ) -> Estimator:
@@ -103,9 +107,9 @@ def with_classifier_guidance(
 
 
 @torch.enable_grad()
-def _gradient(number: int, guide: LogLikelihood, x: Tensor, variance: Tensor) -> Tensor:
+def _gradient(number: int, guide: Guide, x: Tensor, variance: Tensor) -> Tensor:
     x = x.detach().requires_grad_()
-    total = guide(x, variance).sum()
+    total = guide.log_likelihood(x, variance).sum()
     (gradient,) = torch.autograd.grad(total, x)
     if not (total.isfinite() and gradient.isfinite().all()):
         raise InputError(

@@ -40,7 +40,7 @@ from ldlm_core.models.sentence.guides import (
     L2_PENALTY,
     Guide,
     VectorProbe,
-    as_log_likelihood,
+    as_guide,
     guide_to_vector,
     with_classifier_guidance,
 )
@@ -217,7 +217,7 @@ class SentenceDiffusionLM(ContinuousLM):
         request = super().request(**options)
         self.writer.check_constraints(request.prompt, request.keywords, self.settings.max_length)
         checked = [
-            as_log_likelihood(name, guide, self.variances.expand(3, -1), self.digest)
+            as_guide(name, guide, self.variances.expand(3, -1), self.digest)
             for name, guide in listed_guides(guides).items()
         ]
         return replace(request, guides=checked)
@@ -235,6 +235,12 @@ class SentenceDiffusionLM(ContinuousLM):
         """Have the writer write out each vector, with any prompt, keywords and source."""
         self.require_source(request := request or self.plain_request(len(x)))
         return self._write(self.writer, x[:, 0], request)
+
+    def verdicts(self, texts: Sequence[str], request: Request) -> list[list[bool]]:
+        if not (classifiers := [guide.accepts for guide in request.guides if guide.accepts]):
+            return []
+        vectors = self.projection(torch.from_numpy(self.encoder.features(texts, quietly=True)))
+        return [accepts(vectors).tolist() for accepts in classifiers]
 
     def fit_guide(self, texts: Iterable[str], labels: Iterable[Any]) -> VectorProbe:
         """Fit a classifier to labelled sentences. Its `toward(label)` is a guide."""

@@ -21,9 +21,7 @@ from ldlm_core.models.diffusion import sampling_times
 from ldlm_core.models.request import Request, Step
 from ldlm_core.models.seeds import derive_seed
 from ldlm_core.models.vocabulary import (
-    RARE_ID,
     Vocabulary,
-    join_words,
 )
 from ldlm_core.models.words.diffusion import (
     FREE,
@@ -51,6 +49,7 @@ class Drafter:
     mean_length: float  # of the training sentences
     compute: Compute
     request: Request
+    banned: Sequence[int]  # the ids of the words that are never sampled
 
     @property
     def guides(self) -> Sequence[WordGuide]:
@@ -93,7 +92,7 @@ class Drafter:
             timesteps = [*sampling_times(steps)[1:], 0]
             snr = signal_to_noise(self.alpha[timesteps]).tolist()
             for rows, sentences in self._batches(layouts, np.flatnonzero(times == steps)):
-                control = self._evidence(sentences).index_fill(1, self._rare, -torch.inf)
+                control = self._evidence(sentences).index_fill(1, self._banned, -torch.inf)
                 noise = _Noise(
                     [seeds[row] for row in rows], [layouts[row] for row in rows], vectors
                 )
@@ -116,11 +115,13 @@ class Drafter:
         few = np.select([free == 0, free == 1, free <= 4, free <= 8], [0, 2, 4, 8], most)
         return few.clip(max=most)
 
-    def best(self, drafts: Sequence[Words], count: int, sources: Sequence[Words] = ()) -> list[str]:
+    def best(
+        self, drafts: Sequence[Words], count: int, sources: Sequence[Words] = ()
+    ) -> list[Words]:
         """Keep the best of each `count` drafts. An edit's source is one more, if it has guides."""
         groups = [list(drafts[start : start + count]) for start in range(0, len(drafts), count)]
         if count == 1:
-            return [join_words(group[0]) for group in groups]
+            return [group[0] for group in groups]
         distinct = [list(own) for own in dict.fromkeys(map(tuple, [*drafts, *sources]))]
         fluency = dict(zip(map(tuple, distinct), self._fluency(distinct), strict=True))
 
@@ -137,9 +138,10 @@ class Drafter:
         best = []
         for index, group in enumerate(groups):
             source = sources[index] if sources else None
-            options = dict.fromkeys(map(tuple, [*group, source] if source else group))
-            best.append(max(options, key=lambda words: score(list(words), source)))
-        return list(map(join_words, best))
+            # A draft that equals the source gives way to it, and so keeps the user's spelling.
+            options = {tuple(own): own for own in ([*group, source] if source else group)}
+            best.append(max(options.values(), key=lambda words: score(words, source)))
+        return best
 
     def _fluency(self, drafts: Sequence[Words]) -> list[float]:
         """Measure each draft's mean pseudo-log-likelihood."""
@@ -199,8 +201,8 @@ class Drafter:
         return [send(own, self.compute.device) for own in sums]
 
     @cached_property
-    def _rare(self) -> Tensor:
-        return send(torch.tensor([RARE_ID]), self.compute.device)
+    def _banned(self) -> Tensor:
+        return send(torch.tensor(self.banned), self.compute.device)
 
     def _draw(self, logits: Tensor, uniform: Tensor) -> Tensor:
         if (top_p := self.request.strategy.top_p) is None:

@@ -19,7 +19,7 @@ from torch.nn import functional as F
 from ldlm_core.errors import InputError, did_you_mean
 from ldlm_core.models.guides import Probe, checked_weight, fit_classifier
 from ldlm_core.models.text import clean_text
-from ldlm_core.models.vocabulary import RARE_ID, Vocabulary, split_words
+from ldlm_core.models.vocabulary import RARE_ID, Vocabulary
 
 Ids = Sequence[int]  # of a sentence's words
 
@@ -28,6 +28,7 @@ _PAIRS_IN_A_BUCKET = 3  # of the training text's, on average, which leaves 5% of
 _MOST_EVIDENCE = 2.0  # for or against one word; with more, sentences fill up with that word
 _CONFIDENT = 4.0  # the log-odds beyond which a draft gains nothing more
 _OBEYED = 1.0  # the log-odds below which a sentence counts as not of the wanted class
+_USUAL_TAG = 0.1  # the share of a word's uses above which it counts as able to have a tag
 _TAG_EVIDENCE = 2.0  # multiplies log p(tag | word)
 
 
@@ -86,6 +87,10 @@ class WordGuide:
         """Say whether a sentence plainly fails the guide, so that an edit should try harder."""
         return False
 
+    def is_obeyed(self, ids: Ids) -> bool:
+        """Say whether the guide's own classifier finds what it asks for in a sentence."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True, eq=False)
 class ClassGuide(WordGuide):
@@ -110,6 +115,9 @@ class ClassGuide(WordGuide):
 
     def rejects(self, ids: Ids) -> bool:
         return self.weight > 0 and self._log_odds(ids) < _OBEYED
+
+    def is_obeyed(self, ids: Ids) -> bool:
+        return bool(ids) and self._log_odds(ids) > 0
 
     def _log_odds(self, ids: Ids) -> float:
         # A repeated word counts once, as in training, so that repeating it gains nothing.
@@ -203,6 +211,11 @@ class TagGuide(WordGuide):
     def score(self, ids: Ids) -> float:
         return -float(self.objections(ids).sum())
 
+    def is_obeyed(self, ids: Ids) -> bool:
+        if len(ids) != self.length:
+            return False
+        return bool((self.log_probabilities[range(len(ids)), ids].exp() > _USUAL_TAG).all())
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Tagger:
@@ -247,7 +260,7 @@ def fit_tagger(words: Iterable[Any], tags: Iterable[Any], known: Vocabulary, dig
     counts = {word.strip(): torch.zeros(len(names)) for word in known.words}
     rare = counts[known.words[RARE_ID].strip()]
     for (word, tag), count in Counter(pairs).items():
-        for part in split_words(word):
+        for part in known.read(word):
             counts.get(part.strip(), rare)[names.index(tag)] += count
     table = torch.stack([counts[word.strip()] for word in known.words], dim=1)
     # One more use, with a tag that is none of these, makes a word with few examples doubtful.

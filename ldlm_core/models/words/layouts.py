@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, default_rng
 
-Layout = list[str | None]
-Words = list[str]
+Layout = Sequence[str | None]
+Words = Sequence[str]
 
 _OBJECTION = 3.0  # the log-odds at which a word is erased from half of the drafts
 _WIDEN = 0.25  # the chance that an erased word takes a neighbour with it
@@ -51,7 +51,7 @@ def has_room(layout: Layout, keywords: Sequence[Words]) -> bool:
 
 def _resized(layout: Layout, random: Generator, longest: int) -> Layout:
     """Let each gap grow or shrink at random, as long as the sentence stays of a possible length."""
-    resized: Layout = []
+    resized = list[str | None]()
     for is_given, run in groupby(layout, bool):
         part = list(run)
         growth = 0 if is_given else random.choice(list(_GROWTH), p=list(_GROWTH.values()))

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ from ldlm_core.models.tensor_files import tensors_digest
 from ldlm_core.models.vocabulary import (
     RARE,
     RARE_ID,
+    Typed,
     Vocabulary,
     find_phrase,
     join_words,
@@ -67,6 +69,7 @@ from ldlm_core.models.words.guides import (
     ngram_features,
 )
 from ldlm_core.models.words.layouts import Layout, erase
+from ldlm_core.models.words.style import Style
 
 # For `candidates=0`: the drafts of a sentence with no control, under any, and in a rewrite.
 FREE_DRAFTS, DRAFTS, EDIT_DRAFTS = 4, 8, 32
@@ -156,18 +159,17 @@ class WordDiffusionLM(DiffusionLM):
         return tensors | prefixed(prefix, vars(classifier))
 
     def word_ids(self, texts: Sequence[str]) -> list[list[int]]:
-        """Number each text's words, truncated to `max_length`."""
+        """Number the words of each training text, truncated to `max_length`."""
         return [self.vocabulary.ids(split_words(text)[: self.max_length]) for text in texts]
 
     def encode(self, texts: Sequence[str], labels: Sequence[Any] | None = None) -> Batch:
         """Encode texts, with any labels, as a batch of words and their vectors."""
         examples = Examples(texts, labels).checked()
-        return self.dataset(examples).batch(np.arange(len(examples.texts)), self.device)
+        dataset = self._as_dataset(examples, self._typed_ids(examples.texts))
+        return dataset.batch(np.arange(len(examples.texts)), self.device)
 
     def dataset(self, examples: Examples) -> Dataset:
-        texts, ids = examples.texts, Ragged.of(self.word_ids(examples.texts))
-        classes = self.classes(examples.labels, len(texts))
-        return Dataset(texts, ids, classes, ids, lambda words: self.denoiser.vectors[words])
+        return self._as_dataset(examples, self.word_ids(examples.texts))
 
     def loss(self, batch: Batch) -> Tensor:
         """Return the mean cross-entropy of the words, given their noised vectors and context."""
@@ -193,7 +195,7 @@ class WordDiffusionLM(DiffusionLM):
 
     def draw(self, n: int, seed: int, request: Request) -> Generated:
         """Write n sentences, after any prompt and with any keywords where they fit."""
-        opening, keywords = split_words(request.prompt), list(map(split_words, request.keywords))
+        opening, *keywords = map(self.vocabulary.read, [request.prompt, *request.keywords])
         given = len(opening) + sum(map(len, keywords))
         count = request.settings.candidates or (DRAFTS if given or request.guides else FREE_DRAFTS)
         seeds = draft_seeds(sentence_seeds(seed, n), count)
@@ -202,29 +204,29 @@ class WordDiffusionLM(DiffusionLM):
         by = seeds if keywords else [own for own in seeds[::count] for _ in range(count)]
         lengths = self._lengths("prompt and keywords", request, by, given, spare=1 + len(keywords))
         layouts: list[Layout] = [[*opening, *[None] * (own - len(opening))] for own in lengths]
-        with self._drafter(request) as drafter:
+        with self._drafter(request, is_for_user=bool(given)) as drafter:
             for index, keyword in enumerate(keywords):
                 layouts = drafter.with_keyword(layouts, seeds, keyword, keywords[index + 1 :])
-            texts = drafter.best(drafts := drafter.fill(layouts, seeds), count)
+            best = drafter.best(drafts := drafter.fill(layouts, seeds), count)
             if request.callback:  # which sees the chosen drafts, sampled once more from their seeds
-                written = list(map(join_words, drafts))
-                chosen = [written.index(text, count * row) for row, text in enumerate(texts)]
+                chosen = [drafts.index(words, count * row) for row, words in enumerate(best)]
                 drafter.fill(
                     [layouts[i] for i in chosen], [seeds[i] for i in chosen], request.callback
                 )
         if request.on_batch:
             request.on_batch(n)
-        return Generated(texts, 0)
+        style = Style.of(chain(opening, *keywords), opens=bool(opening))
+        return Generated(list(map(style.join, best)), 0)
 
     def infill(self, template: str, n: int = 1, *, seed: int = 0, **options: Any) -> list[str]:
         """Fill the gaps of a template, such as "The film is ___ but ___.", in n ways."""
         texts = around_gaps(one_sentence("template", template))
         request = self.request(**without(["prompt", "keywords", "callback", "keep"], options))
         # A piece that follows a gap keeps its own spacing: "___." has none before the full stop.
-        pieces = [split_words(text.strip()) for text in texts]
+        pieces = [self.vocabulary.read(text.strip()) for text in texts]
         for piece, text in zip(pieces[1:], texts[1:], strict=True):
             if piece and not text.startswith(" "):
-                piece[0] = piece[0].removeprefix(" ")
+                piece[0] = Typed.of(piece[0], piece[0].typed.removeprefix(" "))
         gaps, count = len(texts) - 1, request.settings.candidates or DRAFTS
         seeds, least = draft_seeds(sentence_seeds(seed, n), count), sum(map(len, pieces)) + gaps
         layouts = []
@@ -232,8 +234,9 @@ class WordDiffusionLM(DiffusionLM):
             extra = default_rng([own, 1]).multinomial(total - least, [1 / gaps] * gaps)
             parts = zip(pieces, [*(1 + extra), 0], strict=True)
             layouts.append([word for piece, gap in parts for word in [*piece, *[None] * gap]])
+        style = Style.of(chain(*pieces), opens=bool(pieces[0]))
         with self._drafter(request) as drafter:
-            return drafter.best(drafter.fill(layouts, seeds), count)
+            return list(map(style.join, drafter.best(drafter.fill(layouts, seeds), count)))
 
     def vary(self, texts: Sequence[str], request: Request, strength: float) -> list[str]:
         """Erase the words that the label or the guides object to, and sample others in their place.
@@ -242,7 +245,7 @@ class WordDiffusionLM(DiffusionLM):
         """
 
         def is_rejected(text: str) -> bool:
-            ids = self.vocabulary.ids(split_words(text))
+            (ids,) = self._typed_ids([text])
             return any(guide.rejects(ids) for guide in request.guides)
 
         edits = self._edit(texts, request, strength)
@@ -259,7 +262,7 @@ class WordDiffusionLM(DiffusionLM):
 
     def blend(self, ends: Sequence[str], weight: float, request: Request, strength: float) -> str:
         """Join the start of the first sentence to the end of the second, by a gap to fill in."""
-        first, last = map(split_words, ends)
+        first, last = map(self.vocabulary.read, ends)
         total = _fixed_length(request) or round((1 - weight) * len(first) + weight * len(last))
         kept = total - math.ceil(strength * total / 2)
         opening = first[: round((1 - weight) * kept)]
@@ -267,9 +270,12 @@ class WordDiffusionLM(DiffusionLM):
         layout = [*opening, *[None] * (total - len(opening) - len(closing)), *closing]
         count = request.settings.candidates or DRAFTS
         with self._drafter(request) as drafter:
-            return drafter.best(
-                drafter.fill([layout] * count, draft_seeds(request.seeds, count)), count
-            )[0]
+            drafts = drafter.fill([layout] * count, draft_seeds(request.seeds, count))
+            return Style.of([*first, *last], opens=True).join(drafter.best(drafts, count)[0])
+
+    def verdicts(self, texts: Sequence[str], request: Request) -> list[list[bool]]:
+        guides, sentences = [*request.guides, *self._label_guides(request)], self._typed_ids(texts)
+        return [list(map(guide.is_obeyed, sentences)) for guide in guides]
 
     def decode(self, x: Tensor, mask: Tensor, request: Request | None = None) -> list[str]:
         """Round each vector to the nearest word."""
@@ -278,7 +284,7 @@ class WordDiffusionLM(DiffusionLM):
         return [join_words(self.vocabulary.words[i] for i in ids) for ids in rows]
 
     def token_counts(self, texts: Sequence[str]) -> Rows:
-        return np.array([len(split_words(text)) for text in texts], np.int64)
+        return np.array([len(self.vocabulary.read(text)) for text in texts], np.int64)
 
     def as_tokenized(self, texts: Sequence[str]) -> list[str]:
         return list(texts)  # a given word is kept as it is, whether the vocabulary has it or not
@@ -288,7 +294,7 @@ class WordDiffusionLM(DiffusionLM):
     def fit_guide(self, texts: Iterable[str], labels: Iterable[Any]) -> NgramProbe:
         """Fit a classifier to labelled sentences. Its `toward(label)` is a guide."""
         given, size = checked_texts(texts), len(self.vocabulary)
-        features, keys = ngram_features(self.word_ids(given), size)
+        features, keys = ngram_features(self._typed_ids(given), size)
         fitted = fit_probe(given, labels, features, L2_PENALTY)
         return NgramProbe(**fitted, made_for=self.digest, keys=keys, words=size)
 
@@ -298,8 +304,16 @@ class WordDiffusionLM(DiffusionLM):
 
     def guide_like(self, text: str, weight: float = EXAMPLE_WEIGHT) -> WordGuide:
         """Make a guide toward the words of one sentence."""
-        (ids,) = self.word_ids([readable_text(self, "text", text)])
+        (ids,) = self._typed_ids([readable_text(self, "text", text)])
         return guide_to_words(ids, self.denoiser.log_prior.cpu(), weight, self.digest)
+
+    def _typed_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """Number the words of texts that may be in another style than the corpus's."""
+        return [self.vocabulary.ids(self.vocabulary.read(own)[: self.max_length]) for own in texts]
+
+    def _as_dataset(self, examples: Examples, sentences: Sequence[Sequence[int]]) -> Dataset:
+        ids, classes = Ragged.of(sentences), self.classes(examples.labels, len(sentences))
+        return Dataset(examples.texts, ids, classes, ids, lambda own: self.denoiser.vectors[own])
 
     def _label_guides(self, request: Request) -> list[ClassGuide]:
         """Make a guide toward any label, or toward the nearer end of a level."""
@@ -332,7 +346,9 @@ class WordDiffusionLM(DiffusionLM):
         self.register_buffer("alpha", described["alpha"].float(), persistent=False)
 
     @contextmanager
-    def _drafter(self, request: Request) -> Iterator[Drafter]:
+    def _drafter(self, request: Request, is_for_user: bool = True) -> Iterator[Drafter]:
+        """Yield a drafter. One that writes into a user's text leaves out the placeholders."""
+        banned = [RARE_ID, *(self.vocabulary.placeholders if is_for_user else ())]
         parts = (
             self.denoiser,
             self._exact_alpha,
@@ -341,11 +357,14 @@ class WordDiffusionLM(DiffusionLM):
             self.lengths.mean(),
         )
         with self.inference():
-            yield Drafter(*parts, self.compute, request)
+            yield Drafter(*parts, self.compute, request, banned)
 
     def _edit(self, texts: Sequence[str], request: Request, strength: float) -> list[str]:
         guides = [*request.guides, *self._label_guides(request)]
-        sources, count = list(map(split_words, texts)), request.settings.candidates or EDIT_DRAFTS
+        sources, count = (
+            list(map(self.vocabulary.read, texts)),
+            request.settings.candidates or EDIT_DRAFTS,
+        )
         longest = self.max_length if _fixed_length(request) is None else None
         layouts, seeds = list[Layout](), draft_seeds(request.seeds, count)
         for index, words in enumerate(sources):
@@ -364,7 +383,9 @@ class WordDiffusionLM(DiffusionLM):
             own_seeds = seeds[index * count : (index + 1) * count]
             layouts += [erase(words, objections, kept, most, seed, longest) for seed in own_seeds]
         with self._drafter(replace(request, guides=guides)) as drafter:
-            return drafter.best(drafter.fill(layouts, seeds), count, sources)
+            edits = drafter.best(drafter.fill(layouts, seeds), count, sources)
+        pairs = zip(sources, edits, strict=True)
+        return [Style.of(source, opens=True).join(words) for source, words in pairs]
 
     def _lengths(
         self, name: str, request: Request, seeds: Sequence[int], given: int, spare: int = 0

@@ -7,6 +7,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ class Request(NamedTuple):
 
 
 Answers = list[tuple[Request, str]]
+Judge = Callable[[Answers], list[bool | None]]  # says whether each obeys its label and the guides
 
 
 def show(lines: Iterable[object]) -> None:
@@ -103,7 +105,7 @@ def answers(
 
 @contextmanager
 def destination(
-    output: Path | None, column: str, asked: Sequence[Request]
+    output: Path | None, column: str, asked: Sequence[Request], judge: Judge | None = None
 ) -> Iterator[Callable[[Answers], None]]:
     """Yield a function that adds answers to a new file, or prints them. `column` names inputs."""
     if not output:
@@ -111,10 +113,15 @@ def destination(
         return
     names = [column] if asked[0].given is not None else []
     names += ["text", "label"] if asked[0].label is not None else ["text"]
+    names += ["obeyed"] if judge else []
 
     def save(answered: Answers) -> None:
-        whole = ({column: own.given, "text": text, "label": own.label} for own, text in answered)
-        rows = [{name: row[name] for name in names} for row in whole if row[column] != ""]
+        given = [(own, text) for own, text in answered if own.given != ""]
+        whole = (
+            {column: own.given, "text": text, "label": own.label, "obeyed": obeyed}
+            for (own, text), obeyed in zip_longest(given, judge(given) if judge else ())
+        )
+        rows = [{name: row[name] for name in names} for row in whole]
         match output.suffix.lower():
             case ".csv":
                 import pandas as pd

@@ -1,6 +1,6 @@
 """The `Run`, through which users read a run folder and generate from its model."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -176,6 +176,12 @@ class Run:
         """
         options = self._checked(options | {"keep": keep})
         return self.model.rewrite(text, n, strength=strength, seed=seed, **options)
+
+    def obeys(
+        self, texts: Sequence[str], *, label: Any = None, guides: Any = None
+    ) -> list[bool | None]:
+        """Say whether each text has its label and obeys the guides, or None if nothing can tell."""
+        return self.model.obeys(texts, label=label, **self._checked({"guides": guides}))
 
     def interpolate(
         self,

@@ -145,12 +145,14 @@ class _Call:
             rows["changed_spans"] = pd.Series(map(changed_spans, texts, before))
         if self.method == "rewrite":
             rows["edit"] = [describe_edit(text, self.texts[0]) for text in texts]
+            obeyed = run.obeys(texts, label=options.get("label"), guides=options.get("guides"))
+            rows["failed"] = ["the label or a guide" if own is False else None for own in obeyed]
         vector_map = None
         if self.method == "trajectory":
             rows["step"] = range(1, len(texts) + 1)
             if "length" not in run.controls:  # the map needs one vector for a sentence
                 vector_map = _vector_map(run, source, options, len(texts))
-        details = ["step", "edit"]
+        details = ["step", "edit", "failed"]
         return Listing(source.name, [f"{imports}; {self}"], rows, details, vector_map=vector_map)
 
 
