@@ -1,4 +1,4 @@
-# The flow model, trained for about 40 minutes on two cores.
+# The flow model, larger and trained for longer than the preset's.
 preset: flow
 dataset: e2e
 train_limit: 20000
@@ -7,4 +7,3 @@ steps: 4000
 batch_size: 48
 learning_rate: 5.0e-3
 samples: 1000
-gaussian_floor: true

@@ -6,12 +6,12 @@ base: {preset: flow, dataset: e2e, sampling_steps: 32, renoising: 0.5, self_guid
 cells:
   base: {}
   renoising: {vary: {renoising: [0, 0.2, 1]}}
-  guided: {vary: {self_guidance: [1.5, 3]}}
-  steps: {vary: {sampling_steps: [4, 8, 16, 64]}}
+  guided: {renoising: 0.2, vary: {self_guidance: [1.5, 3]}}
+  steps: {renoising: 0.2, vary: {sampling_steps: [4, 8, 16, 64]}}
   real: {score: real}
   floor: {score: pure_noise}
-  # Each of these puts the thesis's part in the place of one of ours. Only the first trains again.
-  thesis-loss: {loss: l1, schedule: linear}
+  # Each of these takes away one part. Only the first trains again.
+  thesis-loss: {renoising: 0.2, loss: l1, schedule: linear}
   thesis-sampler: {sampler: ddim}
-  thesis-decoder: {score: frozen_decoder}
-  no-head: {score: nearest_token}
+  thesis-decoder: {renoising: 0.2, score: frozen_decoder}
+  no-head: {renoising: 0.2, score: nearest_token}

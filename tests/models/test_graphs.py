@@ -12,9 +12,9 @@ from simulated_gpu import gpu, real_only  # noqa: F401 (a fixture)
 
 from ldlm_core import run_experiment
 from ldlm_core.models import (
-    FlowLM,
     Adaptation,
     Checkpoint,
+    FlowLM,
     LatentDiffusionLM,
     SentenceDiffusionLM,
     WordDiffusionLM,
