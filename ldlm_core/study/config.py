@@ -76,6 +76,9 @@ _BEFORE_IT_EXISTED = {
     "writer_penalty": 1.0,
 }
 
+# What `model="flow"` changes in any preset. Only that model and its subclasses have these.
+_FLOW_METHOD = {"loss": "velocity", "schedule": "logit_normal", "sampler": "euler"}
+
 # A setting that `needs` one of these features does nothing while it is off, and is in no key.
 _SENTENCE, _TAN = "latent='sentence'", "schedule='tan'"
 _ADAPTING, _SAMPLING = "lora or unfreeze_layers", "decoding='sample' or 'nucleus'"
@@ -125,8 +128,6 @@ _CHOOSE_DEFAULTS = (
     "source_column",
     "dataset",
 )  # of the others
-# What `model="flow"` changes in any preset. Only that model and its subclasses have these.
-_FLOW_METHOD = {"loss": "velocity", "schedule": "logit_normal", "sampler": "euler"}
 # The rates at which the `tuned` preset's baseline has the lowest validation loss, by corpus.
 _BASELINE_RATES = {"auto": 6e-4, "e2e": 6e-4, "sst": 5e-5}
 # Where each group of settings begins, in the order that Config declares them.
@@ -398,7 +399,7 @@ class Config(Settings):
         le=1,
     )
     renoising: float = _scoring(
-        0.5, "Fraction of the noise that each euler step draws anew", needs=_EULER, ge=0, le=1
+        0.2, "Fraction of the noise that each euler step draws anew", needs=_EULER, ge=0, le=1
     )
     self_guidance: float = _scoring(
         1.0, "Weight of guidance toward self-conditioning; 1 is none", needs=_FLOW, ge=0, le=10

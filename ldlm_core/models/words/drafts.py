@@ -84,7 +84,7 @@ class Drafter:
         layouts: Sequence[Layout],
         seeds: Sequence[int],
         callback: Callable[[Step], object] | None = None,
-    ) -> list[Words]:
+    ) -> Sequence[Words]:
         """Sample each layout's free words, from its own seed."""
         settings, drafts = self.request.settings, [[w or "" for w in own] for own in layouts]
         vectors, times = self.denoiser.get_buffer("vectors"), self._times(layouts)
