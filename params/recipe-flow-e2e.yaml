@@ -8,6 +8,7 @@ cells:
   renoising: {vary: {renoising: [0, 0.2, 1]}}
   guided: {renoising: 0.2, vary: {self_guidance: [1.5, 3]}}
   steps: {renoising: 0.2, vary: {sampling_steps: [4, 8, 16, 64]}}
+  slow: {renoising: 0.1, sampling_steps: 64}
   real: {score: real}
   floor: {score: pure_noise}
   # Each of these takes away one part. Only the first trains again.
