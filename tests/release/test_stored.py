@@ -53,6 +53,17 @@ def assert_holds(table, expected):
     pd.testing.assert_frame_equal(table[expected.columns], expected, check_dtype=False)
 
 
+def assert_same_outputs(run, expected):
+    """The word model's edits now take their capitals from the user's text."""
+    found = model_outputs(run)
+    if run.config.latent == "words":
+        found["rewrites"], lowered = (
+            json.dumps(own["rewrites"]).lower() for own in (found, expected)
+        )
+        expected = expected | {"rewrites": lowered}
+    assert found == expected
+
+
 def test_a_run_opens_whole_and_its_weights_give_the_same_outputs(stored, monkeypatch):
     run, scoring = load_run(stored.finished, device="cpu"), stored.finished / stored.scoring
     result = json.loads((scoring / "result.json").read_text())
@@ -69,16 +80,17 @@ def test_a_run_opens_whole_and_its_weights_give_the_same_outputs(stored, monkeyp
 
     # One run has an untrained T5, whose edits are refused today but still show its weights.
     monkeypatch.setattr(LatentDiffusionLM, "require_editable", lambda *_: None)
-    assert model_outputs(run) == stored.outputs
+    assert_same_outputs(run, stored.outputs)
     if stored.latents:
         expected = [torch.tensor(latent) for latent in stored.latents]
         torch.testing.assert_close(run.encode(TEXTS), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_a_finished_run_is_not_trained_again(stored, tmp_path):
+def test_a_sound_finished_run_is_not_trained_again(stored, tmp_path):
     copy = shutil.copytree(stored.finished, tmp_path / "runs" / stored.folder)
-    assert run_experiment(stored.config).path == copy
-    assert run_experiment(load_run(stored.finished, device="cpu").config).path == copy
+    path = run_experiment(stored.config).path
+    assert (path == copy) != stored.config.adapts_encoder  # whose objective was faulty
+    assert run_experiment(load_run(stored.finished, device="cpu").config).path == path
     for file in stored.finished.rglob("*.*"):
         if file.name != "latest.json":  # it may point to a new scoring, beside the stored one
             assert (copy / file.relative_to(stored.finished)).read_bytes() == file.read_bytes()
@@ -87,7 +99,7 @@ def test_a_finished_run_is_not_trained_again(stored, tmp_path):
 def test_a_stopped_run_resumes_from_its_checkpoint(stored, tmp_path):
     copy = shutil.copytree(stored.stopped, tmp_path / "runs" / stored.folder)
     run = run_experiment(stored.config)
-    assert run.path == copy
+    assert run.path == copy == run_experiment(stored.config).path
     history = run.history
     assert history["step"].max() == STEPS
     assert_holds(
@@ -110,7 +122,7 @@ def test_an_export_opens_as_a_run_and_as_a_model(written_by, name, tmp_path):
     release = written_by("50e31d6")
     folder, facts = release.root / "exports" / name, release.runs[name]
     run = load_run(folder, device="cpu")
-    assert model_outputs(run) == facts["outputs"]
+    assert_same_outputs(run, facts["outputs"])
     assert run.metrics == json.loads((folder / "result.json").read_text())["metrics"]
     if "guided" in facts:
         assert run.generate(3, guides=[run.guides["tone"].toward("negative")]) == facts["guided"]

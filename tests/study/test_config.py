@@ -49,7 +49,7 @@ def test_strings_from_papermill_mean_what_they_say():
         ({"steps": True}, "not a switch"),
         ({"steps": 2.5}, "steps=2.5"),
         ({"learning_rate": "nan"}, "learning_rate"),
-        ({"loss": "l3"}, "'l1' or 'l2'"),
+        ({"loss": "l3"}, "'l1', 'l2' or 'velocity'"),
         ({"sampling_steps": 1001}, "1000"),
         ({"self_conditioning": "maybe"}, "self_conditioning='maybe'"),
         ({"dataset": " "}, "empty"),

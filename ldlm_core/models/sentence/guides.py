@@ -86,7 +86,7 @@ def as_guide(name: str, guide: Any, trial: Tensor, made_for: str) -> Guide:
 
 def with_classifier_guidance(
     estimate_x: Estimator,
-    guides: Sequence[Guide],
+    guides: Sequence[LogLikelihood],
     variances: Tensor,
     alpha: Sequence[float],
 ) -> Estimator:
@@ -107,9 +107,9 @@ def with_classifier_guidance(
 
 
 @torch.enable_grad()
-def _gradient(number: int, guide: Guide, x: Tensor, variance: Tensor) -> Tensor:
+def _gradient(number: int, guide: LogLikelihood, x: Tensor, variance: Tensor) -> Tensor:
     x = x.detach().requires_grad_()
-    total = guide.log_likelihood(x, variance).sum()
+    total = guide(x, variance).sum()
     (gradient,) = torch.autograd.grad(total, x)
     if not (total.isfinite() and gradient.isfinite().all()):
         raise InputError(

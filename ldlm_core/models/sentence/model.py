@@ -227,9 +227,8 @@ class SentenceDiffusionLM(ContinuousLM):
         estimate_x = estimator(self.denoiser, mask, self.null_class, request.label, None, guidance)
         if not request.guides:
             return estimate_x
-        return with_classifier_guidance(
-            estimate_x, request.guides, self.variances, self.exact_alpha
-        )
+        scores = [guide.log_likelihood for guide in request.guides]
+        return with_classifier_guidance(estimate_x, scores, self.variances, self.exact_alpha)
 
     def decode(self, x: Tensor, mask: Tensor, request: Request | None = None) -> list[str]:
         """Have the writer write out each vector, with any prompt, keywords and source."""

@@ -11,15 +11,17 @@ from ldlm_core.data.corpus import BUILT_IN, Corpus
 from ldlm_core.errors import InputError
 from ldlm_core.evaluation.models import SENTIMENT_LABELS, Classifier
 from ldlm_core.evaluation.scores import SCORING_VERSION
+from ldlm_core.models.autoencoder import SCALE
 from ldlm_core.models.files import file_digest, key_of
 from ldlm_core.models.pretrained import Pretrained, find_model
 from ldlm_core.models.sentence.encoder import has_own_conventions
+from ldlm_core.models.weights import UPDATES
 from ldlm_core.study import plugins
 from ldlm_core.study.config import SPACE_MODELS, Config, keyed_settings, plugin_digests
 from ldlm_core.study.experiment import records
 from ldlm_core.study.experiment.building import built_in_class, choose_compute, model_parts
 from ldlm_core.study.experiment.corpora import load_training_corpus
-from ldlm_core.study.experiment.run import Run, load_run
+from ldlm_core.study.experiment.run import Run, load_run, read_weights
 
 # A run and its parent must agree on these settings, which fix the shapes of the weights.
 _SHAPING = (
@@ -32,7 +34,6 @@ _SHAPING = (
     "self_conditioning",
     "contextual",
 )
-_STABLE_OBJECTIVE = 2  # its version. The first let the latents grow, so its runs aren't reused
 
 
 @dataclass(frozen=True)
@@ -105,15 +106,21 @@ def _run_name(
         config = config.replace(pooling="mean")
     inputs: dict[str, Any] = {setting: own.revision for setting, own in pretrained.items()}
     inputs |= {"data": corpus.fingerprint, **plugin_digests(config, "training")}
-    if config.adapts_encoder and config.encoder_objective == "stable":
-        inputs["objective"] = _STABLE_OBJECTIVE
     if parent:
         inputs["parent"] = weights_key(parent)
     key = key_of(keyed_settings(config, "training") | inputs)
     encoder = re.sub(r"[^\w.-]+", "_", pretrained["encoder"].name)
     name = f"{corpus.name}-{encoder}-{config.dim}x{config.layers}-{key}"
+    if config.adapts_encoder and config.encoder_objective == "stable" and _has_grown_latents(name):
+        return name.removesuffix(key) + key_of([key, "rescaled"])
     earlier = name.removeprefix("own-")  # a user's file got the prefix once a corpus took its name
     return earlier if (storage.runs_dir() / earlier).exists() else name
+
+
+def _has_grown_latents(name: str) -> bool:
+    """Say whether version 0.1 finished this run, whose stable objective let the latents grow."""
+    folder = storage.runs_dir() / name
+    return records.is_trained(folder) and UPDATES + SCALE not in read_weights(folder)[0]
 
 
 def find_models(config: Config, *settings: str) -> dict[str, Pretrained]:

@@ -21,14 +21,15 @@ def modified(folder):
     return {file: file.stat().st_mtime_ns for file in folder.rglob("*.*") if file.name != ".lock"}
 
 
-def test_a_small_model_learns_the_demo_grammar(real_models):
-    settings = {"dim": 128, "layers": 2, "steps": 1200, "learning_rate": 3e-3, "dropout": 0}
+def test_a_small_model_learns_the_demo_grammar(tiny):
+    settings = {"dim": 64, "layers": 2, "steps": 800, "learning_rate": 6e-3, "dropout": 0}
     settings |= {"batch_size": 16, "loss": "l2"}  # at this size L1 gets only half of them right
-    experiment = Experiment(Config(dataset="demo", oracle="distilgpt2", **settings))
+    models = {"encoder": tiny["bart"], "oracle": tiny["gpt2"], "judge": "none"}
+    experiment = Experiment(Config(dataset="demo", **models, **settings))
     experiment.train()
     run = load_run(experiment.path)
     for label in ("negative", "positive"):
-        texts = run.generate(40, label=label, sampling_steps=100)
+        texts = run.generate(40, label=label, sampling_steps=50)
         assert [demo_label(text) for text in texts].count(label) > 20, texts
         assert len(set(texts)) > 30
 

@@ -9,7 +9,7 @@ import torch
 
 from ldlm_core import Config, InputError, compare, load_results, load_run, run_experiment
 from ldlm_core.evaluation.scorer import METRICS
-from ldlm_core.models.diffusion import built_in_schedules
+from ldlm_core.models.flow import FlowSettings
 from ldlm_core.models.latent_diffusion import DENOISERS
 from ldlm_core.study.config import BUILT_IN_PARTS
 from ldlm_core.study.display import metrics_table
@@ -72,10 +72,10 @@ def code(tmp_path, monkeypatch):
 
 def test_the_built_in_names_are_the_parts_that_exist():
     tables = (
-        ["auto"],
+        ["auto", "flow"],
         [*DENOISERS, "vector", "pretrained"],
-        built_in_schedules(1),
-        ["ddim"],
+        FlowSettings().schedules(),
+        FlowSettings().samplers(),
         METRICS,
     )
     assert list(BUILT_IN_PARTS.values()) == list(map(tuple, tables))
