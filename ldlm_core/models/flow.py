@@ -76,7 +76,7 @@ class FlowSettings(TokenSettings):
 
     for_sampling: ClassVar = TokenSettings.for_sampling | {"renoising", "self_guidance"}
     sampler: Any = "euler"
-    sampling_steps: int = 32
+    sampling_steps: int = 64
     renoising: float = 0.2
     self_guidance: float = 1.0  # the weight of guidance toward self-conditioning; 1 is none
     guidance: float = 2.0

@@ -17,7 +17,7 @@ ema_decay: 0.99
 encoder_learning_rate: 1.0e-3
 adapt_share: 0.1
 sampler: euler
-sampling_steps: 32
+sampling_steps: 64
 decoding: greedy
 guidance: 2.0
 samples: 500
