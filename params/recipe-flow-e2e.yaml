@@ -13,6 +13,6 @@ cells:
   floor: {score: pure_noise}
   # Each of these takes away one part. Only the first trains again.
   thesis-loss: {renoising: 0.2, loss: l1, schedule: linear}
-  thesis-sampler: {sampler: ddim}
+  thesis-sampler: {renoising: 0.2, sampler: ddim}
   thesis-decoder: {renoising: 0.2, score: frozen_decoder}
   no-head: {renoising: 0.2, score: nearest_token}
