@@ -18,6 +18,7 @@ parts:
   - caption: Past the thesis
     chapters:
       - file: book/chapters/tuned
+      - file: book/chapters/flow
       - file: book/chapters/sentence
       - file: book/chapters/latents
       - file: book/chapters/pairs

@@ -108,8 +108,10 @@ page.figure(
 )
 
 # %% [markdown] tags=["conclusion"]
-# ## Two other kinds of latent
+# ## Past the thesis
 #
+# - **[A flow model with a small token head needs no pretrained decoder.](flow.ipynb)** On restaurant descriptions it writes about as well as our best version of the thesis's
+#   method, and better when it is larger and trained for longer. A fine-tuned GPT-2 still beats it.
 # - **[With a vector for each word, a model changes a few words and keeps the rest.](latents.ipynb)** It erases the words that carry a Yelp review
 #   sentence's sentiment, and generates others. A classifier finds the opposite sentiment in {eval}`percent("words-yelp-transfer", "label_accuracy")` of 1,000 such edits,
 #   and in {eval}`percent("words-yelp-one_pass", "label_accuracy")` when the gaps are filled in one pass, without diffusion. When we ask for a sequence of

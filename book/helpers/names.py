@@ -33,6 +33,7 @@ _KNOWN = {
     "round_trip": "Exact round trips",
     "latent_shift": "Shift of the latents",
     "writer_penalty": "Repetition penalty",
+    "contradictions": "Contradictions ↓",
     "obeyed": "Obeyed",
     "bleu": "BLEU",
     "seeds": "Training seeds",

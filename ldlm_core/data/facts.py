@@ -102,6 +102,12 @@ def stated_facts(text: str) -> Facts:
     return facts
 
 
+def contradicts_itself(text: str) -> bool:
+    """Say whether a description has no name, or two names, foods or neighbours."""
+    facts = stated_facts(text)
+    return "name" not in facts or any(len(facts.get(k, ())) > 1 for k in ("name", "food", "near"))
+
+
 def canonical(field: str, value: str) -> str:
     """Return the one name for values that mean the same, such as "cheap" for "less than £20"."""
     return _SAME.get(field, {}).get(value, value)

@@ -150,8 +150,8 @@ class FlowLM(LatentDiffusionLM):
         start: Tensor | None = None,
         strength: float = 1.0,
     ) -> Tensor:
-        """Cube an edit's strength, since most of the flow's timesteps erase the sentence."""
-        return super().sample(estimate_x, noise, request, start, max(strength**3, 1e-3))
+        """Square an edit's strength, since most of the flow's timesteps erase the sentence."""
+        return super().sample(estimate_x, noise, request, start, max(strength**2, 1e-3))
 
     @torch.no_grad()
     def decode(self, x: Tensor, mask: Tensor, request: Request | None = None) -> list[str]:

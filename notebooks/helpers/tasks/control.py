@@ -12,7 +12,7 @@ from spacy.tokens import Doc
 from ldlm_core import Experiment, InputError, Run
 from ldlm_core.data.builtin import e2e_table
 from ldlm_core.data.corpus import random_subset
-from ldlm_core.data.facts import canonical, requested_facts, stated_facts
+from ldlm_core.data.facts import canonical, contradicts_itself, requested_facts, stated_facts
 from ldlm_core.data.text import normalise
 from ldlm_core.evaluation.metrics import fraction, repeats_itself
 from ldlm_core.evaluation.scorer import METRICS, Task
@@ -213,12 +213,6 @@ class Control:
         baseline = Experiment(self._experiment.config.replace(**tuning)).baseline()
         baseline.fine_tune(seconds=0)
         return baseline
-
-
-def contradicts_itself(text: str) -> bool:
-    """Say whether a description has no name, or two names, foods or neighbours."""
-    facts = stated_facts(text)
-    return "name" not in facts or any(len(facts.get(field, ())) > 1 for field in THREE)
 
 
 def _fact(words: list[str] | None) -> Fact | None:

@@ -229,3 +229,22 @@ def test_a_model_of_words_gets_its_own_controls(words_run, open_tab, tmp_path):
     controls.tag_file.value = str(tmp_path / "tags.csv")
     assert page.exported()["text"].tolist() == run_shown_code(page)
     assert all(re.fullmatch(r"The \w+ \w+\.", own) for own in run_shown_code(page))
+
+
+@pytest.mark.parametrize("mode", ["generate", "infill", "rewrite", "interpolate", "trajectory"])
+def test_the_usual_controls_suit_a_flow_model(flow_run, mode):
+    controls = Controls(lambda: None)
+    controls.set_model(flow_run, ["We loved this witty film.", "We hated this dull story."])
+    controls.mode.value = mode
+    rows = controls.call().listing(flow_run, SimpleNamespace(name="flow")).rows
+    assert len(rows) > 1 and rows["text"].str.len().all()
+
+
+def test_a_failed_edit_is_marked(words_run):
+    controls = Controls(lambda: None)
+    controls.set_model(words_run, ["We loved this witty film."])
+    controls.mode.value, controls.label.value, controls.strength.value = "rewrite", "negative", 0
+    source = SimpleNamespace(name="words")
+    assert controls.call().listing(words_run, source).rows["failed"].notna().all()
+    controls.label.value = "positive"
+    assert controls.call().listing(words_run, source).rows["failed"].isna().all()

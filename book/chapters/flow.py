@@ -1,0 +1,176 @@
+# ---
+# jupyter:
+#   jupytext:
+#     formats: ipynb,py:percent
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # A flow model that writes its own text
+#
+# In the thesis's method a pretrained decoder does much of the writing, so a comparison of encoders compares their decoders too. The preset `flow` needs no
+# decoder. It follows ELF {cite:p}`hu2026`: it learns a flow from noise to a frozen encoder's states, and a small *token head* reads one token from each vector.
+
+# %% tags=["parameters", "remove-cell"]
+# Parameters
+results = None  # A results folder; None is LDLM_RESULTS_DIR, or else book/results
+
+# %% tags=["remove-input"]
+from ldlm_core.study import notebook
+
+notebook.use_helpers()
+
+import pandas as pd
+
+from book.helpers import charts, page
+from book.helpers.chapter import open_study, require
+from book.helpers.study import wide
+from ldlm_core.data.facts import contradicts_itself
+from ldlm_core.evaluation.metrics import fraction
+
+study = open_study(results)
+
+# %% [markdown]
+# ## The method
+#
+# | Part | The thesis | `flow` |
+# |---|---|---|
+# | Noise | The linear schedule | $z = \tau x + (1 - \tau)\,2\varepsilon$, where $\tau = 1$ is clean. The log of noise over signal is normal, with the mean `noise_level` and the deviation `noise_spread` |
+# | Loss | $\lvert \hat x - x \rvert$ | The squared error of the velocity, $(\hat x - x)^2 / (1 - \tau)^2$ |
+# | Sampler | DDIM | Euler steps, each of which draws the fraction `renoising` of the noise anew |
+# | Decoder | BART's or T5's | A linear head over the corpus's tokens. It reads the latent plus the denoiser's output for it, and trains on latents in which each token has its own amount of noise |
+#
+# Unlike ELF, we train the head in every step, on one sentence in eight, and give its loss a fiftieth of the weight. At a larger weight its gradient takes over so small a denoiser.
+# The manual shows [the class](../manual/extending.md#a-worked-example-the-flow-model).
+#
+# ## How well it writes
+#
+# We train on restaurant descriptions (E2E), with T5-small as the encoder, and score against [held-out training text](../manual/scoring.md#held-out-text). The *judge* is BERT.
+# Its MAUVE is a score from 0 to 1 for how closely samples resemble real text. Its *detector* is the accuracy with which a linear classifier tells the two apart, where 0.5 is chance.
+
+# %% tags=["hide-input"]
+models = {
+    "flow, the preset": ("flow-preset-e2e", "model"),
+    "flow, larger and trained longer": ("flow-e2e", "model"),
+    "the thesis's method, tuned": ("tuned-e2e", "model"),
+    "one vector for the sentence": ("sentence-e2e", "model"),
+    "fine-tuned GPT-2": ("tuned-e2e", "baseline"),
+    "real text": ("flow-e2e", "reference"),
+}
+require(
+    {run for run, _ in models.values()} <= set(study.runs.index),
+    "run named flow-e2e, or its rivals",
+)
+rivals = study.table("rivals/tuned-e2e-held_out").assign(run="tuned-e2e", label=None)
+scores = pd.concat(
+    [wide(study.results.query("run != 'tuned-e2e'"), "held_out"), wide(rivals, "held_out")]
+)
+match = scores.loc[list(models.values()), ["judge_mauve", "judge_detector", "repetition"]]
+match = match.set_axis(pd.Index(models, name="text"))
+for title, (run, variant) in models.items():
+    if texts := study.first(run, 1000, variant):
+        match.loc[title, "contradictions"] = fraction(contradicts_itself, texts)
+page.table(
+    match,
+    "Samples against held-out text, with n = 1,000 and one training seed. A contradiction is a "
+    "description with no name, or with two names, foods or landmarks. Repetition is the fraction "
+    "that have a word or two twice running, or any three words twice.",
+)
+page.sentences(
+    [(run, text) for run in ("flow-preset-e2e", "flow-e2e") for text in study.first(run, 4)],
+    "The first samples of each flow model: none was picked.",
+)
+
+# %% tags=["conclusion", "remove-input"]
+short, long, tuned, vector, gpt2, real = (row for _, row in match.iterrows())
+timings = {
+    run: study.record(f"runs/{run}/result")["timings"] for run in ("flow-preset-e2e", "flow-e2e")
+}
+minutes = {run: round((own["encoding"] + own["training"]) / 60) for run, own in timings.items()}
+
+# %% [markdown] tags=["conclusion"]
+# **The preset writes about as well as [our best version of the thesis's method](tuned.ipynb), with no pretrained decoder, and the longer run writes better. A fine-tuned GPT-2 still
+# beats both**, and so does [the model with one vector for the sentence](sentence.ipynb), whose words come from a pretrained language model. With encoding, the preset took {eval}`minutes["flow-preset-e2e"]` minutes on two cores, and the longer run (`params/flow-e2e.yaml`) {eval}`minutes["flow-e2e"]` minutes on one, beside other work.
+# GPT-2 and the thesis's method were trained on the held-out text too, which can only help them.
+#
+# The flow's typical fault is a word that comes twice, as in "of of", or is left out. It repeats itself in {eval}`f"{long.repetition:.0%}"` of the longer run's samples, against
+# {eval}`f"{real.repetition:.0%}"` of real sentences, and {eval}`f"{long.contradictions:.0%}"` contradict themselves, against {eval}`f"{gpt2.contradictions:.0%}"` of GPT-2's.
+# That count is by patterns, so it misses other nonsense, and takes a misspelt name for none.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert (
+    abs(short.judge_mauve - tuned.judge_mauve)
+    < 0.05
+    > abs(short.judge_detector - tuned.judge_detector)
+)
+assert tuned.judge_mauve < long.judge_mauve < vector.judge_mauve < gpt2.judge_mauve
+assert tuned.judge_detector > long.judge_detector > gpt2.judge_detector
+
+# %% [markdown]
+# ## What matters in sampling and decoding
+#
+# These trials all use the preset's one model. They chose its sampling settings, so they are scored against other text than the table above: training text that
+# the model never read. Its training settings come from short trials on such text, with T5-small alone.
+
+# %% tags=["hide-input"]
+records = study.records("recipe/flow-e2e")
+trials = pd.DataFrame(
+    {name: own["config"] | own for name, own in records.items()}
+).T.infer_objects()
+metrics = ["judge_mauve", "judge_detector", "mauve", "perplexity_median", "diversity"]
+usual = "renoising-renoising_0.2"
+curve = trials[trials.index.str.startswith("steps") | (trials.index == usual)]
+page.figure(
+    charts.lines(
+        curve,
+        "sampling_steps",
+        metrics[:3],
+        log_x=True,
+        real=trials.loc["real", metrics[:3]].to_dict(),
+    ),
+    "Quality against the number of sampling steps, with n = 500. The MAUVE on the right is "
+    "computed on DistilGPT-2's features.",
+)
+shown = {
+    "real": "real text",
+    usual: "32 steps, re-noising 0.2",
+    "renoising-renoising_0": "no re-noising",
+    "base": "re-noising 0.5",
+    "renoising-renoising_1": "re-noising 1",
+    "guided-self_guidance_1.5": "self-guidance 1.5",
+    "guided-self_guidance_3": "self-guidance 3, as in ELF",
+    "thesis-sampler": "the thesis's sampler",
+    "thesis-decoder": "T5's decoder for the head",
+    "no-head": "nearest tokens for the head",
+    "floor": "the head on pure noise",
+}
+page.table(
+    trials.filter(list(shown), axis=0)[metrics].rename(shown).rename_axis("trial"),
+    "Each trial changes one thing in the second row, with n = 500. Self-guidance extrapolates from "
+    "the denoiser's estimate without self-conditioning to the one with it.",
+)
+
+# %% [markdown] tags=["conclusion"]
+# - **More steps help, up to the 64 that we tried**, which the preset takes.
+# - **A little re-noising helps, and much does harm.** More of it lowers perplexity, but takes the diversity below real text's.
+# - **Self-guidance does harm here**, so it is off. ELF builds it into training, whereas we call the denoiser twice.
+# - **The head matters far more than the sampler.** The same latents score much worse through T5's own decoder, or as nearest tokens. The thesis's sampler is about as good as ours:
+#   the two MAUVEs disagree on which is better.
+#
+# Each trial has one training seed and one sampling seed, so differences of a few hundredths may be chance. We haven't yet trained this model with the thesis's loss in place of the flow's.
+# [The plan](plan.md) for asking the thesis's three questions of it is fixed, and none of its models has been trained.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+judged = trials["judge_mauve"]
+assert curve.sort_values("sampling_steps")["judge_mauve"].is_monotonic_increasing
+assert judged[usual] > judged[["renoising-renoising_0", "base"]].max()
+assert judged["base"] > judged["renoising-renoising_1"] + 0.2
+assert judged.filter(like="guided").max() < judged[usual] - 0.2
+assert judged[["thesis-decoder", "no-head"]].max() < judged[usual] - 0.4
+assert 0 < judged[usual] - judged["thesis-sampler"] < 0.06
+assert trials.mauve["thesis-sampler"] > trials.mauve[usual]
