@@ -1,6 +1,5 @@
 """`jupyter-book build`, with several chapters running at once: the command has no flag for that."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -16,8 +15,6 @@ JOBS = 4
 def main() -> None:
     # Or each chapter's kernel warns that its connection is open. myst-nb passes no setting on.
     AsyncKernelManager.transport_encryption = "auto"  # type: ignore[assignment]
-    if os.name == "posix":  # over TCP, two kernels that start together can choose the same port
-        AsyncKernelManager.transport = "ipc"  # type: ignore[assignment]
     failure = build_sphinx(
         ROOT,
         HTML,
