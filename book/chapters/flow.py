@@ -132,7 +132,7 @@ page.figure(
         log_x=True,
         real=trials.loc["real", metrics[:3]].to_dict(),
     ),
-    "Quality against the number of sampling steps, with n = 500. The MAUVE on the right is "
+    "Quality against the number of sampling steps, with n = 500. The last panel's MAUVE is "
     "computed on DistilGPT-2's features.",
 )
 shown = {
@@ -156,7 +156,7 @@ page.table(
 
 # %% [markdown] tags=["conclusion"]
 # - **More steps help, up to the 64 that we tried**, which the preset takes.
-# - **A little re-noising helps, and much does harm.** More of it lowers perplexity, but takes the diversity below real text's.
+# - **A little re-noising helps, and much does harm.** More of it lowers perplexity, but also the diversity, which is already below real text's.
 # - **Self-guidance does harm here**, so it is off. ELF builds it into training, whereas we call the denoiser twice.
 # - **The head matters far more than the sampler.** The same latents score much worse through T5's own decoder, or as nearest tokens. The thesis's sampler is about as good as ours:
 #   the two MAUVEs disagree on which is better.
