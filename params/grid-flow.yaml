@@ -8,17 +8,17 @@ base:
   seed: [0, 1, 2]
 cells:
   # Which encoder? The first cell is also the middle denoiser, and LoRA's frozen partner.
-  flow-t5_small: {}
-  flow-static: {contextual: false}
-  flow-t5_base: {encoder: t5_base}
-  flow-distilbert: {encoder: distilbert/distilbert-base-cased}
-  flow-bert: {encoder: google-bert/bert-base-cased}
-  flow-distilroberta: {encoder: distilroberta}
-  flow-roberta: {encoder: FacebookAI/roberta-base}
-  flow-bart_base: {encoder: bart_base}
+  e2e-t5_small-192x4-flow: {}
+  e2e-t5_small-192x4-static-flow: {contextual: false}
+  e2e-t5_base-192x4-flow: {encoder: t5_base}
+  e2e-distilbert-base-cased-192x4-flow: {encoder: distilbert/distilbert-base-cased}
+  e2e-bert-base-cased-192x4-flow: {encoder: google-bert/bert-base-cased}
+  e2e-distilroberta-192x4-flow: {encoder: distilroberta}
+  e2e-roberta-base-192x4-flow: {encoder: FacebookAI/roberta-base}
+  e2e-bart_base-192x4-flow: {encoder: bart_base}
   # Which denoiser? The cells at equal time are added once each size's step has been timed.
-  flow-128x4: {dim: 128}
-  flow-256x4: {dim: 256}
+  e2e-t5_small-128x4-flow: {dim: 128}
+  e2e-t5_small-256x4-flow: {dim: 256}
   # Does LoRA help?
-  flow-lora-naive: {lora: true, encoder_objective: naive}
-  flow-lora-stable: {lora: true}
+  e2e-t5_small-192x4-lora-naive-flow: {lora: true, encoder_objective: naive}
+  e2e-t5_small-192x4-lora-stable-flow: {lora: true}

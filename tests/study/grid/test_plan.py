@@ -34,7 +34,8 @@ def test_our_grids_can_share_a_results_folder():
     assert len(dict(cells)) == len(cells)
     for name, cell in cells:
         size = f"{cell.dim}x{cell.layers}" + "-lora" * cell.lora
-        assert name.startswith((f"{cell.dataset}-{cell.encoder}-{size}", "control-"))
+        encoder = cell.encoder.rpartition("/")[2]
+        assert name.startswith((f"{cell.dataset}-{encoder}-{size}", "control-"))
 
 
 def test_a_cell_overrides_the_base_which_overrides_the_preset(tmp_path):
