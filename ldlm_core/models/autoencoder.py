@@ -150,7 +150,7 @@ class Autoencoder(Frozen):
 
     def encode(self, ids: Tensor, mask: Tensor) -> Tensor:
         """Return the latents of token ids, [batch, longest, width], in fp32."""
-        if not self.contextual:  # T5's embeddings differ tenfold in size, which its layers undo
+        if not self.contextual:  # an encoder's own layers would even out the embeddings' sizes
             embedded = self.model.get_input_embeddings()(ids).float()
             return F.layer_norm(embedded, embedded.shape[-1:])
         encoder = self.model.get_encoder() if self.has_decoder else self.model

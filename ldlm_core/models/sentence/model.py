@@ -142,6 +142,10 @@ class SentenceDiffusionLM(ContinuousLM):
         """Encode many sentences as vectors [texts, width], on the CPU and through the cache."""
         return self.projection(self.parts.cache.features(self.encoder, texts))
 
+    def uncached_vectors(self, texts: Sequence[str]) -> Tensor:
+        """Encode sentences that aren't worth caching, such as samples. An empty one counts too."""
+        return self.projection(torch.from_numpy(self.encoder.features(texts, quietly=True)))
+
     # Training
 
     def prepare(self, examples: Examples, validation: Examples | None = None) -> dict[str, Any]:
@@ -191,7 +195,7 @@ class SentenceDiffusionLM(ContinuousLM):
     def encode(self, texts: Sequence[str], labels: Sequence[Any] | None = None) -> Batch:
         """Encode texts, with any labels, as a batch of vectors [batch, 1, width]."""
         texts, labels, _ = Examples(texts, labels).checked()
-        vectors = self.projection(torch.from_numpy(self.encoder.features(texts, quietly=True)))
+        vectors = self.uncached_vectors(texts)
         return self._as_dataset(texts, labels, vectors).batch(np.arange(len(texts)), self.device)
 
     def dataset(self, examples: Examples) -> Dataset:
@@ -238,7 +242,7 @@ class SentenceDiffusionLM(ContinuousLM):
     def verdicts(self, texts: Sequence[str], request: Request) -> list[list[bool]]:
         if not (classifiers := [guide.accepts for guide in request.guides if guide.accepts]):
             return []
-        vectors = self.projection(torch.from_numpy(self.encoder.features(texts, quietly=True)))
+        vectors = self.uncached_vectors(texts)
         return [accepts(vectors).tolist() for accepts in classifiers]
 
     def fit_guide(self, texts: Iterable[str], labels: Iterable[Any]) -> VectorProbe:

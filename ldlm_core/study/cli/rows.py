@@ -33,7 +33,7 @@ class Request(NamedTuple):
 
 
 Answers = list[tuple[Request, str]]
-Judge = Callable[[Answers], list[bool | None]]  # says whether each obeys its label and the guides
+Check = Callable[[Answers], list[bool | None]]  # says whether each obeys its label and the guides
 
 
 def show(lines: Iterable[object]) -> None:
@@ -105,7 +105,7 @@ def answers(
 
 @contextmanager
 def destination(
-    output: Path | None, column: str, asked: Sequence[Request], judge: Judge | None = None
+    output: Path | None, column: str, asked: Sequence[Request], check: Check | None = None
 ) -> Iterator[Callable[[Answers], None]]:
     """Yield a function that adds answers to a new file, or prints them. `column` names inputs."""
     if not output:
@@ -113,13 +113,13 @@ def destination(
         return
     names = [column] if asked[0].given is not None else []
     names += ["text", "label"] if asked[0].label is not None else ["text"]
-    names += ["obeyed"] if judge else []
+    names += ["obeyed"] if check else []
 
     def save(answered: Answers) -> None:
         given = [(own, text) for own, text in answered if own.given != ""]
         whole = (
             {column: own.given, "text": text, "label": own.label, "obeyed": obeyed}
-            for (own, text), obeyed in zip_longest(given, judge(given) if judge else ())
+            for (own, text), obeyed in zip_longest(given, check(given) if check else ())
         )
         rows = [{name: row[name] for name in names} for row in whole]
         match output.suffix.lower():

@@ -197,12 +197,12 @@ def _answer(
     options = {name: value for name, value in options.items() if value is not None}
     rows.check_requests(asked, write, options)
 
-    def judge(answered: rows.Answers) -> list[bool | None]:
+    def check(answered: rows.Answers) -> list[bool | None]:
         texts, wanted = [text for _, text in answered], [own.label for own, _ in answered]
         return run.obeys(texts, label=wanted, guides=options["guides"])
 
-    is_judged = output and column == "original" and judge([(asked[0], "a")]) != [None]
-    with rows.destination(output, column, asked, judge if is_judged else None) as save:
+    is_checked = output and column == "original" and check([(asked[0], "a")]) != [None]
+    with rows.destination(output, column, asked, check if is_checked else None) as save:
         for answered in rows.answers(asked, write, n, options):
             save(answered)
 

@@ -99,5 +99,5 @@ class Labels:
 
     def _cosine(self, texts: list[str], originals: list[str]) -> float:
         """Of the model's own vectors, which are centred: unrelated sentences get about 0."""
-        a, b = (self._rivals.vectors(own) for own in (texts, originals))
+        a, b = (self._rivals.model.uncached_vectors(own) for own in (texts, originals))
         return float(((a * b).sum(1) / (a.norm(dim=1) * b.norm(dim=1))).mean())

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ldlm_core.errors import InputError
@@ -43,11 +42,6 @@ class Rivals:
         self, n: int, seed: int, guides: Sequence[Guide] = (), label: str | None = None
     ) -> list[str]:
         return self.model.generate(n, seed=seed, label=label, guides=guides)
-
-    def vectors(self, texts: Sequence[str]) -> Tensor:
-        """Encode texts as the model's own vectors, [texts, width]. An empty text counts too."""
-        features = self.model.encoder.features(texts, quietly=True)
-        return self.model.projection(torch.from_numpy(features))
 
     @cached_property
     def gaussian(self) -> SentenceDiffusionLM:
@@ -97,7 +91,9 @@ class Rivals:
                     request, length_mask(request.lengths).to(model.device)
                 ).cpu()
         texts = self.written([x for x in latents for _ in range(drafts)])
-        return _best(asked, texts, self.vectors(texts), drafts) if drafts > 1 else texts
+        return (
+            _best(asked, texts, self.model.uncached_vectors(texts), drafts) if drafts > 1 else texts
+        )
 
     def _drafted(self, drafts: int, asked: Asked) -> list[str]:
         return _best(asked, *self._drafts, drafts)
@@ -109,7 +105,7 @@ class Rivals:
     @cached_property
     def _drafts(self) -> tuple[list[str], Tensor]:
         texts = self._write_plain(self.n * max(DRAFTS), 0)
-        return texts, self.vectors(texts)
+        return texts, self.model.uncached_vectors(texts)
 
 
 def _best(asked: Asked, texts: list[str], vectors: Tensor, drafts: int) -> list[str]:
