@@ -1,9 +1,10 @@
 # The thesis's three questions, asked of the flow model. The book's plan says how they are analysed.
-# Each encoder's noise_level is T5-small's until params/recipe-flow-noise.yaml has been run.
 base:
   preset: flow
   dataset: e2e
   precision: fp32
+  steps: 1000
+  sampling_steps: 32
   samples: 1000
   seed: [0, 1, 2]
 cells:
@@ -16,9 +17,12 @@ cells:
   e2e-distilroberta-192x4-flow: {encoder: distilroberta}
   e2e-roberta-base-192x4-flow: {encoder: FacebookAI/roberta-base}
   e2e-bart_base-192x4-flow: {encoder: bart_base}
-  # Which denoiser? The cells at equal time are added once each size's step has been timed.
+  # Which denoiser? At equal steps,
   e2e-t5_small-128x4-flow: {dim: 128}
   e2e-t5_small-256x4-flow: {dim: 256}
+  # and at equal time: on one core of an AMD EPYC, a step takes 0.18, 0.38 and 0.62 seconds.
+  e2e-t5_small-128x4-timed-flow: {dim: 128, steps: 2050}
+  e2e-t5_small-256x4-timed-flow: {dim: 256, steps: 610}
   # Does LoRA help?
-  e2e-t5_small-192x4-lora-naive-flow: {lora: true, encoder_objective: naive}
-  e2e-t5_small-192x4-lora-stable-flow: {lora: true}
+  e2e-t5_small-192x4-lora-naive-flow: {lora: true, adapt_share: 0.2, encoder_objective: naive}
+  e2e-t5_small-192x4-lora-stable-flow: {lora: true, adapt_share: 0.2}
