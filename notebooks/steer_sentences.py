@@ -23,7 +23,7 @@
 # %% tags=["parameters"]
 # Parameters
 settings = "../params/sentence-sst.yaml"  # The run's file. It is trained if it isn't yet
-split = "test"  # Or validation, to choose settings; the rivals are then left out
+split = "test"  # Or held_out, on E2E; or validation, to choose settings without the rivals
 n = 500  # Sentences for each task and method
 weight = None  # Of each guide; None takes the usual
 temperature = None  # Of every method's words; None takes the run's
@@ -70,12 +70,12 @@ if timing_rounds:
     found = {"seconds": rivals.seconds(guides, 2 * n, timing_rounds)}
     table = pd.DataFrame(found["seconds"])
 else:
-    trials = list(task.trials(with_rivals=split == "test"))
+    trials = list(task.trials(with_rivals=split != "validation"))
     if isinstance(task, Labels):
         trials += task.flips(list(map(float, listed(strengths))))
     accuracies = {name: probe.accuracy for name, probe in task.probes.items()}
     found = {"split": split, "probe_accuracy": accuracies, "trials": trials}
-    table = pd.DataFrame(trials).drop(columns=["samples", "by_field"], errors="ignore")
+    table = pd.DataFrame(trials).drop(columns="samples")
 about = {
     "run": experiment.path.name,
     **{name: getattr(experiment.config, name) for name in given},

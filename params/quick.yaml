@@ -1,5 +1,3 @@
-# The committed run quick-e2e, for the notebooks that take a run's file.
+# The run of `make quick`, for the notebooks that take a run's file.
 preset: quick
 dataset: e2e
-hold_out: false
-judge: none

@@ -15,3 +15,4 @@ judge: bert
 gaussian_floor: true
 plain_writer: true
 class_samples: 50
+writer_penalty: 1.0  # as in the committed records

@@ -15,3 +15,4 @@ gaussian_floor: true
 plain_writer: true
 class_samples: 100
 classifier: sentiment
+writer_penalty: 1.0  # as in the committed records

@@ -58,14 +58,14 @@ def _length_features(sources: Sequence[Tensor]) -> Tensor:
     )
 
 
-def minimum_bayes_risk(drafts: Sequence[str]) -> str:
-    """Choose the draft with the highest mean chrF against the others (Kumar and Byrne, 2004).
+def agreement(drafts: Sequence[str]) -> list[float]:
+    """Score each draft by its chrF against all of them, for minimum Bayes risk decoding.
 
-    chrF weighs recall above precision, so a draft that drops a fact which the others state loses.
+    That is after Kumar and Byrne (2004). chrF weighs recall above precision, so a draft that drops
+    a fact which the others state loses.
     """
-    if len(distinct := list(dict.fromkeys(drafts))) == 1:
-        return drafts[0]
-    return max(distinct, key=lambda own: sum(chrf(own, other) for other in drafts))
+    totals = {own: sum(chrf(own, other) for other in drafts) for own in set(drafts)}
+    return [totals[own] for own in drafts]
 
 
 def chrf(text: str, reference: str) -> float:

@@ -4,11 +4,13 @@ This is the bookkeeping: seeds, lengths, batches, sources and drafts. For every 
 `sample` with the model's own `estimator`, and then the model's `decode`.
 """
 
+import math
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,7 @@ from torch import Tensor, nn
 from ldlm_core.errors import InputError, require_count
 from ldlm_core.models.base import DiffusionLM
 from ldlm_core.models.batching import padded, unpad
+from ldlm_core.models.best_of import best_of, draft_seeds
 from ldlm_core.models.checks import checked_texts, one_sentence, readable_texts
 from ldlm_core.models.decoding import UNCONSTRAINED, Strategy
 from ldlm_core.models.denoisers import Shape, count_parameters
@@ -29,7 +32,8 @@ from ldlm_core.models.diffusion import (
 )
 from ldlm_core.models.examples import distinct_rows
 from ldlm_core.models.graphs import replaying
-from ldlm_core.models.pairs import minimum_bayes_risk, shortened
+from ldlm_core.models.guides import listed_guides
+from ldlm_core.models.pairs import agreement, shortened
 from ldlm_core.models.parts import Parts
 from ldlm_core.models.request import Generated, Request, Step, redrawing_empty
 from ldlm_core.models.seeds import MOST_SENTENCES, SentenceNoise, sentence_seeds
@@ -37,6 +41,14 @@ from ldlm_core.models.settings import find_part
 from ldlm_core.models.text import collapse_spaces
 
 _WORTH_A_GRAPH = 100  # sampling steps: each batch first pays for its rehearsals and its capture
+
+
+class Choice(NamedTuple):
+    """A choice says how `best_of` picks each sentence from its drafts."""
+
+    drafts: int  # at most
+    score: Callable[[Mapping[int, Sequence[str]]], Iterable[Sequence[float]]]
+    enough: float = math.inf
 
 
 class ContinuousLM(DiffusionLM):
@@ -84,11 +96,15 @@ class ContinuousLM(DiffusionLM):
         sampler, steps = request.settings.find_sampler(), request.settings.sampling_steps
         return sample(sampler, estimate_x, noise, self.exact_alpha, steps, start, strength)
 
-    def request(self, *, source: str | Iterable[str] | None = None, **options: Any) -> Request:
+    def request(
+        self, *, source: str | Iterable[str] | None = None, guides: Any = None, **options: Any
+    ) -> Request:
         """Check a call's options. A paired model also takes a `source`, or a list of them."""
-        if options.get("candidates") is not None and not self.parts.paired:
-            raise InputError("candidates can't be used: it needs a model of pairs. Leave it out.")
-        request = super().request(**options)
+        request = replace(super().request(**options), guides=self.checked_guides(guides))
+        if options.get("candidates") is not None and not (self.parts.paired or request.guides):
+            raise InputError(
+                "candidates can't be used: it needs guides, or a model of pairs. Leave it out."
+            )
         if source is None:
             return request
         if not self.parts.paired:
@@ -103,6 +119,12 @@ class ContinuousLM(DiffusionLM):
             request, sources=readable_texts(self, "source", short[0] if is_one else short)
         )
 
+    def checked_guides(self, guides: Any) -> list[Any]:
+        """Check a caller's guides, which only some models take."""
+        if listed_guides(guides):
+            raise InputError("guides can't be used: they need a model of sentences or of words.")
+        return []
+
     def require_source(self, request: Request) -> None:
         """Refuse to write without a source, if the model was trained on pairs."""
         if self.parts.paired and not request.sources:
@@ -116,16 +138,16 @@ class ContinuousLM(DiffusionLM):
         """Write n sentences, or n for each source. Each of those is the best of its drafts."""
         require_count("n", n, most=MOST_SENTENCES)
         self.require_source(request)
-        if not request.sources:
-            return redrawing_empty(self._write_new, n, seed, request)
-        drafts = max(1, request.settings.candidates)
-        require_count(
-            "n × candidates × sources", n * drafts * len(request.sources), most=MOST_SENTENCES
-        )
-        each = [source for source in request.sources for _ in range(n * drafts)]
-        written = redrawing_empty(self._write_new, len(each), seed, replace(request, sources=each))
-        groups = (written.texts[start : start + drafts] for start in range(0, len(each), drafts))
-        return replace(written, texts=list(map(minimum_bayes_risk, groups)))
+        total = n * max(1, len(request.sources))
+        drafts = total * max(1, request.settings.candidates)
+        require_count("n × candidates × sources", drafts, most=MOST_SENTENCES)
+        each = replace(request, sources=[own for own in request.sources for _ in range(n)])
+        return redrawing_empty(partial(self._best, self._write_new), total, seed, each)
+
+    def choice(self, request: Request) -> Choice:
+        """Say how a request's drafts are chosen: by default, for their agreement with the rest."""
+        count = max(1, request.settings.candidates) if request.sources else 1
+        return Choice(count, lambda groups: map(agreement, groups.values()))
 
     def watch(self, seed: int, request: Request) -> None:
         self.require_source(request)
@@ -165,6 +187,17 @@ class ContinuousLM(DiffusionLM):
         latent = _stretched(first, length).lerp(_stretched(last, length), weight)
         return self._edit([latent], ends, request, strength)[0]
 
+    def _best(self, write: Callable[[Request], list[str]], request: Request) -> list[str]:
+        """Have `write` draft each of a request's sentences, and keep the best drafts."""
+        count, score, enough = self.choice(request)
+        seeds = draft_seeds(request.seeds, count)
+
+        def drafted(numbers: list[int]) -> list[str]:
+            own = request.only([number // count for number in numbers])
+            return write(replace(own, seeds=[seeds[number] for number in numbers]))
+
+        return best_of(count, len(request.seeds), drafted, score, enough)
+
     def _write_new(self, request: Request) -> list[str]:
         return self.write(self.lay_out(request), self.latents)
 
@@ -183,7 +216,9 @@ class ContinuousLM(DiffusionLM):
         strategy = (
             _allowing(given, shortest, request.strategy) if adds_noise(strength) else UNCONSTRAINED
         )
-        texts = self.write(replace(request, lengths=lengths, strategy=strategy), edited)
+        request = replace(request, lengths=lengths, strategy=strategy)
+        write = partial(self.write, latents=edited)
+        texts = self._best(write, request) if adds_noise(strength) else write(request)
         own_spacing = {"".join(text.split()): text for text in given}
         return [own_spacing.get("".join(text.split()), text) for text in texts]
 

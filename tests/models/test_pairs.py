@@ -14,7 +14,7 @@ from ldlm_core import Config, InputError, load_corpus, load_run, storage
 from ldlm_core.data.builtin import demo_corpus
 from ldlm_core.data.facts import SOURCE_PHRASES
 from ldlm_core.evaluation.references import references_by_source, target_scores
-from ldlm_core.models.pairs import chrf, minimum_bayes_risk, shortened
+from ldlm_core.models.pairs import agreement, chrf, shortened
 from ldlm_core.study.cli import main
 from ldlm_core.study.collect import collect
 from ldlm_core.study.experiment.checks import with_readable_sources
@@ -101,7 +101,7 @@ def test_the_draft_that_others_agree_with_is_kept():
         "Aromi is a cheap pub by the river .",
         "It is by the river .",
     ]
-    assert minimum_bayes_risk(drafts) == drafts[1]
+    assert max(scores := agreement(drafts)) == scores[1] > scores[0]
 
 
 @given(st.text("ab cé.", max_size=12), st.text("Ab cé.", max_size=12))

@@ -71,11 +71,11 @@ def test_steering_is_measured_beside_its_rivals(run_cells, sentence_run, tiny, t
     judges = {"classifier": tiny["classifier"], "judge": tiny["judge"]}
     shutil.copytree(sentence_run.path, tmp_path / "runs" / sentence_run.path.name)
     (tmp_path / "run.yaml").write_text(yaml.safe_dump(sentence_run.config.model_dump() | judges))
-    found = run_cells("steer_sentences", settings="run.yaml", n=40, strengths="1")["found"]
+    found = run_cells("steer_sentences", settings="run.yaml", n=20, strengths="1")["found"]
     obeyed = {trial["method"]: trial["obeyed"] for trial in found["trials"]}
     assert obeyed["real text"] == 1 and obeyed["copy"] == 0
     assert min(obeyed["guides"], obeyed["generate afresh"]) > 0.7 > obeyed["unguided"]
-    assert obeyed["plain, best of 4"] > obeyed["plain, best of 2"] > 0.55
+    assert obeyed["plain writer, same choice of drafts"] > 0.9 > obeyed["plain writer, one draft"]
     assert found["trials"][-2]["bleu"] == pytest.approx(100)
 
 

@@ -13,7 +13,7 @@ from ldlm_core.models.diffusion import Estimator
 from ldlm_core.models.guides import Probe, checked_weight
 from ldlm_core.models.sentence.denoiser import posterior_variance
 
-CLASS_WEIGHT, L2_PENALTY = 24.0, 10.0
+CLASS_WEIGHT, L2_PENALTY = 4.0, 10.0
 
 # A guide maps (estimates [batch, width], their posterior variance [width]) to log-likelihoods.
 LogLikelihood = Callable[[Tensor, Tensor], Tensor]
@@ -25,7 +25,7 @@ class Guide:
 
     log_likelihood: LogLikelihood
     made_for: str  # identifies the vectors that it reads
-    accepts: Callable[[Tensor], Tensor] | None = None  # which vectors obey, if it has classes
+    log_probability: Callable[[Tensor], Tensor] | None = None  # of its classes, if it has any
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.log_likelihood(x, torch.zeros_like(x[0]))
@@ -45,10 +45,10 @@ class VectorProbe(Probe):
             logits = (x @ weights.T + biases) / softening
             return weight * logits.log_softmax(1)[:, wanted].logsumexp(1)
 
-        def accepts(x: Tensor) -> Tensor:
-            return torch.isin((x @ self.weights.T + self.biases).argmax(1), torch.tensor(wanted))
+        def log_probability(x: Tensor) -> Tensor:
+            return (x @ self.weights.T + self.biases).log_softmax(1)[:, wanted].logsumexp(1)
 
-        return Guide(log_likelihood, self.made_for, accepts)
+        return Guide(log_likelihood, self.made_for, log_probability if weight else None)
 
 
 def guide_to_vector(target: Tensor, variances: Tensor, weight: float, made_for: str) -> Guide:

@@ -4,8 +4,9 @@ A sentence encoder makes the vector, and a causal language model, the writer, de
 `writer.py`). It is nearest to DGLM (Lovelace et al., 2024) and LatentOps (Liu et al., 2023).
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -33,7 +34,7 @@ from ldlm_core.models.latent_diffusion import DENOISERS
 from ldlm_core.models.parts import Parts
 from ldlm_core.models.progress import log
 from ldlm_core.models.request import Request
-from ldlm_core.models.sampling import ContinuousLM
+from ldlm_core.models.sampling import Choice, ContinuousLM
 from ldlm_core.models.sentence.denoiser import VectorDenoiser
 from ldlm_core.models.sentence.encoder import PooledEncoder, has_own_conventions
 from ldlm_core.models.sentence.guides import (
@@ -50,6 +51,8 @@ from ldlm_core.models.sentence.writer_training import Split, train_writer
 from ldlm_core.models.settings import LatentSettings
 from ldlm_core.models.tensor_files import Stored, tensors_digest
 
+GUIDED_DRAFTS = 16  # the most for one sentence, unless `candidates` says
+_SURE = 0.9  # the probability of its class at which a guide is content with a draft
 _WRITER_VALIDATION = 128  # sentences
 _PREVIEWS = (0.15, 0.5)  # fractions of the writer's training after which samples are shown
 
@@ -76,7 +79,7 @@ class SentenceSettings(LatentSettings):
     writer_steps: int = 500  # of fine-tuning the writer, which `from_encoder` does
     writer_learning_rate: float = 1e-3
     writer_noise: float = 0.05  # the fraction of noise in the vector that the writer decodes
-    writer_penalty: float = 1.0  # on repeating a token, as a multiple of the vector's gain in it
+    writer_penalty: float = 1.5  # on repeating a word, as a multiple of the vector's gain in it
 
 
 class SentenceDiffusionLM(ContinuousLM):
@@ -211,7 +214,7 @@ class SentenceDiffusionLM(ContinuousLM):
 
     # Generating
 
-    def request(self, *, guides: Any = None, **options: Any) -> Request:
+    def request(self, **options: Any) -> Request:
         """Check a call's options. This model also takes `guides`, and has no `length`."""
         if options.get("length") is not None:
             raise InputError(
@@ -220,11 +223,33 @@ class SentenceDiffusionLM(ContinuousLM):
             )
         request = super().request(**options)
         self.writer.check_constraints(request.prompt, request.keywords, self.settings.max_length)
-        checked = [
+        return request
+
+    def checked_guides(self, guides: Any) -> list[Guide]:
+        return [
             as_guide(name, guide, self.variances.expand(3, -1), self.digest)
             for name, guide in listed_guides(guides).items()
         ]
-        return replace(request, guides=checked)
+
+    def choice(self, request: Request) -> Choice:
+        """Have the guides judge each draft's own text, since the writer may lose part of a vector.
+
+        The first draft of which every classifier is sure enough is kept. The surest of many would
+        be a caricature, which says the attribute twice and little else.
+        """
+        if not request.guides:
+            return super().choice(request)
+        classifiers = [own.log_probability for own in request.guides if own.log_probability]
+
+        def score(groups: Mapping[int, Sequence[str]]) -> list[list[float]]:
+            x = self.uncached_vectors([text for group in groups.values() for text in group])
+            doubts = [(own(x) - math.log(_SURE)).clamp(max=0) for own in classifiers]
+            scores = doubts or [guide(x.to(self.device)) for guide in request.guides]
+            return torch.stack(scores).sum(0).view(len(groups), -1).tolist()
+
+        if classifiers:
+            return Choice(request.settings.candidates or GUIDED_DRAFTS, score, enough=0)
+        return Choice(request.settings.candidates or 1, score)
 
     def estimator(self, mask: Tensor, request: Request) -> Estimator:
         guidance = request.settings.guidance
@@ -240,10 +265,11 @@ class SentenceDiffusionLM(ContinuousLM):
         return self._write(self.writer, x[:, 0], request)
 
     def verdicts(self, texts: Sequence[str], request: Request) -> list[list[bool]]:
-        if not (classifiers := [guide.accepts for guide in request.guides if guide.accepts]):
+        classifiers = [own.log_probability for own in request.guides if own.log_probability]
+        if not classifiers:
             return []
         vectors = self.uncached_vectors(texts)
-        return [accepts(vectors).tolist() for accepts in classifiers]
+        return [(own(vectors).exp() > 0.5).tolist() for own in classifiers]
 
     def fit_guide(self, texts: Iterable[str], labels: Iterable[Any]) -> VectorProbe:
         """Fit a classifier to labelled sentences. Its `toward(label)` is a guide."""

@@ -43,6 +43,8 @@ from ldlm_core.models.pretrained import Pretrained
 from ldlm_core.models.seeds import SentenceNoise, derive_seed
 from ldlm_core.models.text import collapse_spaces, find_spaced_marks, join_punctuation
 
+_STEM_LETTERS = 5  # which "Japan" and "Japanese" share, and "prize" and "price" don't
+
 
 def mix_noise(vectors: Tensor, noise: Tensor, fraction: Tensor) -> Tensor:
     """Mix vectors [batch, size] with a `fraction` [batch] of noise, as the writer's input.
@@ -110,6 +112,15 @@ class Writer(CausalModel):
     def token_counts(self, texts: Sequence[str]) -> Rows:
         """Count each text's tokens, with EOS and before any truncation."""
         return np.array([len(ids) + 1 for ids in self.token_ids(texts)])
+
+    def stems(self, tokens: Sequence[int]) -> Rows:
+        """Number tokens so that a word's forms share a number: by their first letters, uncased."""
+        texts = (text.strip().casefold() for text in self._decode([[own] for own in tokens]))
+        stems = [
+            text[:_STEM_LETTERS] if text.isalpha() else str(token)
+            for text, token in zip(texts, tokens, strict=True)
+        ]
+        return np.unique(stems, return_inverse=True)[1]
 
     def contexts(self, sources: Sequence[str], count: int) -> list[list[int]]:
         """Return what precedes each sentence's BOS token: its source, if it has one."""
@@ -258,15 +269,16 @@ class _SteeredTokens(NextTokens):
     """Computes the writer's next-token logits. Its ids and its logits' columns index `tokens`.
 
     The last shift raises the logits of the vector's words at every position, so the writer would
-    repeat them. A token that has been written loses what `taken_back` [rows, width] adds to it.
+    repeat them. Once a word is written, each of its forms loses what `taken_back` [rows, width]
+    adds to it. "Italian" that opens a sentence is another token than " Italian" within it.
     """
 
     def __init__(self, writer: Writer, shifts: Tensor, taken_back: Tensor, tokens: Tensor) -> None:
         super().__init__(writer.model)
         self._writer, self._shifts, self._tokens = writer, shifts, tokens
         self._weight, self._bias = writer.output_weights(tokens)
-        self._centred_weight = self._weight - self._weight.mean(0)
-        self._taken_back = taken_back
+        self._gains = F.linear(taken_back, self._weight - self._weight.mean(0)).relu()
+        self._stems = send(torch.from_numpy(writer.stems(tokens.tolist())), tokens.device)
         self._context, self._banned = tokens.new_zeros(len(shifts), 0), shifts[:, 0, :1] * 0
 
     def read_first(self, context: Tensor, shared: Iterable[int]) -> None:
@@ -279,11 +291,11 @@ class _SteeredTokens(NextTokens):
         self._banned.scatter_(1, torch.searchsorted(self._tokens, context), 0)
 
     def __call__(self, ids: Tensor) -> Tensor:
-        gains = (self._centred_weight[ids] @ self._taken_back[..., None])[..., 0].relu()
+        is_written = torch.zeros_like(self._gains).scatter_(1, self._stems[ids], 1)[:, self._stems]
 
         def output_layer(states: Tensor) -> Tensor:
             logits = F.linear(states[:, -1], self._weight, self._bias)
-            return logits.scatter_(1, ids, logits.gather(1, ids) - gains)[:, None]
+            return (logits - is_written * self._gains)[:, None]
 
         with self._writer.steered(self._shifts, output_layer):
             return super().__call__(torch.cat([self._context, self._tokens[ids]], 1)) + self._banned
@@ -292,7 +304,7 @@ class _SteeredTokens(NextTokens):
         super().follow(parents)
         rows = send(torch.from_numpy(parents), self._shifts.device)
         self._shifts, self._context = self._shifts[rows], self._context[rows]
-        self._banned, self._taken_back = self._banned[rows], self._taken_back[rows]
+        self._banned, self._gains = self._banned[rows], self._gains[rows]
 
 
 def _composed(text: str) -> str:

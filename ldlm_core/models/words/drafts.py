@@ -5,7 +5,7 @@ guides. `layouts.py` says what a layout is.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,14 +15,12 @@ from numpy.random import default_rng
 from torch import Tensor, nn
 
 from ldlm_core.models.batching import Rows, batches_by_length, pad_tokens, unpad
+from ldlm_core.models.best_of import best_of
 from ldlm_core.models.decoding import draw_from_nucleus
 from ldlm_core.models.device import Compute, send
 from ldlm_core.models.diffusion import sampling_times
 from ldlm_core.models.request import Request, Step
-from ldlm_core.models.seeds import derive_seed
-from ldlm_core.models.vocabulary import (
-    Vocabulary,
-)
+from ldlm_core.models.vocabulary import Vocabulary
 from ldlm_core.models.words.diffusion import (
     FREE,
     Sentences,
@@ -118,30 +116,34 @@ class Drafter:
     def best(
         self, drafts: Sequence[Words], count: int, sources: Sequence[Words] = ()
     ) -> list[Words]:
-        """Keep the best of each `count` drafts. An edit's source is one more, if it has guides."""
-        groups = [list(drafts[start : start + count]) for start in range(0, len(drafts), count)]
-        if count == 1:
-            return [group[0] for group in groups]
-        distinct = [list(own) for own in dict.fromkeys(map(tuple, [*drafts, *sources]))]
-        fluency = dict(zip(map(tuple, distinct), self._fluency(distinct), strict=True))
+        """Keep the best of each `count` drafts. An edit's source competes with them, and wins ties.
 
-        def score(words: Words, source: Words | None) -> float:
-            ids = self.vocabulary.ids(words)
-            total = GUIDE_REWARD * sum(guide.score(ids) for guide in self.guides)
-            total -= _REJECTION * sum(own.weight > 1 and own.rejects(ids) for own in self.guides)
-            if source is None:
-                return total + fluency[tuple(words)] * self.mean_length
-            changes = count_changes(source, words)
-            cost = CHANGE_COST * changes if self.guides else math.inf if not changes else 0
-            return total + fluency[tuple(words)] * len(source) - cost
+        So a draft that equals the source gives way to it, and the user's spelling is kept.
+        """
+        n = len(drafts) // count
+        if sources and count > 1:
+            groups = ([own, *drafts[i * count : (i + 1) * count]] for i, own in enumerate(sources))
+            drafts, count = [words for group in groups for words in group], count + 1
 
-        best = []
-        for index, group in enumerate(groups):
-            source = sources[index] if sources else None
-            # A draft that equals the source gives way to it, and so keeps the user's spelling.
-            options = {tuple(own): own for own in ([*group, source] if source else group)}
-            best.append(max(options.values(), key=lambda words: score(words, source)))
-        return best
+        def scores(groups: Mapping[int, Sequence[Words]]) -> Iterator[list[float]]:
+            distinct = [list(own) for own in dict.fromkeys(map(tuple, drafts))]
+            fluency = dict(zip(map(tuple, distinct), self._fluency(distinct), strict=True))
+            for row, group in groups.items():
+                source, keys = sources[row] if sources else None, list(map(tuple, group))
+                found = {own: self._score(list(own), fluency[own], source) for own in set(keys)}
+                yield [found[own] for own in keys]
+
+        return best_of(count, n, lambda numbers: [drafts[own] for own in numbers], scores)
+
+    def _score(self, words: Words, fluency: float, source: Words | None) -> float:
+        ids = self.vocabulary.ids(words)
+        total = GUIDE_REWARD * sum(guide.score(ids) for guide in self.guides)
+        total -= _REJECTION * sum(own.weight > 1 and own.rejects(ids) for own in self.guides)
+        if source is None:
+            return total + fluency * self.mean_length
+        changes = count_changes(source, words)
+        cost = CHANGE_COST * changes if self.guides else math.inf if not changes else 0
+        return total + fluency * len(source) - cost
 
     def _fluency(self, drafts: Sequence[Words]) -> list[float]:
         """Measure each draft's mean pseudo-log-likelihood."""
@@ -240,8 +242,3 @@ class _Noise:
         pairs = zip(self._generators, self._shapes, strict=True)
         noise = np.concatenate([own.standard_normal(shape, np.float32) for own, shape in pairs])
         return send(torch.from_numpy(noise), self._device)
-
-
-def draft_seeds(seeds: Sequence[int], count: int) -> list[int]:
-    """Derive `count` seeds from each sentence's, one for each of its drafts."""
-    return [derive_seed(seed, draft) for seed in seeds for draft in range(count)]

@@ -20,6 +20,7 @@ from torch import Tensor
 from ldlm_core.errors import InputError, require_choice
 from ldlm_core.models.base import DiffusionLM
 from ldlm_core.models.batching import Ragged, Rows
+from ldlm_core.models.best_of import draft_seeds
 from ldlm_core.models.checks import (
     checked_texts,
     one_sentence,
@@ -50,7 +51,7 @@ from ldlm_core.models.vocabulary import (
 )
 from ldlm_core.models.weights import UPDATES
 from ldlm_core.models.words.diffusion import Backbone, CompactBackbone, WordDenoiser, word_loss
-from ldlm_core.models.words.drafts import Drafter, draft_seeds
+from ldlm_core.models.words.drafts import Drafter
 from ldlm_core.models.words.embeddings import (
     describe_words,
     masked_model_backbone,

@@ -396,8 +396,9 @@ def checked_options(config: Config, options: Mapping[str, Any]) -> dict[str, Any
     settings = {k: v for k, v in given.items() if k in Config.model_fields and not callable(v)}
     changed = config.replace(**settings)
     for name in given.keys() & {"candidates", "sampler", "eta"}:
-        if not is_active(changed, name):
-            raise InputError(f"{name} can't be used: it needs {feature_of(name)}. Leave it out.")
+        if not (is_active(changed, name) or (name == "candidates" and guides)):
+            needs = "guides, " * (name == "candidates") + str(feature_of(name))
+            raise InputError(f"{name} can't be used: it needs {needs}. Leave it out.")
     given |= {name: getattr(changed, name) for name in settings}
     if plugins.is_path(settings.get("sampler", "")):
         given["sampler"] = plugins.find_part("sampler", changed.sampler)

@@ -22,3 +22,4 @@ sampling_steps: 40
 decoding: sample
 temperature: 0.9
 top_p: 0.95
+writer_penalty: 1.5

@@ -7,8 +7,6 @@ import numpy as np
 import sacrebleu
 
 from ldlm_core.errors import InputError
-from ldlm_core.evaluation.scorer import METRICS, Task
-from ldlm_core.evaluation.scores import MODEL
 from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.models.sentence.guides import Guide
 from ldlm_core.study.collect import shareable
@@ -59,7 +57,7 @@ class Labels:
                 **self._obeyed(written),
                 "bleu": sacrebleu.corpus_bleu(texts, [originals], lowercase=True).score,
                 "cosine": self._cosine(texts, originals),
-                **self._scores(texts, [], ["perplexity_median"]),
+                **self._rivals.scores(texts, [], ["perplexity_median"]),
             }
 
     def _methods(self, with_rivals: bool) -> dict[str, Callable[[Asked], list[str]]]:
@@ -88,14 +86,11 @@ class Labels:
         return {"n": len(texts), "obeyed": self._classifier.agreement(texts, asked)}
 
     def _against_class(self, written: dict[str, list[str]], names: list[str]) -> dict[str, float]:
-        each = [self._scores(texts, self._real(label), names) for label, texts in written.items()]
+        each = [
+            self._rivals.scores(texts, self._real(label), names) for label, texts in written.items()
+        ]
         means = {name: float(np.mean([own[name] for own in each])) for name in each[0]}
         return {name: mean for name, mean in means.items() if not np.isnan(mean)}  # n is too small
-
-    def _scores(self, texts: list[str], real: list[str], names: list[str]) -> dict[str, float]:
-        task = Task({name: METRICS[name] for name in names}, MODEL, self._draw, texts, real)
-        rows = self._rivals.experiment.scorer.score("Scoring", [task])
-        return {row["metric"]: row["value"] for row in rows}
 
     def _cosine(self, texts: list[str], originals: list[str]) -> float:
         """Of the model's own vectors, which are centred: unrelated sentences get about 0."""

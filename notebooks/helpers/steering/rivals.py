@@ -5,22 +5,20 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from ldlm_core.errors import InputError
-from ldlm_core.evaluation.scores import PLAIN_WRITER
-from ldlm_core.models.batching import length_mask
+from ldlm_core.evaluation.scorer import METRICS, Task
+from ldlm_core.evaluation.scores import MODEL, PLAIN_WRITER
+from ldlm_core.evaluation.subsets import Subset
+from ldlm_core.models.best_of import best_of
 from ldlm_core.models.guides import Probe
-from ldlm_core.models.seeds import sentence_seeds
 from ldlm_core.models.sentence.guides import Guide
-from ldlm_core.models.sentence.model import SentenceDiffusionLM
+from ldlm_core.models.sentence.model import GUIDED_DRAFTS, SentenceDiffusionLM
 from ldlm_core.models.weights import stored_tensors
 from ldlm_core.study.experiment.controls import gaussian_denoiser, pure_noise
 from ldlm_core.study.experiment.pipeline import Experiment
 from notebooks.helpers.benchmark.timing import Work, alternate
-
-DRAFTS = (1, 2, 4)  # of which the best is kept
 
 Asked = Sequence[tuple[Sequence[Guide], int]]  # each request's guides, and how many sentences
 
@@ -33,6 +31,7 @@ class Rivals:
         if not isinstance(model := experiment.variants.model, SentenceDiffusionLM):
             raise InputError("This notebook steers sentence vectors. Set latent='sentence'.")
         self.experiment, self.n, self.model = experiment, n, model
+        self.drafts = 0  # how many the last method wrote
 
     def probe(self, labels: Sequence[str]) -> Probe:
         """From a label for each training sentence."""
@@ -51,12 +50,21 @@ class Rivals:
         return model
 
     def methods(self, with_rivals: bool) -> dict[str, Callable[[Asked], list[str]]]:
+        """Name each way to answer requests. All that take drafts choose among them alike."""
         others = {
-            f"guides, best of {max(DRAFTS)}": partial(self._guided, self.model, max(DRAFTS)),
-            "Gaussian, guided": partial(self._guided, self.gaussian, 1),
-            **{f"plain, best of {drafts}": partial(self._drafted, drafts) for drafts in DRAFTS},
+            "guides, one draft": partial(self._guided, self.model, 1),
+            "Gaussian, guided": partial(self._guided, self.gaussian, None),
+            "plain writer, same choice of drafts": partial(self._plain, GUIDED_DRAFTS),
+            "plain writer, one draft": partial(self._plain, 1),
         }
-        return {"guides": partial(self._guided, self.model, 1), **(others if with_rivals else {})}
+        return {"guides": partial(self._guided, self.model, None)} | (others if with_rivals else {})
+
+    def scores(self, texts: list[str], real: list[str], names: Sequence[str]) -> dict[str, float]:
+        """Compute some of the usual metrics."""
+        metrics = {name: METRICS[name] for name in names}
+        task = Task(metrics, MODEL, Subset((0,), len(texts)), texts, real)
+        rows = self.experiment.scorer.score("Scoring", [task])
+        return {row["metric"]: row["value"] for row in rows}
 
     def written(self, latents: Sequence[Tensor]) -> list[str]:
         return self.model.decode_each(latents, self.model.plain_request(len(latents)))
@@ -79,43 +87,31 @@ class Rivals:
         seconds = alternate("Timing", work, rounds, self.model.compute)
         return {"n": n, "rounds": rounds, **{k: seconds[k] | {"words": words[k]} for k in sides}}
 
-    def _guided(self, model: SentenceDiffusionLM, drafts: int, asked: Asked) -> list[str]:
-        """All requests' vectors are written together, which is far quicker."""
-        latents: list[Tensor] = []
+    def _guided(self, model: SentenceDiffusionLM, drafts: int | None, asked: Asked) -> list[str]:
+        texts, written = list[str](), list[int]()
         for seed, (guides, count) in enumerate(asked):
-            request = model.lay_out(
-                model.request(guides=guides).for_seeds(sentence_seeds(seed, count))
-            )
-            with model.inference():
-                latents += model.latents(
-                    request, length_mask(request.lengths).to(model.device)
-                ).cpu()
-        texts = self.written([x for x in latents for _ in range(drafts)])
-        return (
-            _best(asked, texts, self.model.uncached_vectors(texts), drafts) if drafts > 1 else texts
-        )
+            request = model.request(guides=guides, candidates=drafts)
+            texts += model.draw(count, seed, replace(request, on_batch=written.append)).texts
+        self.drafts = sum(written)
+        return texts
 
-    def _drafted(self, drafts: int, asked: Asked) -> list[str]:
-        return _best(asked, *self._drafts, drafts)
+    def _plain(self, drafts: int, asked: Asked) -> list[str]:
+        """The plain writer can't see a request, so one pool of its drafts serves every task."""
+        texts, self.drafts = list[str](), 0
+
+        def from_pool(numbers: list[int]) -> list[str]:
+            self.drafts += len(numbers)
+            return [self._pool[len(texts) * drafts + number] for number in numbers]
+
+        for guides, count in asked:
+            _, score, enough = self.model.choice(self.model.request(guides=guides))
+            texts += best_of(drafts, count, from_pool, score, enough)
+        return texts
 
     def _write_plain(self, n: int, seed: int) -> list[str]:
         model = self.experiment.variants.plain_writer[0]
         return model.draw(n, seed, replace(model.request(), stand_in=pure_noise)).texts
 
     @cached_property
-    def _drafts(self) -> tuple[list[str], Tensor]:
-        texts = self._write_plain(self.n * max(DRAFTS), 0)
-        return texts, self.model.uncached_vectors(texts)
-
-
-def _best(asked: Asked, texts: list[str], vectors: Tensor, drafts: int) -> list[str]:
-    """For each sentence, the one of its own drafts that its guides like best."""
-    each = [guides for guides, count in asked for _ in range(count)]
-    starts = range(0, len(each) * drafts, drafts)
-    scores = (
-        sum(guide(vectors[at : at + drafts]) for guide in own)
-        for own, at in zip(each, starts, strict=True)
-    )
-    return [
-        texts[at + int(np.asarray(own).argmax())] for own, at in zip(scores, starts, strict=True)
-    ]
+    def _pool(self) -> list[str]:
+        return self._write_plain(self.n * GUIDED_DRAFTS, 0)

@@ -63,6 +63,17 @@ def test_guides_steer_and_combine(run, tone, demo, classifier):
     assert sum("because" in text for text in both) > sum("because" in text for text in alone) + 3
 
 
+def test_a_draft_is_replaced_only_if_its_own_text_leaves_a_guide_in_doubt(run, tone):
+    guide = tone.toward("positive", weight=0.01)  # too weak to steer a vector
+    first, best = (run.generate(16, guides=[guide], candidates=k) for k in (1, None))
+    was_sure = guide.log_probability(run.model.uncached_vectors(first)).exp() >= 0.9
+    assert 0 < was_sure.sum() < 16 and all(run.obeys(best, guides=[guide]))
+    assert all(a == b for a, b, is_kept in zip(first, best, was_sure, strict=True) if is_kept)
+    assert run.generate(3, guides=[guide]) == best[:3]
+    with pytest.raises(InputError, match="it needs guides"):
+        run.generate(candidates=4)
+
+
 def test_an_example_or_any_function_guides(run, demo):
     def vectors(*guides):
         steps = []

@@ -103,14 +103,29 @@ def test_the_writer_decodes_what_it_was_trained_to_predict(sentence_run, demo, p
     texts = writer.write(vectors, UNCONSTRAINED, (), **OPTIONS | {"penalty": penalty})
     assert len({len(text.split()) for text in texts}) > 1
     vocabulary = writer.steering.vocabulary
+
+    @cache
+    def stem(token):
+        word = writer.tokenizer.decode([token], skip_special_tokens=True).strip().lower()
+        return word[:5] if word.isalpha() else token
+
     for vector, ids in zip(vectors, writer.token_ids(texts), strict=True):
         shifts, mean = writer.steering(F.pad(torch.stack([vector, 0 * vector]), (0, 1), value=1))
         logits = writer.logits(torch.tensor([[writer.start, *ids]]), shifts[None], vocabulary)[0]
         gains = writer.head.weight[vocabulary] @ (shifts - mean)[-1]
         for position in range(len(logits)):
-            is_written = torch.isin(vocabulary, torch.tensor([writer.start, *ids[:position]]))
+            written = {stem(own) for own in [writer.start, *ids[:position]]}
+            is_written = torch.tensor([stem(own) in written for own in vocabulary.tolist()])
             logits[position] -= penalty * is_written * (gains - gains.mean()).relu()
         assert vocabulary[logits.argmax(-1)].tolist() == [*ids, writer.end]
+
+
+def test_the_forms_of_a_word_share_a_repetition_penalty(sentence_run, monkeypatch):
+    texts = ["Italian", " italian", " Japan", "Japanese", " price", " prize", "\ufffd", "\ufffd"]
+    writer = sentence_run.model.writer
+    monkeypatch.setattr(writer, "_decode", lambda tokens: texts)
+    stems = writer.stems(range(len(texts))).tolist()
+    assert [stems.index(own) for own in stems] == [0, 0, 2, 2, 4, 5, 6, 7]
 
 
 def test_in_bf16_the_logits_stay_in_fp32(pretrained, train, monkeypatch):
