@@ -24,7 +24,7 @@ from notebooks.helpers.steering.rivals import Rivals
 FIELDS = ("name", "eatType", "food", "priceRange", "customer rating", "area", "near")
 THREE = ("name", "food", "near")
 # What a user might give as `toward`, whose guides learn from the words alone.
-TYPED = {
+TYPED: dict[str, list[tuple[str, ...]]] = {
     "one typed": [("Italian",), ("riverside",), ("Fast food",)],
     "three typed": [
         ("The Eagle", "Japanese", "Burger King"),

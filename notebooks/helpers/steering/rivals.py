@@ -51,13 +51,16 @@ class Rivals:
 
     def methods(self, with_rivals: bool) -> dict[str, Callable[[Asked], list[str]]]:
         """Name each way to answer requests. All that take drafts choose among them alike."""
-        others = {
+        others: dict[str, Callable[[Asked], list[str]]] = {
             "guides, one draft": partial(self._guided, self.model, 1),
             "Gaussian, guided": partial(self._guided, self.gaussian, None),
             "plain writer, same choice of drafts": partial(self._plain, GUIDED_DRAFTS),
             "plain writer, one draft": partial(self._plain, 1),
         }
-        return {"guides": partial(self._guided, self.model, None)} | (others if with_rivals else {})
+        return {
+            "guides": partial(self._guided, self.model, None),
+            **(others if with_rivals else {}),
+        }
 
     def scores(self, texts: list[str], real: list[str], names: Sequence[str]) -> dict[str, float]:
         """Compute some of the usual metrics."""
