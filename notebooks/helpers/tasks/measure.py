@@ -1,7 +1,7 @@
 """Measure a trained model on its tasks, and write a record for each part as soon as it is done."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from notebooks.helpers.tasks.beam_rival import BeamRival
 from notebooks.helpers.tasks.control import Control
 from notebooks.helpers.tasks.describe import Describe
 from notebooks.helpers.tasks.e2e_corpus import control_corpus
-from notebooks.helpers.tasks.transfer import Transfer
+from notebooks.helpers.tasks.transfer import Transfer, as_typed
 
 Parts = dict[str, Callable[[], dict[str, Any]]]
 
@@ -75,8 +75,17 @@ def measure(
 def _transfer(experiment: Experiment, run: Run, split: str, n: int | None) -> Parts:
     task = Transfer(experiment, split, n or 1000)
 
+    edits = cache(partial(task.rewritten, run))
+
     def rewritten(**options: Any) -> dict[str, Any]:
-        return task.scores(texts := task.rewritten(run, **options)) | {"outputs": texts}
+        return task.scores(edits(**options)) | {"outputs": edits(**options)}
+
+    def retyped() -> dict[str, Any]:
+        """BLEU depends on spacing, so the tokenised input's edits are retyped before scoring."""
+        typed = task.retyped()
+        texts = {"tokenised": list(map(as_typed, edits())), "retyped": typed.rewritten(run)}
+        rows = {name: typed.scores(own) for name, own in texts.items()}
+        return {"rows": rows, "outputs": texts["retyped"]}
 
     def examples() -> dict[str, Any]:
         texts = run.rewrite(list(_EXAMPLES), label=list(_EXAMPLES.values()))
@@ -88,6 +97,7 @@ def _transfer(experiment: Experiment, run: Run, split: str, n: int | None) -> Pa
 
     return {
         "transfer": rewritten,
+        "retyped": retyped,
         "one_pass": partial(rewritten, sampling_steps=1),
         "examples": examples,
         "others": lambda: {"rows": {k: task.scores(own) for k, own in task.others().items()}},

@@ -1,5 +1,7 @@
 """Sentiment transfer on Yelp: rewrite each sentence with the opposite sentiment."""
 
+import copy
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +20,11 @@ from ldlm_core.models.pretrained import find_model
 _OPPOSITE = {"negative": "positive", "positive": "negative"}
 
 
+def as_typed(text: str) -> str:
+    """Give Yelp's lower-case, tokenised text ordinary spacing, and the capitals that rules can."""
+    return re.sub(r"^\w|(?<=[.!?] )\w|\bi\b", lambda found: found[0].upper(), normalise(text))
+
+
 class Transfer:
     """The task on n sentences of a split. Only the whole test split has references."""
 
@@ -33,6 +40,13 @@ class Transfer:
     def rewritten(self, run: Run, **options: Any) -> list[str]:
         """Rewrite every sentence, with the call that the manual shows."""
         return run.rewrite(self.sources, label=self.labels, **options)
+
+    def retyped(self) -> "Transfer":
+        """Return the same task, with its sources and references as people would type them."""
+        task = copy.copy(self)
+        task.sources = list(map(as_typed, self.sources))
+        task.references = self.references and list(map(as_typed, self.references))
+        return task
 
     def others(self) -> dict[str, list[str]]:
         """Return what the model is compared with: the input, people's rewrites and LatentOps's."""
