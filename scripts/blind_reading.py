@@ -98,7 +98,9 @@ def main() -> None:
         parser.error("The sheet's texts are not today's, or were reordered. Make a new sheet.")
     file = OWN_RESULTS / "readings" / f"{asked.reading}.csv"
     about = {"question": question, "reader": asked.reader}
-    write_record(file.with_suffix(".json"), about | {"provenance": provenance(Compute.choose())})
+    write_record(
+        file.with_suffix(".json"), about | {"provenance": provenance(Compute.choose("cpu"))}
+    )
     table.drop(columns="text").sort_values(["run", "variant", "row"]).to_csv(file, index=False)
 
 
