@@ -22,6 +22,7 @@ launch_buttons:
 
 sphinx:
   local_extensions:
+    numbered_search: book/_extensions
     own_conclusions: book/_extensions
     parallel_reading: book/_extensions
   config:
@@ -29,6 +30,7 @@ sphinx:
     extensions:
       - jupyter_book
       - myst_nb
+      - numbered_search
       - own_conclusions
       - parallel_reading
       - sphinx-mathjax-offline

@@ -6,31 +6,24 @@ parts:
       - file: book/chapters/background
       - file: book/chapters/model
       - file: book/chapters/metrics
-      - file: book/chapters/seeing
-  - caption: The thesis's questions
+  - caption: The replication
     chapters:
-      - file: book/chapters/comparing
-      - file: book/chapters/size
-      - file: book/chapters/lora
-      - file: book/chapters/encoder
-      - file: book/chapters/control
-      - file: book/chapters/inference
-  - caption: Past the thesis
+      - file: book/chapters/replication
+      - file: book/chapters/questions
+  - caption: Beyond the thesis
     chapters:
-      - file: book/chapters/tuned
       - file: book/chapters/flow
       - file: book/chapters/sentence
       - file: book/chapters/latents
-      - file: book/chapters/pairs
       - file: book/chapters/recovery
+      - file: book/chapters/speed
       - file: book/chapters/limits
   - caption: Appendix
     chapters:
-      - file: book/chapters/glossary
       - file: book/chapters/appendix
       - file: book/chapters/gallery
       - file: book/chapters/plan
-      - file: book/chapters/speed
+      - file: book/chapters/glossary
       - file: book/chapters/bibliography
   - caption: Manual
     chapters:

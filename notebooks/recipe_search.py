@@ -16,7 +16,7 @@
 # and one that has a record is not run again.
 #
 # ```
-# papermill recipe_search.ipynb out.ipynb -f ../params/recipe-sst.yaml
+# papermill recipe_search.ipynb out.ipynb -f ../params/recipe-flow-e2e.yaml
 # ```
 
 # %% tags=["parameters"]

@@ -3,7 +3,7 @@ preset: quick
 dataset: sst
 train_limit: 0
 encoder: e5_small
-writer: gpt2  # chosen on validation text, by recipe-writer-sst.yaml
+writer: gpt2  # chosen on validation text
 writer_steps: 520
 temperature: 0.95
 samples: 1000

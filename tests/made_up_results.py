@@ -1,8 +1,10 @@
 """Results folders whose scores are planted, so that the right effects are known."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
+import yaml
 
 from ldlm_core import Config, storage
 from ldlm_core.evaluation.scores import SCORING_VERSION, score_row, score_table
@@ -67,7 +69,8 @@ def write_run(folder, name, mauve=0.5, n=300, text="A film.", labels=(), record=
         "synthetic_data": False,
         "parameters": {
             "encoder_decoder": ENCODERS.get(config.encoder, 1) * 1e6,
-            "denoiser": SIZES[config.dim, config.layers] * 1e6,
+            "denoiser": SIZES.get((config.dim, config.layers), config.dim * config.layers / 64)
+            * 1e6,
         },
         "provenance": made_by,
     }
@@ -104,3 +107,15 @@ def write_times(folder, hardware, cells):
     setting = {"hardware": hardware, "precision": "fp32", "n": 50}
     setting |= {"sampling_steps": 25, "decoding": "greedy"}
     write_record(folder / f"inference/{hardware}.json", {"setting": setting, "cells": cells})
+
+
+def write_thesis_grid(folder):
+    """Write the thesis's 30 cells as finished. Each scores 0.7, and 0.1 more with LoRA."""
+    grid = yaml.safe_load((Path(__file__).parents[1] / "params/grid-thesis.yaml").read_text())
+    for number, (name, cell) in enumerate(grid["cells"].items()):
+        labels = ("negative", "positive") if cell["dataset"] == "sst" else ()
+        mauve = 0.68 + 0.1 * cell.get("lora", 0) + number / 1e6
+        write_run(
+            folder, name, mauve, 1000, labels=labels, tune_decoder=False, **grid["base"] | cell
+        )
+    write_record(folder / "grids/grid-thesis.json", {"cells": grid["cells"]})

@@ -25,7 +25,7 @@ notebook.use_helpers()
 
 import pandas as pd
 
-from book.helpers import charts, page
+from book.helpers import charts, flow_study, page
 from book.helpers.chapter import open_study, require
 from book.helpers.study import wide
 from ldlm_core.data.facts import contradicts_itself
@@ -73,11 +73,15 @@ match = match.set_axis(pd.Index(models, name="text"))
 for title, (run, variant) in models.items():
     if texts := study.first(run, 1000, variant):
         match.loc[title, "contradictions"] = fraction(contradicts_itself, texts)
+match["sense"] = (
+    study.reading("sense").reindex([*list(models.values())[:-1], ("e2e", "reference")]).array
+)
 page.table(
     match,
     "Samples against held-out text, with n = 1,000 and one training seed. A contradiction is a "
     "description with no name, or with two names, foods or landmarks. Repetition is the fraction "
-    "that have a word or two twice running, or any three words twice.",
+    "that have a word or two twice running, or any three words twice. The last column is "
+    "model-labelled.",
 )
 page.sentences(
     [(run, text) for run in ("flow-preset-e2e", "flow-e2e") for text in study.first(run, 4)],
@@ -92,7 +96,7 @@ timings = {
 minutes = {run: round((own["encoding"] + own["training"]) / 60) for run, own in timings.items()}
 
 # %% [markdown] tags=["conclusion"]
-# **The preset writes about as well as [our best version of the thesis's method](tuned.ipynb), with no pretrained decoder, and the longer run writes better. A fine-tuned GPT-2 still
+# **The preset writes about as well as our best version of the thesis's method, the preset `tuned`, with no pretrained decoder, and the longer run writes better. A fine-tuned GPT-2 still
 # beats both**, and so does [the model with one vector for the sentence](sentence.ipynb), whose words come from a pretrained language model. With encoding, the preset took {eval}`minutes["flow-preset-e2e"]` minutes on two cores, and the longer run (`params/flow-e2e.yaml`) {eval}`minutes["flow-e2e"]` minutes on one, beside other work.
 # GPT-2 and the thesis's method were trained on the held-out text too, which can only help them.
 #
@@ -162,7 +166,6 @@ page.table(
 #   the two MAUVEs disagree on which is better.
 #
 # Each trial has one training seed and one sampling seed, so differences of a few hundredths may be chance. We haven't yet trained this model with the thesis's loss in place of the flow's.
-# [The plan](plan.md) for asking the thesis's three questions of it is fixed, and none of its models has been trained.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -174,3 +177,45 @@ assert judged.filter(like="guided").max() < judged[usual] - 0.2
 assert judged[["thesis-decoder", "no-head"]].max() < judged[usual] - 0.4
 assert 0 < judged[usual] - judged["thesis-sampler"] < 0.06
 assert trials.mauve["thesis-sampler"] > trials.mauve[usual]
+
+# %% [markdown]
+# ## The thesis's questions again
+#
+# The thesis asks which encoder to use, how large the denoiser should be, and whether fine-tuning the encoder with LoRA helps. Here every encoder gets the same kind of head, so no decoder
+# can take the credit. **The answers are about this model, and not about the thesis's.** [The plan](plan.md#for-the-flow-model) was fixed beforehand. Each model is the preset, cut to
+# 1,000 training steps and 32 sampling steps, and its recipe was chosen on T5-small.
+
+# %% tags=["hide-input"]
+trained = flow_study.models(study)
+by_cell = trained.groupby("cell", observed=True)
+means = by_cell[[*flow_study.MAUVES, "judge_detector", "repetition"]].mean()
+means.insert(0, "seeds", by_cell.size())
+page.table(
+    means.rename_axis("encoder"),
+    "The flow model on each encoder, against held-out text with n = 1,000, as the mean over "
+    "training seeds. The first MAUVE is on DistilGPT-2's features.",
+)
+found = flow_study.effects(trained)
+page.table(
+    found.rename_axis("change"),
+    "Each change's effect on the flow model, with its 95% interval. An answer needs both MAUVEs.",
+)
+
+# %% tags=["hide-input"]
+adapted = trained[trained["cell"].str.contains("LoRA")]
+require(len(adapted), "flow model with LoRA")
+probes = pd.concat(
+    study.history(run).assign(objective=study.runs["encoder_objective"][run])
+    for run in adapted.index
+).dropna(subset="latent_shift")
+page.figure(
+    charts.lines(probes, "step", ["latent_shift", "latent_spread", "round_trip"], by="objective"),
+    "What LoRA does to the latents, with a point for each seed. The shift and the spread are "
+    "standard deviations, in units of the frozen encoder's. A round trip is exact when the head "
+    "reads a sentence back from its own latent.",
+)
+last = probes[probes["step"] == probes["step"].max()].groupby("objective")
+last = last[["latent_shift", "latent_spread"]].mean()
+
+# %% [markdown] tags=["conclusion"]
+# @LORA@

@@ -9,7 +9,7 @@
 # ---
 
 # %% [markdown]
-# # What should the latent hold?
+# # Editing with a vector for each word
 #
 # The *latent* is the block of numbers that stands for a sentence while the denoiser works on it. What it holds decides what a
 # model is good for. This chapter sets our three latent spaces side by side, and then tests the third on the tasks that motivate
@@ -23,7 +23,7 @@
 # | Text comes from | A pretrained decoder | A fine-tuned language model | The denoiser itself, which predicts each word |
 # | Grammar comes from | The denoiser, helped by the decoder | That language model | The denoiser alone |
 # | An edit keeps | Some of the wording | The gist | Every word that need not change |
-# | It suits | [The thesis's questions](model.ipynb) | [Free generation](sentence.ipynb) and [paired text](pairs.ipynb) | Editing, and control of words and syntax |
+# | It suits | [The thesis's questions](questions.ipynb) | [Free generation and paired text](sentence.ipynb) | Editing, and control of words and syntax |
 
 # %% tags=["parameters", "remove-cell"]
 # Parameters
@@ -80,10 +80,13 @@ ours = {"Diffusion": "words-yelp-transfer", "One pass": "words-yelp-one_pass"}
 others = pd.DataFrame(study.task("words-yelp-others")["rows"][0]).T[metrics]
 titles = {"latentops": "LatentOps's outputs", "people": "People's edits", "copy": "The input"}
 transfer = pd.concat([study.task_means(ours, metrics), others.rename(titles)])
+read = study.reading("edits")["yelp"].rename(titles | {"model": "Diffusion"})
+transfer.insert(2, "flipped, fluent and faithful", read)
 page.table(
     transfer.astype({"seeds": "Int64"}).rename_axis("method"),
     "Sentiment transfer on 1,000 Yelp sentences, all scored by us in one way. Label accuracy is "
-    "by a DistilBERT trained on SST-2, and perplexity is by GPT-2.",
+    "by a DistilBERT trained on SST-2, and perplexity is by GPT-2. The column beside it is "
+    "model-labelled: a language model read 100 random edits by each editor, shuffled together.",
 )
 
 # %% tags=["hide-input"]
@@ -95,23 +98,32 @@ page.sentences(
     "Edits of six sentences that we wrote beforehand, each after the label that was asked for.",
 )
 
+# %% tags=["hide-input"]
+typing = pd.DataFrame(study.task("words-yelp-retyped")["rows"][0]).T[metrics]
+page.table(
+    typing.rename_axis("input"),
+    "The first seed's edits of the same sentences, as the corpus has them and retyped with ordinary "
+    "capitals and punctuation. Both rows are scored in ordinary typography.",
+)
+
 # %% tags=["conclusion", "remove-input"]
 flipped, bleu = (100 * transfer["label_accuracy"]).round().astype(int), transfer["reference_bleu"]
 
 # %% [markdown] tags=["conclusion"]
-# **The model changes the sentiment of {eval}`flipped["Diffusion"]`% of the sentences, and keeps more of their words than LatentOps**
-# {cite:p}`liu2023`, which edits a sentence vector. The same classifier accepts {eval}`flipped["People's edits"]`% of the edits that
-# people wrote. Copying the input beats every model's BLEU against those edits, so BLEU means nothing here without the accuracy beside it.
+# **A classifier accepts {eval}`flipped["Diffusion"]`% of the edits, but in a blind reading only {eval}`read["Diffusion"]` are flipped, fluent and faithful.** LatentOps
+# {cite:p}`liu2023`, which edits a sentence vector, gets {eval}`read["LatentOps's outputs"]` in that reading, and keeps fewer words. The edits that people wrote get {eval}`read["People's edits"]`.
+# Copying the input beats every model's BLEU against those edits, so BLEU means nothing here without the accuracy beside it.
 # We train on fewer than half of the 444,000 sentences that are usual for this task, so the comparison with LatentOps is not at equal data.
 #
 # **Diffusion adds little to a single pass.** One pass reaches {eval}`flipped["One pass"]`%, with a slightly higher BLEU. Most gaps are one or
 # two words long, and one pass can already fill those well.
 #
-# The edits often read worse than these scores suggest. In a sentence with two judgements the model may change only one, and a sentence
-# with no word of sentiment gets an arbitrary edit.
+# In a sentence with two judgements the model may change only one, and a sentence with no word of sentiment gets an arbitrary edit. How a sentence is typed makes no difference that matters: accuracy and
+# BLEU stay within one point.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
+assert (typing.diff().iloc[1, :3].abs() * [100, 1, 1] < 1).all()
 assert 0 < flipped["Diffusion"] - flipped["One pass"] < 6
 assert bleu["LatentOps's outputs"] < bleu["Diffusion"] < bleu["One pass"] < bleu["The input"]
 assert transfer.source_bleu["Diffusion"] > transfer.source_bleu["LatentOps's outputs"]
@@ -164,7 +176,7 @@ kept, stated = records[edit.name]["others_kept"].mean(), records[both.name]["val
 # other facts.** Tags are followed at {eval}`f"{diffusion.obeyed:.0%}"` of the words. When the sentence must also state a fact, such as Italian food, that is
 # {eval}`f"{both.obeyed:.0%}"`, and the fact is stated in {eval}`f"{stated:.0%}"` of the sentences. On the same targets {cite:t}`li2022` publish 90.0% for tags,
 # and on the combined task 69.1% for tags and 63.7% for the fact. They use another tagger, and keep every sample where we keep the best draft. Three facts at once cost
-# some fluency, but none is dropped, where [a sentence vector](sentence.ipynb) with guides alone drops one in most descriptions.
+# some fluency, but none is dropped, as one can be by [a sentence vector](sentence.ipynb).
 #
 # **Beam search follows the tags just as well.** That rival is a left-to-right model with the same size, vocabulary and tag guide,
 # trained for about as long. Its eight beams take about as many passes of the network as diffusion's drafts do. Its NLL is

@@ -24,13 +24,11 @@ from ldlm_core.study import notebook
 
 notebook.use_helpers()
 
-import numpy as np
 import pandas as pd
 
 from book.helpers import charts, page
 from book.helpers.chapter import open_study
 from ldlm_core.evaluation import diversity
-from ldlm_core.evaluation.metrics import mauve_score
 
 study = open_study(results)
 
@@ -54,15 +52,6 @@ page.table(
     splits[["sentences", "distinct"]].rename_axis(["corpus", "split"]),
     "The number of sentences in each split, and how many of them are distinct.",
 )
-
-# %%
-counts = pd.DataFrame({k: pd.Series(own["sentences_by_length"]) for k, own in corpora.items()})
-shares = (100 * counts / counts.sum()).rename_axis("words and marks").reset_index()
-shares = shares.melt("words and marks", var_name="corpus", value_name="sentences, %").dropna()
-page.figure(
-    charts.lines(shares, "words and marks", "sentences, %", by="corpus"),
-    "Lengths of the training sentences, counting words and punctuation marks.",
-)
 known = {name: own["test_text"][-1]["memorisation"] for name, own in corpora.items()}
 
 # %% [markdown] tags=["conclusion"]
@@ -73,7 +62,7 @@ known = {name: own["test_text"][-1]["memorisation"] for name, own in corpora.ite
 #
 # **E2E's test split has a different distribution from its training text.** A *detector*, which is a linear classifier, tells the two apart
 # {eval}`f"{study.scores.detector['tuned-e2e', 'reference']:.0%}"` of the time. So it is better to score a model against a held-out
-# part of the training text, as we do for our [model with one vector for each sentence](sentence.ipynb).
+# part of the training text, as we do for [our own models](flow.ipynb).
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -96,29 +85,7 @@ assert study.scores.detector["tuned-e2e", "reference"] > 0.85
 # and MAUVE is the area under the curve of those points. It is 1 for equal histograms. It falls both
 # when a model writes what people don't, and when it fails to write what they do.
 #
-# There is one cluster for every ten sentences, so a small sample gives a coarse and noisy picture. Here
-# two Gaussian clouds stand in for the oracle's vectors, and are moved apart:
-
-
-# %%
-def mauve_of_clouds(n, distance, seed):
-    real, generated = np.random.default_rng(seed).normal(size=(2, n, 8))
-    generated[:, 0] += distance
-    return mauve_score(generated, real, repeats=1)
-
-
-draws = [(n, distance, seed) for n in (100, 500) for distance in range(4) for seed in range(5)]
-clouds = pd.DataFrame(
-    [(f"n = {draw[0]}", draw[1], mauve_of_clouds(*draw)) for draw in draws],
-    columns=["size", "distance, in s.d.", "mauve"],
-)
-page.figure(
-    charts.lines(clouds, "distance, in s.d.", "mauve", by="size"),
-    "MAUVE between two simulated Gaussian clouds of n points each, with five random seeds.",
-    by=(),
-)
-
-# %% [markdown]
+# There is one cluster for every ten sentences, so a small sample gives a coarse and noisy picture.
 # **Scores from different sample sizes, or from different oracles, can't be compared.** So this book gives each
 # run's scores at one size, its largest.
 #
@@ -126,7 +93,7 @@ page.figure(
 #
 # The oracle's vector is its hidden state at a sentence's last token, so it is very sensitive to the final full stop
 # {cite:p}`he2023`. We therefore compute a second MAUVE from BERT's hidden states, averaged over the whole sentence, and
-# call BERT the *judge*. [The next chapter](seeing.ipynb) shows why we trust the judge's MAUVE more.
+# call BERT the *judge*. [A test below](#what-the-metrics-see) shows why we trust the judge's MAUVE more.
 #
 # MAUVE can reach real text's score while the samples still have obvious faults. A *detector* is a
 # logistic regression that tries to tell samples from real sentences, using the oracle's vectors or the judge's. Its
@@ -154,7 +121,7 @@ diversity(varied), diversity(varied + varied)
 
 # %% [markdown]
 # More sentences give more chances to repeat, so diversity falls as the sample grows. [That can be used
-# to find a sample's size.](seeing.ipynb)
+# to find a sample's size.](replication.ipynb#the-thesiss-sample-size)
 #
 # Memorisation is the fraction of a sample's 4-grams that occur in the training text. Nonsense scores well
 # on both diversity and memorisation. The aim is to match real text, not to beat it.
@@ -169,3 +136,76 @@ diversity(varied), diversity(varied + varied)
 # It is 1 if the label does nothing. Positive and negative reviews have most of their words in common, so even
 # real text scores little more than 1, and a ratio of two small MAUVEs is very noisy. We therefore also report how often
 # the label is *obeyed*: the fraction of samples to which a sentiment classifier gives the requested label.
+#
+# ## What the metrics see
+#
+# To test the metrics, we damaged 500 validation sentences of SST in known ways, and scored them against 500 others.
+
+# %% [markdown] tags=["conclusion"]
+# **With GPT-2's features, MAUVE penalises a missing full stop as much as shuffled words. With BERT's, it tells the two apart.** Neither
+# notices copied training text, and a repeated phrase barely moves either, so we also report simple counts of those faults.
+
+# %% tags=["hide-input"]
+scores = study.table("calibration/sst")
+mauves = scores.query("metric in ['mauve', 'judge_mauve']")
+ruined = mauves.query("dose in [0, 1]").pivot_table("value", "damage", "oracle", sort=False)
+page.table(
+    ruined,
+    "MAUVE with each model's features, when every sentence is damaged. Words are shuffled within a "
+    'sentence, and swapped between sentences. "Marks spaced" and "spaces moved" change only the '
+    'spaces around punctuation, and "20 sentences" repeats the same twenty.',
+)
+
+# %% tags=["hide-input"]
+kinds = ["last stop dropped", "words shuffled", "words swapped", "phrase repeated"]
+doses = mauves.query("damage in @kinds and oracle != 'distilbert'")
+doses = doses.rename(columns={"dose": "fraction damaged", "value": "mauve"})
+page.figure(
+    charts.lines(doses, "fraction damaged", "mauve", by="damage", across="oracle"),
+    "MAUVE as more of the sentences are damaged.",
+)
+
+# %% [markdown] tags=["conclusion"]
+# Without its final full stop, real text gets a MAUVE of {eval}`ruined.gpt2["last stop dropped"]` from GPT-2 and
+# {eval}`ruined.bert["last stop dropped"]` from BERT. With its words shuffled it gets
+# {eval}`ruined.gpt2["words shuffled"]` and {eval}`ruined.bert["words shuffled"]`. We chose BERT as the *judge*, the model behind our second MAUVE, because its score
+# falls further than DistilBERT's for each kind of broken sentence. Spacing changes no score, since both sets of sentences
+# are [put into ordinary typography](../manual/scoring.md#spacing) first.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+broken = ["words shuffled", "words swapped", "phrase repeated", "half a sentence"]
+assert ruined.gpt2["last stop dropped"] <= ruined.gpt2["words shuffled"] < 0.1
+assert ruined.bert["last stop dropped"] > 0.8 > 0.1 > ruined.bert["words shuffled"]
+assert (ruined.bert[broken] < ruined.distilbert[broken]).all()
+assert ruined.loc[["training text", "phrase repeated"]].min(axis=None) > 0.8
+assert (ruined.loc[["marks spaced", "spaces moved"]] - ruined.loc["none"]).abs().max(
+    axis=None
+) < 0.02
+
+# %% tags=["hide-input"]
+others = ["detector", "judge_detector", "copied", "repetition", "unfinished", "diversity"]
+rest = scores.query("metric in @others and dose in [0, 1] and oracle != 'distilbert'")
+caught = rest.pivot_table("value", "damage", "metric", sort=False)[others]
+page.table(
+    caught,
+    "The other metrics, when every sentence is damaged. A detector is a linear classifier that "
+    "tells damaged from real text by GPT-2's features, or by the judge's (BERT's). "
+    "An accuracy of 0.5 is chance.",
+)
+
+# %% [markdown] tags=["conclusion"]
+# Only `copied`, the fraction of sentences that occur in the training text, reveals copying. A detector finds any systematic difference,
+# even a missing full stop, so read it beside `unfinished`, the fraction of sentences with no final punctuation.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert caught.copied["training text"] == 1 > 0.55 > caught.detector["training text"]
+assert caught.judge_detector["last stop dropped"] > 0.9
+
+# %% [markdown]
+# ## Does it make sense?
+#
+# **No metric here checks that a sentence makes sense.** So a language model read the first 20 samples of each model, shuffled among each other and among real sentences, without
+# knowing what wrote them. It accepted a sentence that a person might have written, with small slips allowed. These counts are *model-labelled*, and no person checked them. With so few
+# sentences, two counts must differ by about six before the difference means much. `scripts/blind_reading.py` makes the sheets, and has the exact question.

@@ -55,6 +55,7 @@ study = open_study(results)
 
 # %%
 damaged = pd.DataFrame(study.record("diagnostics/sst-bart_base")["conditions"])
+kept = damaged.query("condition == 'components'").set_index("level")["exact_match"]
 noised = damaged.query("condition != 'components'").fillna({"level": 0})
 page.figure(
     charts.lines(noised.rename(columns={"level": "noise"}), "noise", ["exact_match", "bleu"]),
@@ -64,6 +65,7 @@ page.figure(
 
 # %% [markdown] tags=["conclusion"]
 # BART tolerates noise of half the latents' standard deviation, and little more. The denoiser has to be that accurate.
+# It also has to be wide: BART reconstructs {eval}`f"{kept[384]:.0%}"` of the sentences from 384 of its latents' principal components, and {eval}`f"{kept[128]:.0%}"` from 128.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -137,6 +139,12 @@ page.figure(
 #
 # $$\hat x = \hat x_\varnothing + w\,(\hat x_y - \hat x_\varnothing).$$
 #
+# ## A lighter denoiser
+#
+# Beyond the replication we use a denoiser of our own, `compact`, and train its blocks' matrices with Muon {cite:p}`jordan2024`. The timestep and the class modulate every layer norm
+# {cite:p}`peebles2023`, and the previous estimate joins the input, so it needs no cross-attention. Its heads start out favouring nearby tokens, and each token knows its distance to the sentence's end.
+# The preset `tuned` combines it with a tuned decoder and sampled words.
+#
 # ## Adapting the encoder with LoRA
 #
 # BART's latents weren't made for diffusion, and might be improved by training the encoder along with
@@ -153,7 +161,7 @@ page.figure(
 # ```
 #
 # There is a trap. The encoder makes the denoiser's target, so it can lower the loss by
-# [giving every sentence the same latent](lora.ipynb). The `naive` objective, which is the diffusion loss alone, allows this
+# giving every sentence the same latent. The `naive` objective, which is the diffusion loss alone, allows this
 # collapse. Our `stable` objective differs from it in four ways:
 #
 # - No gradient reaches the encoder through the target.

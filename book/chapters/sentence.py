@@ -25,6 +25,7 @@ from ldlm_core.study import notebook
 
 notebook.use_helpers()
 
+import numpy as np
 import pandas as pd
 
 from book.helpers import charts, page
@@ -33,8 +34,8 @@ from book.helpers.study import wide
 
 study = open_study(results)
 
-# %% [markdown]
-# **Yes: it writes about as well as a plain language model, and guides can steer it, less reliably the more of them there are. But the trained denoiser earns
+# %% [markdown] tags=["conclusion"]
+# **Yes: it writes about as well as a plain language model, and guides can steer it. But the trained denoiser earns
 # little of that.** The fluency comes from the writer, and the steering from the vector. A Gaussian fitted to the vectors does about as well as the denoiser.
 
 # %% [markdown]
@@ -46,46 +47,15 @@ study = open_study(results)
 # | Denoiser | A gated MLP that learns a correction to the exact denoiser for a Gaussian. Untrained, it samples the Gaussian fitted to the vectors |
 # | Writer | DistilGPT-2 on E2E and GPT-2 on SST, fine-tuned with LoRA. A linear map of the vector shifts its hidden state after each block. It trains on noised vectors, to stay fluent on imperfect ones |
 #
-# The shift raises the logits of the vector's words at every position, which would make the writer repeat them. So decoding has a *repetition penalty*: once a token is
-# written, it subtracts what the last shift adds to that token's logit. The setting `writer_penalty` scales it.
-#
-# ## Choosing the writer
-#
-# MAUVE scores from 0 to 1 how closely samples resemble real text. The *detector* is a linear classifier that tells the two apart, so
-# an accuracy of 0.5 is best. Each is computed on GPT-2's features, and on those of BERT, which we call the *judge*. We go by the judge,
-# because GPT-2's features could favour a writer that started as GPT-2.
-
-# %% tags=["hide-input"]
-compared = ["mauve", "judge_mauve", "detector", "judge_detector"]
-writers = pd.DataFrame(study.records("recipe/writer-sst")).T.infer_objects()
-settings = pd.json_normalize(writers["changes"]).reindex(columns=["writer", "writer_penalty"])
-tried = writers.set_index(pd.MultiIndex.from_frame(settings.fillna({"writer": "reference"})))
-page.table(
-    tried[[*compared, "repetition"]].sort_index(),
-    "Two writers on SST, with and without the repetition penalty, scored against validation text "
-    "with n = 1,000 and one training seed. Real text is from the training split.",
-)
-
-# %% [markdown] tags=["conclusion"]
-# **GPT-2 is the better writer.** After the same number of steps, the judge's detector is right about its sentences {eval}`f"{writers.judge_detector['gpt2']:.0%}"` of the time,
-# against {eval}`f"{writers.judge_detector['distilgpt2']:.0%}"` for DistilGPT-2's. It has twice the layers, so `make quick` keeps DistilGPT-2, and `-p writer gpt2` selects it.
-# We didn't repeat this comparison on E2E.
-#
-# **The repetition penalty helps.** Without it, {eval}`f"{writers.repetition['gpt2-no-penalty']:.1%}"` of GPT-2's sentences repeat a word or phrase. With it
-# {eval}`f"{writers.repetition['gpt2']:.1%}"` do, which is near real text's {eval}`f"{writers.repetition['real']:.1%}"`, and all four scores improve a little. For DistilGPT-2 it also
-# removes the repetition, and leaves the judge's scores about the same. Doubling it gains nothing.
-
-# %% tags=["conclusion", "hide-input"]
-# What the text above claims
-better = writers[compared] * [1, 1, -1, -1]
-assert (better.loc["gpt2"] > better.loc[["distilgpt2", "gpt2-no-penalty"]]).all(axis=None)
-assert (better.loc["distilgpt2"] > better.loc["distilgpt2-double-penalty"]).all()
-assert writers.repetition["distilgpt2"] < writers.repetition["distilgpt2-no-penalty"] / 3
-by_judge = better.filter(like="judge")
-assert (by_judge.loc["distilgpt2"] - by_judge.loc["distilgpt2-no-penalty"]).abs().max() < 0.02
+# The shift raises the logits of the vector's words at every position, which would make the writer repeat them. So decoding has a *repetition penalty*: once a word is
+# written, every token with the same first five letters, in any case, loses `writer_penalty` times what the last shift adds to its logit. Nothing is forbidden, so the writer can still repeat a word
+# where its own language model wants to.
 
 # %% [markdown]
 # ## The text
+#
+# MAUVE scores from 0 to 1 how closely samples resemble real text. The *detector* is a linear classifier that tells the two apart, so an accuracy of 0.5 is best. Each is computed on GPT-2's
+# features, and on those of BERT, which we call the *judge*. We go by the judge, because GPT-2's features could favour a writer that started as GPT-2.
 #
 # Two baselines go through the same code, steps, vocabulary and decoding. The *plain writer* is the writer trained with no vector, and the *fitted
 # Gaussian* takes the denoiser's place. Samples are compared with test text on SST, and with held-out training text on E2E.
@@ -100,10 +70,12 @@ def scores_of(corpus, split):
 
 by_seed = {"sst": scores_of("sst", "test"), "e2e": scores_of("e2e", "held_out")}
 means = pd.concat({k: own.groupby("variant").mean() for k, own in by_seed.items()}, names=["task"])
+compared = ["mauve", "judge_mauve", "detector", "judge_detector"]
 page.table(
     means[compared],
     "How closely samples resemble real text, with n = 1,000. The model's rows are the mean of two "
-    "training seeds, and the baselines have the first seed only.",
+    "training seeds, and the baselines have the first seed only. These runs' repetition penalty "
+    "was 1, and covered only the very token that had been written.",
 )
 page.table(
     means[["perplexity_median", "diversity", "memorisation", "repetition", "denoiser_loss"]],
@@ -112,26 +84,22 @@ page.table(
 loss_ratio = means["denoiser_loss"][:, "model"] / means["denoiser_loss"][:, "fitted_gaussian"]
 
 page.sentences(
-    [(task, text) for task in ("e2e", "sst") for text in study.first(f"sentence-{task}", 5)],
+    [(task, text) for task in ("e2e", "sst") for text in study.first(f"sentence-{task}", 3)],
     "The first samples of sentence-e2e and sentence-sst.",
-)
-page.table(
-    pd.concat(by_seed.values())[compared].query("variant == 'model'"),
-    "The model's scores for each training seed.",
 )
 
 # %% [markdown] tags=["conclusion"]
 # By GPT-2's MAUVE the model is near real text, at {eval}`means.mauve["sst", "model"]` on SST and {eval}`means.mauve["e2e", "model"]` on E2E. The
 # judge's MAUVE is stricter, at {eval}`means.judge_mauve["sst", "model"]` and {eval}`means.judge_mauve["e2e", "model"]`, and its detector is right about our
 # sentences {eval}`f"{means.judge_detector['sst', 'model']:.0%}"` of the time on SST, as it is about the plain writer's. On E2E it recognises ours a little more often than the plain writer's.
-# Short sentences are mostly sound. Long ones wander, and on E2E some contradict themselves.
+# Short sentences are mostly sound, and long ones wander. In [a model-labelled reading](metrics.ipynb#does-it-make-sense), {eval}`study.reading("sense")["sentence-sst", "model"]` of the film reviews make sense, and
+# {eval}`study.reading("sense")["sentence-e2e", "model"]` of the descriptions.
 #
 # On SST the plain writer has a lower MAUVE, but it is sampled at the model's temperature. Its perplexity is below real text's, so a higher temperature might suit it better.
 #
 # **What does the denoiser add?** Its held-out loss is {eval}`loss_ratio["e2e"]` of the Gaussian's on E2E, whose vectors cluster by name and
 # place, and {eval}`loss_ratio["sst"]` on SST, whose 8,500 vectors are as good as Gaussian. On neither corpus does that move MAUVE or a detector by more than the two
-# training seeds can differ. On E2E the denoiser even does some harm: {eval}`f"{means.repetition['e2e', 'model']:.1%}"` of its sentences repeat a word or phrase, against
-# {eval}`f"{means.repetition['e2e', 'fitted_gaussian']:.1%}"` of the Gaussian's.
+# training seeds can differ.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -143,7 +111,6 @@ detected = model.judge_detector - plain.judge_detector
 assert abs(detected["sst"]) < 0.01 < detected["e2e"] < 0.05
 assert (model.mauve > plain.mauve - 0.02).all() and model.mauve["sst"] > plain.mauve["sst"]
 assert plain.perplexity_median["sst"] < 0.8 * means.perplexity_median["sst", "reference"]
-assert model.repetition["e2e"] > 3 * gaussian.repetition["e2e"]
 assert loss_ratio["e2e"] < 0.8 < 0.97 < loss_ratio["sst"] < 1
 seeds_apart = max(
     own.query("variant == 'model'")[compared].diff().abs().max(axis=None)
@@ -163,119 +130,162 @@ assert (model - gaussian)[compared].abs().max(axis=None) < seeds_apart
 # :pyobject: with_classifier_guidance
 # ```
 #
-# The guides' gradients add up, so any attributes can be asked for at once. The baseline is *best of k*: the plain writer samples k sentences, or *drafts*, and the same
-# classifiers pick one. That takes k times as long.
-#
-# ### Fields on E2E
+# The guides' gradients add up, so any attributes can be asked for at once. The writer omits some of what its vector holds, and a stronger guide only pushes the vector where the writer has never been. So the weight is
+# a mild 4, and the classifiers then read the sentence itself. Until each gives its class a probability of 0.9, another *draft* is sampled, up to 16. The rival is the plain writer, whose drafts are chosen in the same way.
 
 # %% tags=["hide-input"]
-fields = pd.DataFrame(study.record("steering/sentence-e2e")["trials"])
-held = fields.pivot_table("obeyed", "method", "task", sort=False)
-three = held["three fields"]
+trials = pd.DataFrame(study.record("steering/quick-e2e")["trials"]).set_index(["task", "method"])
 page.table(
-    held.join(fields.groupby("method")["repetition"].mean()),
-    "The fraction of 500 sentences that contain the requested values. A field is an attribute of "
-    "a restaurant, and the three fields are name, food and near. Words are sampled at a "
-    "temperature of 0.7.",
+    trials[["obeyed", "drafts", "stutter", "twice", "contradictions"]],
+    "The model of make quick on E2E, with default settings, n = 300 and one training seed. A field "
+    "is an attribute of a restaurant, and is asked for as often as held-out text has it. The three "
+    "fields are name, food and near. Typed requests are words such as Italian, given as the "
+    "parameter toward. A request is obeyed if the sentence contains it. Stutter is two neighbouring "
+    "words with the same first five letters. A contradiction is no name, or two names, foods or "
+    "landmarks.",
 )
-asked = fields.query("task == 'three fields' and method == 'guides'")["samples"].item()
-page.sentences(asked[:4], "Guided sentences, drawn at random, each after its request.")
-trials = {k: pd.DataFrame(v["trials"]) for k, v in study.records("recipe/steering-e2e").items()}
-on_validation = pd.concat(trials).query("task == 'three fields' and method == 'guides'")
-on_validation = on_validation.droplevel(1)
+page.table(
+    trials[["repetition", "perplexity_median", "judge_detector"]].dropna(),
+    "The quality of the same sentences, against other held-out text. Perplexity is DistilGPT-2's.",
+)
+page.sentences(
+    trials["samples"]["three typed", "guides"][:4],
+    "Guided sentences, drawn at random, each after its request.",
+)
+
+# %% tags=["conclusion", "remove-input"]
+free, guided = trials.loc["none", "unguided"], trials.xs("guides", level="method")
+plain = trials.xs("plain writer, same choice of drafts", level="method")
+labels = pd.DataFrame(study.record("steering/sentence-sst")["trials"])
+flips = labels.query("method == 'rewrite'")
+labels = labels.query("task == 'label'").set_index("method")
 
 # %% [markdown] tags=["conclusion"]
-# When we ask for one value, such as Italian food, {eval}`f"{held['one field']['guides']:.0%}"` of the sentences contain it, though a strong guide makes some repeat it.
-# The repetition penalty keeps that down: with three guides on validation requests, {eval}`f"{on_validation.repetition['writer-640-cooler']:.0%}"` of the sentences repeat a word or phrase, and
-# {eval}`f"{on_validation.repetition['writer-640-cooler-no-penalty']:.0%}"` do without the penalty.
+# @GUIDES@
 #
-# For one value, {cite:t}`li2022` publish 81.2% for Diffusion-LM, and 69.9% for FUDGE. Our protocol differs: we request each value as often as the
-# test split has it, match the value literally, leave out the field `familyFriendly`, and fit each guide to the training sentences that spell its value out.
+# For one field, {cite:t}`li2022` publish 81.2% for Diffusion-LM, and 69.9% for FUDGE. Our protocol differs: we match the value literally, leave out the field `familyFriendly`, and choose among drafts.
 #
-# **When we ask for three values, {eval}`f"{three['guides']:.0%}"` of the sentences contain them all**, and {eval}`f"{three['guides, best of 4']:.0%}"` do with the best of
-# four drafts. The plain writer never writes all three. Two things hold the guided model back:
-#
-# - **The writer omits some of what its vector holds.** Given real sentences' own vectors, it writes all three values
-#   {eval}`f"{three['real vectors']:.0%}"` of the time. Training it for more than twice as long changed little on validation text.
-# - **The test split asks for combinations that the training text lacks.** On requests from the validation split, the guides reach
-#   {eval}`f"{on_validation.obeyed['writer-640-cooler']:.0%}"`.
-#
-# The trained denoiser is no help here either: the same guides steer the fitted Gaussian to all three values {eval}`f"{three['Gaussian, guided']:.0%}"` of the time.
+# On SST we measured only a stronger guide, with a weight of {eval}`round(study.record("steering/sentence-sst")["weight"])` and one draft. A separate classifier found the requested sentiment in {eval}`f"{labels.obeyed['guides']:.0%}"` of 500 sentences, as often as in real reviews.
+# **But a sentence vector is no way to transfer style.** It holds a sentence's gist and not its words, so even the gentlest rewriting keeps a BLEU of only {eval}`flips["bleu"].max()` against its source.
+# [Diffusion over word embeddings](latents.ipynb) does keep the other words.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert three["plain, best of 4"] == 0 and three["real vectors"] < three["guides"]
-assert abs(three["guides"] - three["Gaussian, guided"]) < 0.03
-assert abs(on_validation.obeyed["writer-1500"] - on_validation.obeyed["writer-640"]) < 0.05
-assert on_validation.obeyed["writer-640-cooler"] > three["guides"] + 0.15
-with_penalty, without = on_validation.repetition.filter(like="writer-640-cooler").sort_index()
-assert with_penalty < without / 2
+assert abs(labels.obeyed["guides"] - labels.obeyed["real text"]) < 0.03
 
 # %% [markdown]
-# ### Sentiment on SST
+# ## With a source
+#
+# Many tasks turn a source text into a target. In the E2E challenge {cite:p}`novikova2017` the source is a list of facts, such as
+# `name[The Mill], eatType[pub]`, and the target describes that restaurant. Two of [our latent spaces](latents.ipynb) can
+# [learn from such pairs](../manual/pairs.md):
+#
+# - With **a sentence vector**, the writer also reads the source. The
+#   source says what to say, and the vector is a *plan* for how to say it.
+# - With **token latents**, the denoiser cross-attends to the source, as in the 2023 version of {cite:t}`lovelace2022`.
+#
+# The *slot error rate* counts the facts that are missing, wrong or added, over the facts that were asked for. The rows with shuffled sources
+# score each output as if it had been written for another source, which is what a model that ignored its source would get.
 
 # %% tags=["hide-input"]
-trials = pd.DataFrame(study.record("steering/sentence-sst")["trials"])
-labels = trials.query("task == 'label'").set_index("method")
+metrics = ["reference_bleu", "chrf", "rouge_l", "slot_error_rate"]
+models = {"Sentence vector": "describe-e2e", "Token latents": "describe-e2e-tokens"}
+rows = {}
+for title, model in models.items():
+    seeds = study.task(f"{model}-describe")
+    shuffled = pd.DataFrame(seeds["shuffled_sources"].tolist())
+    rows[title] = {"seeds": len(seeds), **seeds[metrics].mean()}
+    rows[f"{title}, shuffled sources"] = {"seeds": len(seeds), **shuffled[metrics].mean()}
+scores = pd.DataFrame.from_dict(rows, orient="index")
 page.table(
-    labels[["obeyed", "mauve", "judge_mauve"]],
-    "Steering the sentiment, with 250 sentences for each label. A separate classifier checks "
-    "whether the label is obeyed, and MAUVE is against real sentences with that label.",
+    scores.rename_axis("model"),
+    "E2E's 630 test sources, as means over training seeds. BLEU is lower-cased, against all of a "
+    "source's references. The E2E challenge computes ROUGE-L in another way, which reads higher.",
 )
-flips = trials.query("task == 'flip'").rename(columns={"cosine": "meaning kept, as a cosine"})
+
+# %% tags=["conclusion", "remove-input"]
+vector, _, tokens, ignored = (own for _, own in scores.iterrows())
+
+# %% [markdown] tags=["conclusion"]
+# **The sentence model matches the BLEU of the challenge's baseline, and gets more facts wrong**, with a BLEU of
+# {eval}`f"{vector.reference_bleu:.1f}"` and a slot error rate of {eval}`f"{vector.slot_error_rate:.1%}"`. The published figures are 65.9 and
+# 3.6% for that baseline, TGen, and 66.2 and 1.3% for the winner, Slug. Our regular expressions for finding facts are close to the challenge's,
+# and not the same. The model writes three drafts by beam search, and keeps the one that is most like the other two (minimum Bayes risk by chrF).
+#
+# **Token latents do far worse at this size.** Their denoiser does read the source: its BLEU is {eval}`f"{tokens.reference_bleu:.1f}"`, and
+# {eval}`f"{ignored.reference_bleu:.1f}"` with shuffled sources. But it repeats and garbles phrases, and its slot error rate is
+# {eval}`f"{tokens.slot_error_rate:.0%}"`. It trained for only 1,200 steps on 8,000 pairs, so this says little about the published size,
+# which `params/describe-e2e-gpu.yaml` has and we have not run.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert abs(vector.reference_bleu - 65.9) < 1.5
+assert 2 * ignored.reference_bleu < tokens.reference_bleu < vector.reference_bleu / 2
+
+# %% [markdown]
+# ### Are sampled plans a better source of variety?
+#
+# There are two ways to get different descriptions of the same facts. One samples a plan, and decodes it greedily. The setting
+# `writer_noise` blurs the plan, so the lower it is, the more closely the writer follows each plan and the more the outputs differ. The other way hides the plan from the same writer, and samples words at a temperature.
+# If diffusion helps, then at equal variety the plans should keep a higher BLEU, or make fewer errors.
+
+# %% tags=["hide-input"]
+curves = pd.concat(map(pd.DataFrame, study.task("describe-e2e-diversity")["rows"]))
+curves = curves.groupby(["way", "setting"], as_index=False).mean()
 page.figure(
-    charts.lines(flips, "meaning kept, as a cosine", ["obeyed", "bleu"]),
-    "Flipping the sentiment of 500 test sentences. Each curve runs from writing a new sentence, "
-    "at the left, to copying the original, at the right.",
+    charts.lines(curves, "draft_bleu", ["reference_bleu", "slot_error_rate"], by="way"),
+    "Quality against variety, for single drafts of 120 test sources, from one training seed. The "
+    "lower the BLEU between two drafts, the more they vary.",
 )
 
+# %% tags=["conclusion", "remove-input"]
+plans, heated = (own.sort_values("draft_bleu") for _, own in curves.groupby("way"))
+gaps = {
+    metric: abs(
+        plans[metric] - np.interp(plans["draft_bleu"], heated["draft_bleu"], heated[metric])
+    )
+    for metric in ("reference_bleu", "slot_error_rate")
+}
+
 # %% [markdown] tags=["conclusion"]
-# With a guide alone, {eval}`f"{labels.obeyed['guides']:.0%}"` of the sentences have the requested sentiment, which is as often as the classifier agrees with real reviews' labels. The guide keeps
-# {eval}`f"{labels.judge_mauve['guides'] / labels.judge_mauve['unguided']:.0%}"` of the judge's MAUVE for unguided samples. The best of four drafts reaches
-# {eval}`f"{labels.obeyed['guides, best of 4']:.0%}"`, with sentiment so plain that the judge's MAUVE falls far. The guided Gaussian is obeyed as often as the
-# denoiser, and scores higher.
-#
-# **A sentence vector is no way to transfer style.** It holds a sentence's gist and not its words, so even the gentlest rewriting keeps almost none of the wording.
-# [Diffusion over word embeddings](latents.ipynb) does change the sentiment and keep the other words.
+# **No: the two curves nearly coincide.** At equal variety they differ by at most {eval}`f"{gaps['reference_bleu'].max():.1f}"` in BLEU and
+# {eval}`f"{100 * gaps['slot_error_rate'].max():.1f}"` points of slot errors, and neither stays ahead. A temperature gives the same
+# variety with no denoiser.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert abs(labels.obeyed["guides"] - labels.obeyed[["real text", "Gaussian, guided"]]).max() < 0.03
-assert (
-    labels.judge_mauve["guides, best of 4"]
-    < 0.6
-    < labels.judge_mauve["guides"]
-    < labels.judge_mauve["Gaussian, guided"]
-)
-assert flips.query("method == 'rewrite'")["bleu"].max() < 5
+assert gaps["reference_bleu"].max() < 2.5 and gaps["slot_error_rate"].max() < 0.015
 
 # %% [markdown]
-# ### What it costs
+# ### Can a guide set the style?
+#
+# A temperature can't be told what kind of variety is wanted, and a plan can. We fit one guide to
+# tell single sentences from several, and one to tell long descriptions from short ones among those that state
+# the same number of facts.
 
 # %% tags=["hide-input"]
-timings = {run: study.record(f"steering/seconds-{run}") for run in ("e2e", "quick")}
-sides = ["plain_writer", "unguided", "guided"]
-seconds = pd.concat({run: pd.DataFrame(own["seconds"])[sides].T for run, own in timings.items()})
-machines = [
-    f"{run} on {{hardware}}, in {{precision}}".format(**timings[run]["provenance"])
-    for run in timings
-]
+styles = pd.concat(map(pd.DataFrame, study.task("describe-e2e-style")["rows"]))
+styles = styles.groupby("style", sort=False)
 page.table(
-    seconds.rename_axis(["model", "seconds"]),
-    f"Seconds to generate 1,000 sentences of E2E: {'; '.join(machines)}. The guided rows use "
-    "three guides.",
+    styled := styles[["one_sentence", "words", "slot_error_rate", "reference_bleu"]].mean(),
+    "Guided plans for 120 test sources, with one greedy draft each, from one training seed. One "
+    "sentence is the fraction of descriptions that are a single sentence.",
 )
-slower = seconds["median"].unstack().div(seconds["median"][:, "plain_writer"], axis=0)
-per_word = (seconds["median"] / seconds["words"])["quick"]
-per_word /= per_word["plain_writer"]
+page.sentences(
+    styles["outputs"].first().str[0].items(), "The first source's description in each style."
+)
+
+# %% tags=["conclusion", "remove-input"]
+single, words, errors = (styled[k] for k in ("one_sentence", "words", "slot_error_rate"))
 
 # %% [markdown] tags=["conclusion"]
-# The model of this chapter takes {eval}`f"{slower.unguided['e2e']:.1f}"` times as long as the plain writer, and {eval}`f"{slower.guided['e2e']:.1f}"` times with
-# guides. So in the same time, the plain writer could pick the best of two drafts. For the model of `make quick` we also counted words, and most of its gap comes from length: the plain
-# writer's sentences are short, and guided ones long. Each word takes {eval}`per_word["unguided"]` times as long as the plain writer's, and {eval}`per_word["guided"]` times with guides.
+# **A guide sets the style, but brevity costs facts.** The guide toward one sentence raises such descriptions from
+# {eval}`f"{single['no guide']:.0%}"` to {eval}`f"{single['one sentence']:.0%}"`, and the guides for length move the mean between {eval}`words["short"]` and
+# {eval}`words["long"]` words. Longer descriptions make no more errors than unguided ones. Short ones raise the slot error rate from
+# {eval}`f"{errors['no guide']:.0%}"` to {eval}`f"{errors['short']:.0%}"`. Even the unguided rate is far above the first table's, because here
+# the writer follows one sampled plan closely, with no beam search and no choice among drafts.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert (
-    slower.guided.between(1.5, 2.2).all() and (per_word - 1 <= (slower.loc["quick"] - 1) / 2).all()
-)
+assert errors[["long", "several sentences"]].max() <= errors["no guide"] < errors["one sentence"]
+assert errors["no guide"] > 1.5 * vector.slot_error_rate

@@ -136,7 +136,7 @@ page.table(
 #
 # ## Fewer steps
 #
-# The denoiser's time grows in proportion to the number of steps, and the thesis takes 250. Unlike the savings
+# The denoiser's time grows in proportion to the number of steps, and the code of Lovelace et al. takes 250 of the thesis's 1,000 timesteps. Unlike the savings
 # above, taking fewer changes the text.
 
 # %% tags=["hide-input"]
@@ -150,7 +150,7 @@ page.figure(
 # %% [markdown] tags=["conclusion"]
 # MAUVE, a score of how closely samples resemble real text, is flat from 10 steps on, but it misleads here. A perplexity far below real text's means that the decoder, given a vague
 # latent, has fallen back on commonplace English. Going from 5 steps to 25 closes only about a third of that gap in perplexity. Beam search gains nothing
-# measurable, so the `laptop` preset, which has to be quick, takes 25 steps and decodes greedily. This is one small model on one corpus, so the `thesis` preset keeps the published settings.
+# measurable, so the `laptop` preset, which has to be quick, takes 25 steps and decodes greedily. This is one small model on one corpus, so the `thesis` preset keeps 250 steps and four beams.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims

@@ -1,20 +1,17 @@
-"""Generate the tables and sample listings of the README and the manual.
+"""Generate the tables of the README and the manual.
 
-In a page, `<!-- generated: samples 3 RUN -->` is filled with `samples("3", "RUN")`.
+In a page, `<!-- generated: recovery_settings search -->` is filled with that function's result.
 """
 
 import json
-from collections.abc import Iterable
 from functools import cache
 from typing import get_args
 
 import pandas as pd
 
-from book.helpers import published
-from book.helpers.factorial import EFFECTS, effects, with_intervals
-from book.helpers.names import heading
+from book.helpers import findings as stated
 from book.helpers.study import OWN_RESULTS, Study
-from ldlm_core.study.config import Config, Preset
+from ldlm_core.study.config import Config, Preset, feature_of, grouped_settings, is_active
 from ldlm_core.study.recovery.search import Search
 from ldlm_core.study.request import Request
 from notebooks.helpers.recovery.lstm import Training
@@ -22,16 +19,27 @@ from notebooks.helpers.recovery.sweep import Cell
 
 
 def parameters() -> str:
-    """Tabulate every setting, with its meaning and its value in each preset."""
-    presets = {f"`{preset}`": Config(preset=preset).model_dump() for preset in get_args(Preset)}
-    rows = {
-        f"`{name}`": {
-            "Meaning": field.description,
-            **{key: json.dumps(values[name]).strip('"') for key, values in presets.items()},
-        }
-        for name, field in Config.model_fields.items()
-    }
-    return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Parameter"))
+    """List each group of settings in a table that folds, with the values that have an effect."""
+    presets = {preset: Config(preset=preset) for preset in get_args(Preset)}
+
+    def values(name: str) -> str:
+        """The default preset's value comes first. Presets that share it go unnamed."""
+        active = {k: own for k, own in presets.items() if is_active(own, name)} or presets
+        texts = {k: json.dumps(own.model_dump()[name]).strip('"') for k, own in active.items()}
+        usual = texts.get(Config().preset, next(iter(texts.values())))
+        others = (f"{text} in `{k}`" for k, text in texts.items() if text != usual)
+        return "; ".join([f"**{usual}**", *(others if name != "preset" else ())])
+
+    def row(name: str) -> dict[str, str]:
+        needs = f". Needs `{feature}`" if (feature := feature_of(name)) else ""
+        meaning = f"{Config.model_fields[name].description}{needs}"
+        return {"Parameter": f"`{name}`", "Meaning": meaning, "Value": values(name)}
+
+    return "\n\n".join(
+        f"<details><summary>{group}</summary>\n\n"
+        f"{_markdown(pd.DataFrame(map(row, names)).set_index('Parameter'))}\n\n</details>"
+        for group, names in grouped_settings().items()
+    )
 
 
 def requests() -> str:
@@ -51,17 +59,6 @@ def recovery_settings(kind: str) -> str:
     return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Setting"))
 
 
-def samples(count: str, *runs: str) -> str:
-    """List the first `count` generated sentences of each run, so that none is cherry-picked."""
-    return _text(text for run in runs for text in _study().first(run, int(count)))
-
-
-def edits() -> str:
-    """List the Yelp model's edits of our own sentences, each under its source."""
-    rows = _study().task("words-yelp-examples")["outputs"][0]
-    return _text(f"{source}\n  → {label}: {text}" for source, label, text in rows)
-
-
 def costs() -> str:
     """Tabulate the recorded time and memory of `make quick` and `make run`."""
     rows = {}
@@ -76,21 +73,14 @@ def costs() -> str:
     return _markdown(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Command"))
 
 
+def answer() -> str:
+    """Say whether the thesis's headline was reproduced."""
+    return stated.answer(_study())
+
+
 def findings() -> str:
-    """Tabulate the effects on MAUVE for SST, in the thesis's tables and in our grids."""
-    fits = {
-        (published.GRID, "frozen"): "The thesis's tables",
-        ("answers", "frozen"): "Ours, frozen decoder",
-        ("answers", "tuned"): "Ours, tuned decoder",
-    }
-    found = with_intervals(effects(_study().with_published, "mauve").query("task == 'sst'"))
-    table = found.pivot(index="effect", columns=["grid", "decoder"], values="interval")
-    table = table.reindex(index=EFFECTS, columns=list(fits)).set_axis(list(fits.values()), axis=1)
-    return _markdown(table.fillna("not run").rename(heading).rename_axis("Change, on film reviews"))
-
-
-def _text(lines: Iterable[str]) -> str:
-    return "````text\n" + "\n".join(lines) + "\n````"
+    """Tabulate the thesis's changes to its model, and their effects."""
+    return _markdown(stated.table(_study()))
 
 
 @cache

@@ -31,7 +31,7 @@ def open_study(results: str | os.PathLike[str] | None) -> Study:
     is missing says so, and the chapter goes on. Any other error stops the chapter.
     """
     study, shell = Study(results), get_ipython()
-    log.handlers = [_PageHandler(logging.WARNING)]
+    log.handlers = [_PageHandler(is_fatal=study.is_ours)]
     plain = shell.display_formatter.formatters["text/plain"]
     for kind, as_text in _AS_PROSE.items():
         plain.for_type(kind, lambda value, printer, _, f=as_text: printer.text(f(value)))
@@ -88,7 +88,13 @@ class _GuardCell(ast.NodeTransformer):
 
 
 class _PageHandler(logging.Handler):
-    """Show the package's warnings as notices on the page."""
+    """Stop our own book at a warning. A reader's shows it, since it may name a damaged record."""
+
+    def __init__(self, is_fatal: bool) -> None:
+        super().__init__(logging.WARNING)
+        self._is_fatal = is_fatal
 
     def emit(self, record: logging.LogRecord) -> None:
+        if self._is_fatal:
+            raise RuntimeError(f"A page of the book has a warning: {record.getMessage()}")
         page.notice(record.getMessage())

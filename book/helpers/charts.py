@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from book.helpers import published
 from book.helpers.factorial import MARGIN
@@ -73,7 +74,8 @@ def forest(effects: pd.DataFrame, across: str = "effect", margin: float = MARGIN
             panel.plot(part["estimate"], y, mark, color=colour, markersize=4, label=label)
         panel.set_yticks(list(places.values()), list(places), fontsize=8)
         panel.set(title=heading(title), ylim=(len(places) - 0.5, -0.5))
-        panel.locator_params(axis="x", nbins=5)  # more would overlap
+        # Fixed ticks that enclose every interval keep one on each side of zero, at any width.
+        panel.set_xticks(MaxNLocator(4).tick_values(*panel.dataLim.intervalx))
     return one_legend(figure)
 
 

@@ -8,8 +8,6 @@ import pandas as pd
 import statsmodels.formula.api as smf
 from statsmodels.tools.sm_exceptions import ModelWarning
 
-from ldlm_core.study.report import format_number
-
 MARGIN = 0.05  # of MAUVE: the smallest effect of interest
 EFFECTS = ["larger encoder", "doubled denoiser", "T5 for BART", "LoRA"]
 FITS = ["grid", "task", "decoder"]  # each has a fit of its own
@@ -30,8 +28,9 @@ class Interval(NamedTuple):
     high: float
 
     def __repr__(self) -> str:
-        decimals = 3 if min(abs(self.low), abs(self.high)) < 0.005 else 2  # a bound is near zero
-        estimate, low, high = (format_number(part, decimals, signed=True) for part in self)
+        # All three have one precision, at which none reads as zero.
+        decimals = next((k for k in (2, 3) if all(round(part, k) for part in self)), 4)
+        estimate, low, high = (f"{part:+.{decimals}f}" for part in self)
         return f"{estimate} ({low} to {high})".replace("-", "−")
 
     def is_within(self, margin: float) -> bool:

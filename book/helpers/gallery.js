@@ -54,18 +54,20 @@ for (const root of document.querySelectorAll(".ldlm-gallery:not([data-ready])"))
     fillMenus();
     draw();
   };
-  // A link ends in #run=NAME, and in &by=VARIANT where it means one of the run's controls.
+  // An address holds every filter, such as #run=NAME&by=VARIANT, so that a link can be shared.
+  const KEYS = ["corpus", "encoder", "run", "by", "label", "containing"];
+  const controls = [...menus, search];
   const follow = () => {
     const asked = new URLSearchParams(location.hash.slice(1));
-    if (!asked.has("run")) return;
-    for (const control of [...menus, search]) control.value = "";
-    fillMenus();
-    unknownRun = Object.hasOwn(commands, asked.get("run")) ? null : asked.get("run");
-    runs.value = asked.get("run");
-    fillMenus();
+    if (!KEYS.some((key) => asked.has(key))) return;
+    for (const control of controls) control.value = "";
+    unknownRun = asked.has("run") && !Object.hasOwn(commands, asked.get("run")) ? asked.get("run") : null;
+    controls.forEach((control, i) => {
+      fillMenus();
+      control.value = asked.get(KEYS[i]) ?? "";
+    });
     // A run whose decoder was never tuned has no separate frozen one.
-    const offered = [...writers.options].map((option) => option.value);
-    if (asked.has("by")) writers.value = offered.includes(asked.get("by")) ? asked.get("by") : "model";
+    if (asked.has("by") && !writers.value) writers.value = "model";
     update();
     root.scrollIntoView({ block: "start" });
   };
@@ -73,8 +75,8 @@ for (const root of document.querySelectorAll(".ldlm-gallery:not([data-ready])"))
   form.addEventListener("input", () => {
     unknownRun = null;
     update();
-    const chosen = new URLSearchParams({ run: runs.value, ...(writers.value && { by: writers.value }) });
-    history.replaceState(null, "", runs.value ? `#${chosen}` : location.pathname);
+    const chosen = new URLSearchParams(controls.map((own, i) => [KEYS[i], own.value]).filter(([, value]) => value));
+    history.replaceState(null, "", chosen.size ? `#${chosen}` : location.pathname);
   });
   more.addEventListener("click", () => {
     shown += PAGE;

@@ -51,6 +51,16 @@ _KNOWN = {
     "LoRA": "LoRA on the encoder",
     "doublings": "A doubling of the denoiser",
     "grid": "study",
+    "task": "corpus",
+    "mauve_floor": "its floor",
+    "judge_mauve_floor": "its floor",
+    "mauve_validation": "MAUVE, validation",
+    "mauve_1000": "MAUVE at n = 1,000",
+    "sense": "Makes sense",
+    "twice": "Asked-for word twice ↓",
+    "stutter": "Stutter ↓",
+    "validation_perplexity": "Validation perplexity",
+    "training_sentences": "Training sentences",
 }
 # These are apart from the others, because "laptop" also names a preset.
 _GRIDS = {GRID: "the thesis", "answers": "our main study", "laptop": "our pilot study"}

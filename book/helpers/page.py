@@ -15,8 +15,6 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
-from book.helpers import charts
-from book.helpers.factorial import FITS, MARGIN, with_intervals
 from book.helpers.names import grid_name, heading, name
 from ldlm_core.evaluation.scores import FROZEN_DECODER, MODEL
 from ldlm_core.study.display import without_formulas
@@ -28,33 +26,22 @@ _PHONE_INCHES = 3.7
 _LABEL_LENGTH = 20  # characters, above which a label wraps on a phone to leave room for the numbers
 
 
-def table(rows: pd.DataFrame, caption: str, by: Collection[str] = OURS) -> None:
-    """Show a table with a caption. A `run` column links to each run's samples and command."""
+def table(
+    rows: pd.DataFrame, caption: str, by: Collection[str] = OURS, decoder: str | None = None
+) -> None:
+    """Show a table with a caption. A `run` column links to each run's samples, by its `decoder`."""
     if rows.empty:
         return notice(f"No record: {_subject(caption)}.")
     flat = rows.reset_index(drop=not any(rows.index.names))
     if "grid" in flat:
         flat["grid"] = flat["grid"].map(grid_name)
-    cells = {heading(k): _links(flat) if k == "run" else flat[k].map(_cell) for k in flat.columns}
-    head = "".join(f"<th>{as_text(title)}</th>" for title in cells)
+    cells = {k: _links(flat, decoder) if k == "run" else flat[k].map(_cell) for k in flat.columns}
+    head = "".join(f"<th>{as_text(heading(title))}</th>" for title in cells)
     body = "".join(
         f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in zip(*cells.values(), strict=True)
     )
     grid = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     return html(f'<figure>{_caption(caption, by)}<div class="ldlm-scroll">{grid}</div></figure>')
-
-
-def effects(rows: pd.DataFrame, caption: str, margin: float = MARGIN) -> None:
-    """Show one effect from `Study.effects`, as a forest plot and as a table."""
-    figure(
-        charts.forest(rows, "metric", margin),
-        f"{caption}. An effect within the grey band is too small to matter.",
-        BOTH,
-    )
-    numbers = with_intervals(rows).pivot_table(
-        "interval", [*FITS, "models"], "metric", "first", sort=False
-    )
-    table(numbers, f"{caption}, as estimates and 95% intervals.", BOTH)
 
 
 def figure(drawn: Figure, caption: str, by: Collection[str] = OURS) -> None:
@@ -137,13 +124,11 @@ def _cell(value: Any) -> str:
     return f'<span class="ldlm-label">{text}</span>' if is_long_label else text
 
 
-def _links(rows: pd.DataFrame) -> Any:
+def _links(rows: pd.DataFrame, decoder: str | None) -> Any:
     """Link each row's run to the samples that the row is about."""
     links = []
     for row in rows.to_dict("records"):
-        by = {"frozen": FROZEN_DECODER, "tuned": MODEL}.get(
-            row.get("decoder", ""), row.get("variant")
-        )
+        by = {"frozen": FROZEN_DECODER, "tuned": MODEL}.get(decoder or "", row.get("variant"))
         address = urlencode({"run": row["run"]} | ({"by": name(by)} if by else {}))
         links.append(f'<a href="gallery.html#{escape(address)}">{as_text(row["run"])}</a>')
     return links

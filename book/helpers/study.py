@@ -12,7 +12,7 @@ import pandas as pd
 from book.helpers import published
 from book.helpers.factorial import FITS, Interval, effects, with_factors
 from ldlm_core import InputError, load_results
-from ldlm_core.evaluation.scores import FROZEN_DECODER, MODEL
+from ldlm_core.evaluation.scores import FROZEN_DECODER, MODEL, PURE_NOISE
 from ldlm_core.models.files import read_record
 from ldlm_core.study.experiment.corpora import CORPUS_SETTINGS
 from ldlm_core.study.experiment.results import read_history, read_samples
@@ -72,9 +72,10 @@ class Study:
     def cells(self) -> pd.DataFrame:
         """Return a row for each trained model and decoder, and a column for each metric.
 
-        Controls are left out, and so are models whose training diverged or collapsed.
+        Controls and flow models are left out, and so are models that diverged or collapsed. A
+        `…_floor` is the score of what the same decoder writes from pure noise.
         """
-        runs = self.runs.dropna(subset="grid")
+        runs = self.runs.dropna(subset="grid").query("model != 'flow'")
         runs = runs[~runs.index.str.startswith(CONTROL) & runs["failure"].isna()]
         if runs.empty:
             raise NoRecordError("The results folder has no finished cell of a grid.")
@@ -83,6 +84,10 @@ class Study:
             runs[["grid", *_FACTORS, "encoder_m", "denoiser_m"]], on="run", how="inner"
         )
         table = table[table["variant"].isin([MODEL, FROZEN_DECODER])]
+        floors = self.scores[self.scores.index.isin([PURE_NOISE], "variant")].droplevel("variant")
+        for metric in ("mauve", "judge_mauve"):
+            floor = table["run"].map(floors.get(metric, {}))
+            table[f"{metric}_floor"] = floor.where(table["variant"] == MODEL)
         is_tuned = (table.pop("variant") == MODEL) & table["run"].map(runs["tune_decoder"])
         table["decoder"] = is_tuned.map({True: "tuned", False: "frozen"})
         table = with_factors(table).rename(columns={"dataset": "task"})
@@ -108,11 +113,10 @@ class Study:
         found = effects(cells[(cells[FITS] == fit).all(axis=1)], metric).set_index("effect")
         return Interval(*found.loc[name][list(Interval._fields)])
 
-    def effects(self, name: str, *metrics: str) -> pd.DataFrame:
-        """Estimate one effect in every fit, except by the judge on E2E, where real text fails."""
+    def effects(self, *metrics: str) -> pd.DataFrame:
+        """Estimate each effect in every fit, except by the judge on E2E, where real text fails."""
         table = effects(self.with_published, *metrics)
-        is_blind = (table["task"] == "e2e") & (table["metric"] == "judge_mauve")
-        return table[(table["effect"] == name) & ~is_blind]
+        return table[(table["task"] != "e2e") | (table["metric"] != "judge_mauve")]
 
     def timed_cells(self, timing: dict[str, Any]) -> pd.DataFrame:
         """Return the cells that an `inference` record timed, each with its mean `seconds`."""
@@ -124,9 +128,13 @@ class Study:
         return self.cells.drop_duplicates("run").join(cells["seconds"], on="run", how="inner")
 
     def rescored(self, name: str) -> pd.DataFrame:
-        """Load the scores of the rescoring `name`."""
-        self._paths(f"runs/*/{name}.csv")
-        return load_results(self.folder, name)
+        """Load the scores of the rescoring `name`, from the runs that have it."""
+        return pd.concat(load_results(p.parent, name) for p in self._paths(f"runs/*/{name}.csv"))
+
+    def reading(self, name: str) -> "pd.Series[str]":
+        """Count a blind reading's accepted texts, as "5 of 20", by their run and variant."""
+        verdicts = self.table(f"readings/{name}").groupby(["run", "variant"])["accepted"]
+        return verdicts.sum().astype(str) + " of " + verdicts.size().astype(str)
 
     def record(self, name: str) -> dict[str, Any]:
         """Read a JSON record, such as `speed` or `runs/laptop-sst/result`."""

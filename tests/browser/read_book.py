@@ -125,6 +125,12 @@ def test_a_page_fits_a_phone(visit, name):
     expect(page.locator(".ldlm-scroll-hint:visible")).to_have_count(clipped)
 
 
+@pytest.mark.parametrize("name", PAGES)
+def test_no_line_of_code_is_cut_on_a_phone(visit, name):
+    blocks = visit(name, PHONE).locator("pre:visible")
+    assert blocks.evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth + 1)")
+
+
 def test_a_long_label_leaves_room_for_its_number_on_a_phone(visit):
     number = visit("book/chapters/speed.html", PHONE).locator(".ldlm td:last-child").first
     box = number.bounding_box()
@@ -135,11 +141,11 @@ def test_a_long_label_leaves_room_for_its_number_on_a_phone(visit):
     ("button", "link"),
     [
         (".primary-toggle", ".bd-sidebar-primary a[href='background.html']"),
-        (".secondary-toggle", ".bd-sidebar-secondary a:text('The language')"),
+        (".secondary-toggle", ".bd-sidebar-secondary a:text('Every fit')"),
     ],
 )
 def test_a_phone_can_open_the_menus(visit, button, link):
-    page = visit("book/chapters/encoder.html", PHONE)
+    page = visit("book/chapters/questions.html", PHONE)
     expect(page.locator(link)).not_to_be_in_viewport()
     page.locator(f"{button}:visible").click()
     expect(page.locator(link)).to_be_in_viewport()
@@ -160,13 +166,24 @@ def test_the_gallerys_address_follows_its_run(visit):
     expect(gallery.locator("li").first).to_contain_text("tuned-sst · frozen decoder")
 
 
+def test_a_shared_address_keeps_every_filter(visit):
+    page = visit("book/chapters/gallery.html")
+    gallery = page.locator(".ldlm-gallery")
+    gallery.get_by_label("Corpus").select_option("SST")
+    gallery.get_by_label("Label").select_option("negative")
+    gallery.get_by_label("Containing").fill("a film")
+    shown, other = gallery.locator("li").all_inner_texts(), page.context.new_page()
+    other.goto(page.url)
+    assert other.locator(".ldlm-gallery li").all_inner_texts() == shown != []
+
+
 def test_a_cell_leads_to_its_samples_and_command_also_after_back(visit):
     page, cell, other = visit("book/chapters/appendix.html"), "sst-t5_base-128x2", "tuned-sst"
     page.get_by_role("link", name=cell, exact=True).first.click()
     page.wait_for_url("**/gallery.html*")
     gallery = page.locator(".ldlm-gallery")
     expect(gallery.locator("pre")).to_contain_text("--encoder t5_base --hold-out False --dim 128")
-    expect(gallery.locator("li").first).to_contain_text(cell)
+    expect(gallery.locator("li").first).to_contain_text(f"{cell} · frozen decoder")
     gallery.get_by_label("Encoder").select_option("")
     gallery.get_by_label("Run").select_option(other)
     page.locator(".bd-sidebar-primary a:text('Limits')").click()
@@ -178,7 +195,12 @@ def test_a_cell_leads_to_its_samples_and_command_also_after_back(visit):
 
 @pytest.mark.parametrize(
     ("words", "page"),
-    [("CSV", "own-data"), ("regression", "comparing"), ("custom dataset", "own-data")],
+    [
+        ("CSV", "own-data"),
+        ("custom dataset", "own-data"),
+        ("0.691", "replication"),
+        ("Figure 4.1", "replication"),
+    ],
 )
 def test_search_finds_the_page(browser, served, words, page):
     search = browser.new_page()

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from bs4 import BeautifulSoup
 from IPython.core.interactiveshell import InteractiveShell
-from made_up_results import write_grid, write_run
+from made_up_results import write_grid, write_run, write_thesis_grid
 
 from book.helpers import charts, page
 from ldlm_core import InputError
@@ -93,27 +93,50 @@ def test_a_readers_book_has_none_of_our_conclusions(chapter):
     assert not re.search(r"\{eval\}|assert ", json.dumps(cells_for_a_reader(chapter)))
 
 
-# In a reader's book, the two chapters that are left out read no record.
-@pytest.mark.parametrize("chapter", sorted(set(CHAPTERS) - {"background", "limits"}))
+# In a reader's book, the chapters that are left out read no record.
+@pytest.mark.parametrize("chapter", sorted(set(CHAPTERS) - {"background", "findings", "limits"}))
 def test_an_empty_folder_is_said_to_be_empty(read, chapter):
     output = read(chapter)
     assert "No record" in output.text
     assert not output.select("figcaption:not(:has(.ldlm-published)) .ldlm-ours")
 
 
-@pytest.mark.parametrize(
-    "chapter", ["comparing", "size", "lora", "encoder", "control", "inference"]
-)
+@pytest.mark.parametrize("chapter", ["replication", "questions", "appendix"])
 def test_a_whole_grid_lacks_nothing(read, tmp_path, chapter):
     write_grid(tmp_path, encoder_gain=0.1)
     write_run(tmp_path, "again", seed=1)
     output = read(chapter)
     missing = [own.text for own in output.select(".ldlm-notice") if "No record" in own.text]
-    if chapter in ("lora", "encoder"):  # they also read diagnostics, which no grid writes
-        missing = [notice for notice in missing if "diagnostics/" not in notice]
-    assert not missing
+    assert all(re.search("gpt2-large|corpora/|recovery/", own) for own in missing)  # of no grid
     assert output.select("figure .ldlm-ours")
     assert not re.search(r"\bnan\b", output.text, re.IGNORECASE)
+
+
+def test_a_finished_thesis_grid_fills_each_of_the_thesiss_tables(read, tmp_path):
+    write_thesis_grid(tmp_path)
+    figures = {own.figcaption.text: own for own in read("replication").select("figure")}
+
+    def rows(subject, by="Ours, full size"):
+        (figure,) = (own for caption, own in figures.items() if subject in caption)
+        cells = ([cell.text for cell in row.select("td")] for row in figure.select("tr"))
+        return [row for row in cells if by in row]
+
+    for table in ("The baseline", "4.1, which", "Table 4.2", "4.3", "4.4", "4.5", "A.2, of", "A.3"):
+        assert len(rows(table)) == len(rows(table, "Thesis")) > 0
+    assert rows("The baseline")[1][2:4] == ["BART-base (512, 10)", "0.700 ± 0.014"]
+    assert rows("beats its partner")[-1][2:5] == ["15", "100%", "100%"]
+
+
+def test_a_frozen_decoders_table_links_to_its_own_samples(read, tmp_path):
+    write_run(tmp_path, "mine")
+    links = [own["href"] for own in read("appendix").select("a")]
+    assert links == [f"gallery.html#run=mine&by={own}" for own in ("frozen+decoder", "model")]
+
+
+def test_a_warning_stops_our_own_book(run_code, monkeypatch):
+    monkeypatch.delenv("LDLM_RESULTS_DIR")
+    with pytest.raises(RuntimeError, match="has a warning: Too few"):
+        run_code(OPENING, "chapter.log.warning('Too few.')")
 
 
 def test_no_chapter_crashes_on_a_lone_run_without_labels_or_decoder_tuning(read, tmp_path):
@@ -122,27 +145,27 @@ def test_no_chapter_crashes_on_a_lone_run_without_labels_or_decoder_tuning(read,
         read(chapter)
 
 
-@pytest.mark.parametrize("chapter", ["comparing", "size"])
+@pytest.mark.parametrize("chapter", ["replication", "questions"])
 def test_runs_without_mauve_are_a_missing_record(read, tmp_path, chapter):
     write_run(tmp_path, "large")
     write_run(tmp_path, "small", dim=128, layers=2)
     for file in tmp_path.glob("runs/*/scores.csv"):
         file.write_text(re.sub(r"(?m)^mauve,[^,]*", "mauve,", file.read_text()))
-    assert "enough samples for MAUVE" in read(chapter).text
+    assert re.search("No record: .*MAUVE", read(chapter).text)
 
 
 def test_runs_outside_every_grid_are_a_missing_record(read, tmp_path):
     write_run(tmp_path, "mine")
     write_record(tmp_path / "grids/planned.json", {"cells": {"unfinished": {}}})
-    assert "no finished cell of a grid" in read("lora").text
+    assert "no finished cell of a grid" in read("questions").text
 
 
 def test_the_effects_follow_the_records(read, tmp_path):
     write_grid(tmp_path, encoder_gain=0.1, noise=0.001)
-    assert read("size").text.count("+0.20 (+0.20 to +0.20)") == 4
+    assert read("questions").text.count("+0.20 (+0.20 to +0.20)") == 4
 
 
-@pytest.mark.parametrize("chapter", ["encoder", "control", "appendix", "gallery"])
+@pytest.mark.parametrize("chapter", ["appendix", "gallery"])
 def test_a_lone_run_of_hostile_text_stays_text(read, tmp_path, chapter):
     names = {"dataset": HOSTILE, "encoder": HOSTILE, "labels": (HOSTILE, "NA")}
     write_run(tmp_path, "<b>$x$", text=HOSTILE, **names)

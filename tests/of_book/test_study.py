@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from made_up_results import write_grid, write_run
 from scipy import stats
 
-from book.helpers import browser, page
+from book.helpers import browser, flow_study, page
 from book.helpers.factorial import Interval, effects, with_factors
+from book.helpers.replication import FULL_SIZE, SMALL, Replication, choose_runs
 from book.helpers.study import NoRecordError, Study
 from ldlm_core import InputError
 from ldlm_core.models.files import write_record
@@ -92,7 +93,7 @@ def test_a_misspelt_folder_is_no_empty_one(tmp_path):
 def test_an_interval_around_zero_doesnt_show_that_nothing_happens():
     assert not Interval(0, -0.2, 0.2).is_within(0.05)
     assert repr(Interval(0.09, 0.004, 0.17)) == "+0.090 (+0.004 to +0.170)"
-    assert repr(Interval(0.083, -0.00049, 0.167)) == "+0.083 (−0.00049 to +0.167)"
+    assert repr(Interval(0.083, -0.00049, 0.167)) == "+0.0830 (−0.0005 to +0.1670)"
     assert page.as_number(-0.003) == "−0.003"
 
 
@@ -116,3 +117,43 @@ def test_a_collapsed_model_enters_no_effect(tmp_path):
     write_run(tmp_path, "a")
     write_run(tmp_path, "b", lora=True, record={"failure": "collapsed"})
     assert set(Study(tmp_path).cells["run"]) == {"a"}
+
+
+def test_the_replication_takes_full_size_runs_and_then_the_largest_grid_of_the_design(tmp_path):
+    grids = {"short": {"steps": 1000}, "long": {"steps": 4000}}
+    grids["other"] = {"steps": 9000, "denoiser": "compact"}
+    for grid, own in grids.items():
+        write_run(tmp_path, grid, **own)
+        write_record(tmp_path / f"grids/{grid}.json", {"cells": {grid: {}}})
+    assert choose_runs(Study(tmp_path))["by"].to_dict() == {"long": SMALL}
+    write_run(tmp_path, "remote", 0.6, preset="thesis", tune_decoder=False)
+    both = Replication(Study(tmp_path))
+    assert list(both.runs["by"].items()) == [("remote", FULL_SIZE), ("long", SMALL)]
+    # The made-up sampling seeds add 0.01 and 0.03, and the frozen decoder's score is the one shown.
+    shown = both.table(both.baselines().query("task == 'sst'"), ["mauve"])["mauve"]
+    assert shown.tolist() == ["0.691 ± 0.090", "0.620 ± 0.014", "0.520 ± 0.014"]
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000))
+def test_the_flow_studys_effects_are_students_difference_and_a_regressions_slope(seed):
+    cells = ["T5-small", "T5-small, stable LoRA", "T5-small, width 128", "T5-small, width 256"]
+    values = np.random.default_rng(seed).normal(size=(4, 3))
+    trained = pd.DataFrame({"cell": np.repeat(cells, 3), "mauve": values.ravel()})
+    found = flow_study.effects(trained.assign(judge_mauve=trained["mauve"]))["mauve"]
+    assert len(found) == 2
+    difference = stats.ttest_ind(values[1], values[0]).confidence_interval()
+    assert found["LoRA, stable objective"][1:] == pytest.approx(difference)
+    line = stats.linregress(np.log2(np.repeat([192, 128, 256], 3) ** 2), values[[0, 2, 3]].ravel())
+    assert found["A doubled denoiser, at equal steps"].estimate == pytest.approx(line.slope)
+
+
+def test_an_answer_needs_both_mauves():
+    gain, loss, tiny = (
+        Interval(0.1, 0.02, 0.2),
+        Interval(-0.1, -0.3, -0.01),
+        Interval(0, -0.01, 0.04),
+    )
+    assert flow_study.answer(gain, gain) == "It helps" and flow_study.answer(loss) == "It harms"
+    assert flow_study.answer(tiny, tiny) == "No effect"
+    assert flow_study.answer(gain, loss) == "It loses at most 0.30, and gains at most 0.20"

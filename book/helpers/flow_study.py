@@ -1,0 +1,93 @@
+"""Analyse the flow model's grid as the plan says: one fit for each question, and its contrasts."""
+
+import numpy as np
+import pandas as pd
+import statsmodels.formula.api as smf
+
+from book.helpers.factorial import MARGIN, Interval, contrast
+from book.helpers.study import NoRecordError, Study, wide
+
+MAUVES = ["mauve", "judge_mauve"]
+# Each cell's title, by its name in params/grid-flow.yaml without "e2e-" and "-flow".
+CELLS = {
+    "t5_small-192x4-static": "T5-small's input embeddings",
+    "t5_small-192x4": "T5-small",
+    "t5_base-192x4": "T5-base",
+    "distilbert-base-cased-192x4": "DistilBERT",
+    "bert-base-cased-192x4": "BERT",
+    "distilroberta-192x4": "DistilRoBERTa",
+    "roberta-base-192x4": "RoBERTa",
+    "bart_base-192x4": "BART-base",
+    "t5_small-128x4": "T5-small, width 128",
+    "t5_small-256x4": "T5-small, width 256",
+    "t5_small-128x4-timed": "T5-small, width 128, equal time",
+    "t5_small-256x4-timed": "T5-small, width 256, equal time",
+    "t5_small-192x4-lora-naive": "T5-small, naive LoRA",
+    "t5_small-192x4-lora-stable": "T5-small, stable LoRA",
+}
+_FLOOR, _BASE, *_OTHERS = list(CELLS.values())[:8]
+_LARGER = {"T5-base": _BASE, "BERT": "DistilBERT", "RoBERTa": "DistilRoBERTa"}
+
+
+def _slope(suffix: str) -> dict[str, float]:
+    """Weigh the three widths so as to give the slope over the base-2 logarithm of their size."""
+    doublings = 2 * np.log2([128, 192, 256])
+    centred = doublings - doublings.mean()
+    cells = [f"{_BASE}, width 128{suffix}", _BASE, f"{_BASE}, width 256{suffix}"]
+    return dict(zip(cells, centred / (centred @ centred), strict=True))
+
+
+# Each effect is a weighted sum of cells' means.
+QUESTIONS: dict[str, dict[str, dict[str, float]]] = {
+    "encoder": {
+        "Context, against input embeddings": {_FLOOR: -1} | dict.fromkeys([_BASE, *_OTHERS], 1 / 7),
+        "A larger encoder, in the mean": dict.fromkeys(_LARGER, 1 / 3)
+        | dict.fromkeys(_LARGER.values(), -1 / 3),
+        **{f"{large} for {small}": {large: 1, small: -1} for large, small in _LARGER.items()},
+    },
+    "denoiser": {
+        "A doubled denoiser, at equal steps": _slope(""),
+        "A doubled denoiser, at equal time": _slope(", equal time"),
+    },
+    "LoRA": {
+        f"LoRA, {objective} objective": {f"{_BASE}, {objective} LoRA": 1, _BASE: -1}
+        for objective in ("naive", "stable")
+    },
+}
+
+
+def models(study: Study) -> pd.DataFrame:
+    """Return a row for each finished model of E2E, with its `cell` and its held-out scores."""
+    runs = study.runs.query("grid == 'flow' and dataset == 'e2e'")
+    if runs.empty:
+        raise NoRecordError("The results folder has no finished cell of grid-flow.yaml.")
+    scores = wide(study.results[study.results["run"].isin(runs.index)], "held_out")
+    table = scores.query("variant == 'model'").droplevel("variant")
+    names = table.index.str.extract(r"e2e-(.*)-flow", expand=False)
+    return table.assign(cell=pd.Categorical(names.map(CELLS), list(CELLS.values())))
+
+
+def effects(trained: pd.DataFrame) -> pd.DataFrame:
+    """Estimate each effect on both MAUVEs, once its cells have finished and any has two seeds."""
+    found = dict[str, dict[str, Interval]]()
+    for contrasts in QUESTIONS.values():
+        rows = trained[trained["cell"].isin(set().union(*contrasts.values()))]
+        rows = rows.assign(cell=rows["cell"].astype(str))
+        for metric in MAUVES if rows["cell"].duplicated().any() else ():
+            fit = smf.ols(f"{metric} ~ 0 + cell", rows).fit()
+            for title, weights in contrasts.items():
+                if weights.keys() <= set(rows["cell"]):
+                    terms = {f"cell[{cell}]": weight for cell, weight in weights.items()}
+                    found.setdefault(title, {})[metric] = contrast(fit, terms)
+    table = pd.DataFrame.from_dict(found, orient="index").reindex(columns=MAUVES)
+    return table.assign(answer=[answer(*own.values()) for own in found.values()])
+
+
+def answer(*intervals: Interval) -> str:
+    """Give the sign on which all intervals agree, or else the bound that they allow together."""
+    low, high = min(own.low for own in intervals), max(own.high for own in intervals)
+    if low > 0 or high < 0:
+        return "It helps" if low > 0 else "It harms"
+    if low > -MARGIN and high < MARGIN:
+        return "No effect"
+    return f"It loses at most {-low:.2f}, and gains at most {high:.2f}"
