@@ -209,3 +209,10 @@ assert caught.judge_detector["last stop dropped"] > 0.9
 # **No metric here checks that a sentence makes sense.** So a language model read the first 20 samples of each model, shuffled among each other and among real sentences, without
 # knowing what wrote them. It accepted a sentence that a person might have written, with small slips allowed. These counts are *model-labelled*, and no person checked them. With so few
 # sentences, two counts must differ by about six before the difference means much. `scripts/blind_reading.py` makes the sheets, and has the exact question.
+
+# %% tags=["hide-input"]
+page.table(
+    study.reading("sense").rename_axis(["run or corpus", "variant"]).to_frame("sense"),
+    "The samples that make sense, in a model-labelled reading. The chapters give each count beside "
+    "the same model's MAUVE.",
+)
