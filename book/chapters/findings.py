@@ -60,7 +60,8 @@ page.table(
     page.BOTH,
 )
 sense, edits = study.reading("sense"), study.reading("edits")
-typed = {own["task"]: own for own in study.record("steering/quick-e2e")["trials"]}
+trials = study.record("steering/quick-e2e")["trials"]
+obeyed = {own["task"]: f"{own['obeyed']:.0%}" for own in trials if own["method"] == "guides"}
 
 # %% [markdown] tags=["conclusion"]
 # **At our scale on SST, [the decoder writes the English](questions.ipynb#who-writes-the-english).** Read without it, the denoiser's latents are word salad. Our best model in that study has a MAUVE near 0.9, and yet only
@@ -71,7 +72,7 @@ typed = {own["task"]: own for own in study.record("steering/quick-e2e")["trials"
 # - **[A flow model with a small token head needs no pretrained decoder.](flow.ipynb)** On E2E it matches our best version of the thesis's method by BERT's MAUVE, and
 #   beats it when it is larger and trained for longer. A fine-tuned GPT-2 still writes better.
 # - **[With one vector for the whole sentence, a small GPT-2 writes the words, and classifiers steer the meaning.](sentence.ipynb)** Asked for a word such as "Italian",
-#   {eval}`f"{typed['one typed']['obeyed']:.0%}"` of the descriptions contain it, and asked for three, {eval}`f"{typed['three typed']['obeyed']:.0%}"` contain them all. The trained denoiser deserves little of the credit,
+#   {eval}`obeyed["one typed"]` of the descriptions contain it. Asked for three facts of a test description, only {eval}`obeyed["three fields"]` contain them all. The trained denoiser deserves little of the credit,
 #   since a Gaussian fitted to the vectors does about as well.
 # - **[With a vector for each word, a model changes a few words and keeps the rest.](latents.ipynb)** A classifier finds the opposite sentiment in
 #   {eval}`f"{study.task('words-yelp-transfer')['label_accuracy'].mean():.0%}"` of its edits of Yelp reviews, but in a language model's reading only {eval}`edits["yelp", "model"]` were flipped, fluent and faithful.

@@ -138,7 +138,7 @@ trials = pd.DataFrame(study.record("steering/quick-e2e")["trials"]).set_index(["
 page.table(
     trials[["obeyed", "drafts", "stutter", "twice", "contradictions"]],
     "The model of make quick on E2E, with default settings, n = 300 and one training seed. A field "
-    "is an attribute of a restaurant, and is asked for as often as held-out text has it. The three "
+    "is an attribute of a restaurant, and is asked for as often as test text has it. The three "
     "fields are name, food and near. Typed requests are words such as Italian, given as the "
     "parameter toward. A request is obeyed if the sentence contains it. Stutter is two neighbouring "
     "words with the same first five letters. A contradiction is no name, or two names, foods or "
@@ -146,7 +146,8 @@ page.table(
 )
 page.table(
     trials[["repetition", "perplexity_median", "judge_detector"]].dropna(),
-    "The quality of the same sentences, against other held-out text. Perplexity is DistilGPT-2's.",
+    "The quality of the same sentences, against other test text. Perplexity is DistilGPT-2's. "
+    "E2E's test text differs from its training text, so the detector recognises every model.",
 )
 page.sentences(
     trials["samples"]["three typed", "guides"][:4],
@@ -156,12 +157,21 @@ page.sentences(
 # %% tags=["conclusion", "remove-input"]
 free, guided = trials.loc["none", "unguided"], trials.xs("guides", level="method")
 plain = trials.xs("plain writer, same choice of drafts", level="method")
+three = trials.loc["three fields", "obeyed"]
 labels = pd.DataFrame(study.record("steering/sentence-sst")["trials"])
 flips = labels.query("method == 'rewrite'")
 labels = labels.query("task == 'label'").set_index("method")
 
 # %% [markdown] tags=["conclusion"]
-# @GUIDES@
+# **Guides work for one attribute, and for three that training text often combines.** One field is obeyed in {eval}`f"{guided.obeyed['one field']:.0%}"` of sentences, where the plain writer reaches
+# {eval}`f"{plain.obeyed['one field']:.0%}"` with more drafts. Our two typed requests of three words are obeyed in {eval}`f"{guided.obeyed['three typed']:.0%}"`. At most {eval}`f"{guided.stutter.max():.1%}"` of guided sentences stutter. The repetition
+# penalty looks at the same five letters as that count, but the count of any repeated words is as low.
+#
+# **Three fields of a test description are obeyed in only {eval}`f"{three['guides']:.0%}"`**, though the plain writer never manages it. The test set combines values in new ways, and the writer is the weak link: from a real
+# sentence's own vector it writes all three in {eval}`f"{three['real vectors']:.0%}"`. The denoiser is no help here, since the guided Gaussian reaches {eval}`f"{three['Gaussian, guided']:.0%}"`.
+#
+# **An obeyed request is not yet a sound sentence.** Between {eval}`f"{guided.contradictions.min():.0%}"` and {eval}`f"{guided.contradictions.max():.0%}"` of guided sentences contradict themselves, as do
+# {eval}`f"{free.contradictions:.0%}"` of unguided ones. The plain writer's rate is at most {eval}`f"{plain.contradictions.max():.0%}"`.
 #
 # For one field, {cite:t}`li2022` publish 81.2% for Diffusion-LM, and 69.9% for FUDGE. Our protocol differs: we match the value literally, leave out the field `familyFriendly`, and choose among drafts.
 #
@@ -171,6 +181,9 @@ labels = labels.query("task == 'label'").set_index("method")
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
+assert guided.drafts["one field"] < plain.drafts["one field"]
+assert guided.repetition.max() < 0.02 and plain.obeyed["three fields"] == 0
+assert three["real vectors"] < three["guides"] < three["Gaussian, guided"] < three["real text"]
 assert abs(labels.obeyed["guides"] - labels.obeyed["real text"]) < 0.03
 
 # %% [markdown]
