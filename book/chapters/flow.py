@@ -96,7 +96,7 @@ timings = {
 minutes = {run: round((own["encoding"] + own["training"]) / 60) for run, own in timings.items()}
 
 # %% [markdown] tags=["conclusion"]
-# **The preset writes about as well as our best version of the thesis's method, the preset `tuned`, with no pretrained decoder, and the longer run writes better. A fine-tuned GPT-2 still
+# **The preset writes about as well as our best version of the thesis's method, the preset `tuned`, with no pretrained decoder, and the longer run scores higher. A fine-tuned GPT-2 still
 # beats both**, and so does [the model with one vector for the sentence](sentence.ipynb), whose words come from a pretrained language model. With encoding, the preset took {eval}`minutes["flow-preset-e2e"]` minutes on two cores, and the longer run (`params/flow-e2e.yaml`) {eval}`minutes["flow-e2e"]` minutes on one, beside other work.
 # GPT-2 and the thesis's method were trained on the held-out text too, which can only help them.
 #
@@ -218,4 +218,16 @@ last = probes[probes["step"] == probes["step"].max()].groupby("objective")
 last = last[["latent_shift", "latent_spread"]].mean()
 
 # %% [markdown] tags=["conclusion"]
-# @LORA@
+# **We have not shown that LoRA helps.** Under the `stable` objective it changes MAUVE by {eval}`found.mauve["LoRA, stable objective"]` on DistilGPT-2's features, and by
+# {eval}`found.judge_mauve["LoRA, stable objective"]` on the judge's. So the judge finds a harm, but the plan asks that both agree. The adapters did work: they moved the latents by
+# {eval}`last.latent_shift["stable"]` standard deviations, while the latents' spread stayed at {eval}`last.latent_spread["stable"]` of the frozen encoder's.
+#
+# **The questions of the encoder and of the denoiser are still open.** The tables hold every cell of `params/grid-flow.yaml` that has finished, with fewer than the three planned seeds. The other encoders, the other
+# widths and the repeat on Yelp have not run.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+stable = found.loc["LoRA, stable objective"]
+assert stable.judge_mauve.high < 0 < stable.mauve.high
+assert last.latent_shift["stable"] > 0.3 and abs(last.latent_spread["stable"] - 1) < 0.03
+assert found.index.str.startswith("LoRA").all() and means["seeds"].max() < 3

@@ -147,7 +147,8 @@ page.sentences(
 
 # %% [markdown] tags=["conclusion"]
 # **At our scale on SST, the decoder writes the English.** Read as nearest tokens, the denoiser's latents are word salad, with a perplexity of {eval}`controls.perplexity_median["nearest_token"]` against
-# {eval}`controls.perplexity_median["model"]` through BART's decoder. So a comparison of encoder-decoders is largely one of decoders, which is why [the flow model](flow.ipynb) has none.
+# {eval}`controls.perplexity_median["model"]` through BART's decoder. The denoiser still matters, since that frozen decoder scores only {eval}`controls.mauve["pure_noise"]` from pure noise. But fluency is all that the decoder adds:
+# {eval}`sense["decoders-sst", "model"]` of its sentences make sense. So a comparison of encoder-decoders is largely one of decoders, which is why [the flow model](flow.ipynb) has none.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims

@@ -119,7 +119,7 @@ for task, cells in sized.groupby("task", sort=False):
     )
 
 # %% [markdown] tags=["conclusion"]
-# In the thesis the larger BART is better on SST, but not on E2E, and a larger denoiser is no better. Our small models don't repeat that pattern. On SST our frozen T5s both score near zero, and on E2E the
+# In the thesis the larger BART is better on SST, but not on E2E, and a larger denoiser is no better. Our small models don't repeat that pattern. On SST our frozen T5s both score below 0.3, and on E2E the
 # larger one is the worse. A larger denoiser helps our BART, perhaps only because all of ours are [too narrow for its latents](model.ipynb#the-latent).
 
 # %% tags=["conclusion", "hide-input"]

@@ -134,7 +134,8 @@ assert (model - gaussian)[compared].abs().max(axis=None) < seeds_apart
 # a mild 4, and the classifiers then read the sentence itself. Until each gives its class a probability of 0.9, another *draft* is sampled, up to 16. The rival is the plain writer, whose drafts are chosen in the same way.
 
 # %% tags=["hide-input"]
-trials = pd.DataFrame(study.record("steering/quick-e2e")["trials"]).set_index(["task", "method"])
+trials = pd.DataFrame(study.record("steering/quick-e2e")["trials"])
+trials = trials.rename(columns={"task": "request"}).set_index(["request", "method"])
 page.table(
     trials[["obeyed", "drafts", "stutter", "twice", "contradictions"]],
     "The model of make quick on E2E, with default settings, n = 300 and one training seed. A field "

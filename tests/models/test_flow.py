@@ -158,7 +158,7 @@ def test_standardising_removes_a_scale_and_a_shift_and_their_gradients(scale, sh
 
 @pytest.mark.parametrize("kind", [FlowLM, LatentDiffusionLM])
 def test_a_stable_adaptation_moves_the_latents_and_not_their_scale(kind, tiny, texts):
-    model = kind.from_encoder(tiny["bart"], texts[:128], dim=64, layers=1)
+    model = kind.from_encoder(tiny["bart"], texts[:128], dim=64, layers=1, precision="fp32")
     before = model.autoencoder.vectors(texts[:128])
     adaptation = Adaptation(unfreeze_layers=1, learning_rate=3e-2)
     log = fit(model, texts[:128], steps=20, batch_size=16, adaptation=adaptation)

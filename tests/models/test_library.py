@@ -216,7 +216,7 @@ def test_fit_resumes_its_own_checkpoint_and_refuses_another(tiny, texts, tmp_pat
         (lambda m, t: fit(m, t, lr=0.1), TypeError, "takes .*learning_rate"),
         (lambda m, t: fit(m, t, loss="l2"), InputError, "loss='l2' to from_encoder"),
         (lambda m, t: fit(m, t, gradient_clip=0), InputError, "gradient_clip=0"),
-        (lambda m, t: m.generate(guides=[abs]), TypeError, "no option 'guides'"),
+        (lambda m, t: m.generate(guides=[abs]), InputError, "a model of sentences or of words"),
         (lambda m, t: m.generate(sampling_steps=0), InputError, "sampling_steps=0"),
         (lambda m, t: m.rewrite(t[0], prompt="The"), TypeError, "no option 'prompt'"),
         (lambda m, t: m.rewrite("film " * 30), InputError, "takes 32 tokens"),

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from ldlm_core import Config, load_results, load_run, run_experiment
 from ldlm_core.errors import InputError
 from ldlm_core.models.latent_diffusion import LatentDiffusionLM
+from ldlm_core.models.seeds import derive_seed
 
 RUNS = {
     "4b24c9c": ["tokens", "lora", "muon"],
@@ -29,6 +30,15 @@ RUNS = {
 }
 # A preset may change between releases. These are the values that the releases' presets had.
 PRESET_VALUES = {"judge": "none", "hold_out": False}
+
+
+@pytest.fixture(autouse=True)
+def _released_draft_seeds(monkeypatch):
+    """Seed the word model's first draft as the release did, so that its samples can be compared."""
+    monkeypatch.setattr(
+        "ldlm_core.models.words.model.draft_seeds",
+        lambda seeds, count: [derive_seed(seed, draft) for seed in seeds for draft in range(count)],
+    )
 
 
 @pytest.fixture(params=[f"{commit}-{name}" for commit, names in RUNS.items() for name in names])
@@ -125,7 +135,10 @@ def test_an_export_opens_as_a_run_and_as_a_model(written_by, name, tmp_path):
     assert_same_outputs(run, facts["outputs"])
     assert run.metrics == json.loads((folder / "result.json").read_text())["metrics"]
     if "guided" in facts:
-        assert run.generate(3, guides=[run.guides["tone"].toward("negative")]) == facts["guided"]
+        # These were the release's defaults for a sentence model.
+        weight, drafts = ((24,), {"candidates": 1}) if name == "sentence" else ((), {})
+        guide = run.guides["tone"].toward("negative", *weight)
+        assert run.generate(3, guides=[guide], **drafts) == facts["guided"]
     kind, source = type(run.model), "We loved this" if run.config.is_paired else None
     if source:  # its way of shortening sources was in the code, and a new export stores it
         with pytest.raises(InputError, match=r"load_run\(folder\).model"):

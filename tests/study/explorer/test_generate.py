@@ -173,7 +173,7 @@ def test_a_sentence_model_takes_guides(sentence_page):
     controls.keywords.value, controls.temperature.value = "music", 0.5
     table = sentence_page.exported()
     assert table["text"].str.contains("music").all()
-    assert "toward(run, 'because', 24), run.guide_like(" in table["call"][0]
+    assert "toward(run, 'because', 4), run.guide_like(" in table["call"][0]
     assert table["text"].tolist() == run_shown_code(sentence_page)
     controls.toward.value = "<b>zebra"
     assert "Toward: “&lt;b&gt;zebra” is no" in sentence_page.html()

@@ -1,6 +1,9 @@
 # The 30 models of Dolman (2023), in the order of its Table A.2. See the manual's page on grids.
 base:
   preset: thesis
+  hold_out: false  # the thesis trains on all of E2E
+  samples: 1000  # each of five seeds is scored at this n, which the thesis states, and at the 100 that its tables fit
+  gaussian_floor: true  # what the frozen decoder writes with no denoiser
   device: cuda  # on a CPU a cell takes weeks
 cells:
   sst-bart_small-384x10: {dataset: sst, encoder: bart_small, dim: 384, layers: 10}
