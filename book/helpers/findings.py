@@ -20,7 +20,7 @@ def answer(study: Study) -> str:
     if SMALL not in cells.index:
         raise ValueError("A full-size cell has been scored, so this answer must be rewritten.")
     ours, theirs = cells.loc[SMALL], cells.loc[THESIS]
-    share = (ours.eval("steps * batch_size") / theirs.eval("steps * batch_size")).max()
+    share = (ours.steps * ours.batch_size / (theirs.steps * theirs.batch_size)).max()
     small, large = (own["denoiser_m"].max() for own in (ours, theirs))
     return (
         f"With {share:.0%} of the thesis's training, and a denoiser of {small:.0f} million "

@@ -40,7 +40,7 @@ def _slope(suffix: str) -> dict[str, float]:
 # Each effect is a weighted sum of cells' means.
 QUESTIONS: dict[str, dict[str, dict[str, float]]] = {
     "encoder": {
-        "Context, against input embeddings": {_FLOOR: -1} | dict.fromkeys([_BASE, *_OTHERS], 1 / 7),
+        "Context, against input embeddings": dict.fromkeys([_BASE, *_OTHERS], 1 / 7) | {_FLOOR: -1},
         "A larger encoder, in the mean": dict.fromkeys(_LARGER, 1 / 3)
         | dict.fromkeys(_LARGER.values(), -1 / 3),
         **{f"{large} for {small}": {large: 1, small: -1} for large, small in _LARGER.items()},

@@ -1,6 +1,7 @@
 """Load the published results of Dolman (2023), whose tables are transcribed in thesis/."""
 
 from importlib import resources
+from typing import Any
 
 import pandas as pd
 
@@ -10,7 +11,7 @@ GRID = "published"
 # Section 4.2: how often LoRA won, out of 15 pairs of models × 5 sampling seeds.
 LORA_WIN_RATES = {"mauve": 0.44, "perplexity": 0.40, "diversity": 0.53, "memorisation": 0.57}
 # Table A.1, under our settings' names. The thesis's sampler visits all of its 1,000 timesteps.
-SETTINGS = {
+SETTINGS: dict[str, Any] = {
     "max_length": 64,
     "schedule": "linear",
     "loss": "l1",

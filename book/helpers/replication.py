@@ -1,6 +1,7 @@
 """Set our models of the thesis's design beside the thesis's own, in the form of its tables."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -41,7 +42,7 @@ def choose_runs(study: Study) -> pd.DataFrame:
     is_full = (runs[least.index] >= least).all(axis=1)
     groups, rest = {FULL_SIZE: runs[is_full]}, runs[~is_full].dropna(subset="grid")
     if len(rest) and len(thesis.merge(runs[is_full][CELL].drop_duplicates())) < len(thesis):
-        work = rest.eval("denoiser_m * steps * batch_size").groupby(rest["grid"]).mean()
+        work = (rest.denoiser_m * rest.steps * rest.batch_size).groupby(rest["grid"]).mean()
         groups[SMALL] = rest[rest["grid"] == work.idxmax()]
     alike = [
         max((own for _, own in group.groupby(_PROTOCOL)), key=len).assign(by=title)
@@ -130,7 +131,9 @@ class Replication:
             real = self.real.merge(cells[["by", "task"]].drop_duplicates()).assign(model=REFERENCE)
             rows = _in_order(pd.concat([real, rows]))
         shown = [k for k in metrics if rows[k].notna().any()]
-        texts = {k: [_with_sd(own, k) for own in rows.to_dict("records")] for k in shown}
+        texts: dict[str, Any] = {
+            k: [_with_sd(own, k) for own in rows.to_dict("records")] for k in shown
+        }
         return rows.assign(**texts).set_index(["task", "by", "model"])[shown]
 
     def scale(self, cells: pd.DataFrame) -> str:
@@ -207,7 +210,7 @@ def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
         "encoder": _ENCODER_ORDER,
     }
 
-    def key(column: "pd.Series[object]") -> "pd.Series[object]":
+    def key(column: "pd.Series[Any]") -> "pd.Series[Any]":
         if known := ranks.get(str(column.name)):
             return column.map(lambda own: known.index(own) if own in known else 9, "ignore")
         return column
