@@ -120,6 +120,7 @@ def test_a_page_fits_a_phone(visit, name):
     assert charts.evaluate_all("all => all.every(one => one.width > 0.85 * one.naturalWidth)")
     diagrams = page.locator(".ldlm-diagram img")
     assert diagrams.evaluate_all("all => all.every(one => one.width > 0.85 * one.naturalWidth)")
+    page.locator("article details").evaluate_all("all => all.forEach(one => one.open = true)")
     boxes = page.locator(".ldlm-scroll, .pst-scrollable-table-container, .ldlm-diagram")
     clipped = boxes.evaluate_all("all => all.filter(b => b.scrollWidth > b.clientWidth + 1).length")
     expect(page.locator(".ldlm-scroll-hint:visible")).to_have_count(clipped)
