@@ -165,7 +165,7 @@ labels = labels.query("task == 'label'").set_index("method")
 
 # %% [markdown] tags=["conclusion"]
 # **Guides work for one attribute, and for three that training text often combines.** One field is obeyed in {eval}`f"{guided.obeyed['one field']:.0%}"` of sentences, where the plain writer reaches
-# {eval}`f"{plain.obeyed['one field']:.0%}"` with more drafts. Our two typed requests of three words are obeyed in {eval}`f"{guided.obeyed['three typed']:.0%}"`. At most {eval}`f"{guided.stutter.max():.1%}"` of guided sentences stutter. The repetition
+# {eval}`f"{plain.obeyed['one field']:.0%}"` with more drafts. Our two typed requests for three values are obeyed in {eval}`f"{guided.obeyed['three typed']:.0%}"`. At most {eval}`f"{guided.stutter.max():.1%}"` of guided sentences stutter. The repetition
 # penalty looks at the same five letters as that count, but the count of any repeated words is as low.
 #
 # **Three fields of a test description are obeyed in only {eval}`f"{three['guides']:.0%}"`**, though the plain writer never manages it. The test set combines values in new ways, and the writer is the weak link: from a real

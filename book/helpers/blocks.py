@@ -22,16 +22,21 @@ def parameters() -> str:
     """List each group of settings in a table that folds, with the values that have an effect."""
     presets = {preset: Config(preset=preset) for preset in get_args(Preset)}
 
+    def needed(name: str) -> str | None:
+        """Name what a setting needs. A switch, such as `lora`, matters when it is off too."""
+        return None if (feature := feature_of(name)) == name else feature
+
     def values(name: str) -> str:
         """The default preset's value comes first. Presets that share it go unnamed."""
-        active = {k: own for k, own in presets.items() if is_active(own, name)} or presets
+        active = {k: own for k, own in presets.items() if needed(name) and is_active(own, name)}
+        active = active or presets
         texts = {k: json.dumps(own.model_dump()[name]).strip('"') for k, own in active.items()}
         usual = texts.get(Config().preset, next(iter(texts.values())))
         others = (f"{text} in `{k}`" for k, text in texts.items() if text != usual)
-        return "; ".join([f"**{usual}**", *(others if name != "preset" else ())])
+        return "; ".join([f"<b>{usual}</b>", *(others if name != "preset" else ())])
 
     def row(name: str) -> dict[str, str]:
-        needs = f". Needs `{feature}`" if (feature := feature_of(name)) else ""
+        needs = f". Needs `{feature}`" if (feature := needed(name)) else ""
         meaning = f"{Config.model_fields[name].description}{needs}"
         return {"Parameter": f"`{name}`", "Meaning": meaning, "Value": values(name)}
 
