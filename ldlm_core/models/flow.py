@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from ldlm_core.errors import require_fraction, require_number
+from ldlm_core.models.autoencoder import Autoencoder
 from ldlm_core.models.diffusion import Batch, Estimator, Noise, add_noise, sentence_distance
 from ldlm_core.models.examples import Examples
 from ldlm_core.models.latent_diffusion import LatentDiffusionLM
@@ -158,6 +159,11 @@ class FlowLM(LatentDiffusionLM):
         """Write the token that the head reads at each position."""
         request = request or self.plain_request(len(x))
         return self.head.write(self._read(x, mask), mask, request, self.autoencoder)
+
+    def round_trips(self, texts: Sequence[str], by: Autoencoder) -> tuple[list[str], list[str]]:
+        """Space the originals as the head does, so that only a wrong token counts as a change."""
+        originals, decoded = super().round_trips(texts, by)
+        return list(map(self.head.tightened, originals)), decoded
 
     def _read(self, z: Tensor, mask: Tensor) -> Tensor:
         """Add to latents what the denoiser makes of them. The timestep 0 tells it to read.

@@ -73,9 +73,10 @@ class TokenHead(nn.Module):
                 given, is_given = map(torch.tensor, layouts[row].tokens(filler=0))
                 ids = given.where(is_given, ids)
             sentences.append(ids.tolist())
-        return list(map(self._tightened, autoencoder.detokenize(sentences)))
+        return list(map(self.tightened, autoencoder.detokenize(sentences)))
 
-    def _tightened(self, text: str) -> str:
+    def tightened(self, text: str) -> str:
+        """Remove the spaces that WordPiece puts around punctuation, where the corpus has none."""
         for code in self.tight_marks.tolist():
             mark = chr(abs(code))
             text = text.replace(f" {mark}" if code > 0 else f"{mark} ", mark)

@@ -144,6 +144,8 @@ def test_word_pieces_get_the_corpus_spacing_back(tiny, tmp_path):
         model.head.write(logits, batch.mask, model.plain_request(1), model.autoencoder)
         == corpus[:1]
     )
+    model._read = lambda *_: logits  # a head that makes no mistake has only exact round trips
+    assert model.round_trips(corpus[:1], model.autoencoder) == (corpus[:1], corpus[:1])
 
 
 @given(st.floats(0.1, 10), st.floats(-5, 5))
