@@ -47,7 +47,8 @@ notebook.read_parameters(globals(), "base cells trials only n unused records")
 # %% [markdown]
 # Beside settings, a trial may say what to `score`: `labelled` sentences, an equal share for each
 # label; the decoder's `pure_noise` floor; the model's latents as read by the `frozen_decoder`, or each
-# vector as its `nearest_token`; `real` training text, the ceiling; or the `baseline_loss`
+# vector as its `nearest_token`; `real` training text, the ceiling; the `round_trip` of real sentences through
+# the encoder and the trained model's decoder; or the `baseline_loss`
 # of a language model fine-tuned for `steps` steps.
 
 # %%

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from ldlm_core.errors import InputError
+from ldlm_core.evaluation.references import round_trip_scores
 from ldlm_core.evaluation.scorer import BY_JUDGE, BY_ORACLE
 from ldlm_core.evaluation.scores import FROZEN_DECODER, NEAREST_TOKEN, PURE_NOISE, heading
 from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.models.files import read_record, write_record
+from ldlm_core.models.latent_diffusion import LatentDiffusionLM
 from ldlm_core.models.progress import Progress, log
 from ldlm_core.study.collect import shareable
 from ldlm_core.study.config import Config, plugin_digests, stored_settings
@@ -22,7 +24,11 @@ from ldlm_core.study.provenance import provenance
 from notebooks.helpers.validation import Validation
 
 # What a trial scores, under the key `score`: the model's sentences unless it says otherwise.
-SUBJECTS = ("model", "labelled", "real", "baseline_loss", PURE_NOISE, NEAREST_TOKEN, FROZEN_DECODER)
+SUBJECTS = (
+    *("model", "labelled", "real", "baseline_loss", "round_trip"),
+    *(PURE_NOISE, NEAREST_TOKEN, FROZEN_DECODER),
+)
+_ROUND_TRIP = ("round_trip_exact", "round_trip_bleu")
 _METRICS = (*BY_ORACLE, *BY_JUDGE, "perplexity_median", "diversity", "memorisation", "repetition")
 
 
@@ -49,11 +55,12 @@ def search(
         log.info("Trial %s", name)
         experiment = Experiment(config)
         made_by = provenance(experiment.compute)
-        scores = (
-            _baseline_loss(experiment)
-            if subject == "baseline_loss"
-            else _score(experiment, subject, n, unused)
-        )
+        if subject == "baseline_loss":
+            scores = _baseline_loss(experiment)
+        elif subject == "round_trip":
+            scores = _round_trip(experiment, Validation(experiment, n, unused).references[0])
+        else:
+            scores = _score(experiment, subject, n, unused)
         write_record(path, {**asked, **scores, "provenance": made_by})
 
 
@@ -71,7 +78,7 @@ def _as_today(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _row(record: Mapping[str, Any]) -> dict[str, str]:
-    metrics = *_METRICS, "label_agreement", "validation_loss"
+    metrics = *_METRICS, *_ROUND_TRIP, "label_agreement", "validation_loss"
     changes = ", ".join(f"{name}={value}" for name, value in record["changes"].items())
     scores = {
         heading(name): mean_and_sd(record[name], record.get(f"{name}_sd", np.nan))
@@ -86,7 +93,10 @@ def _plan(base: Config, name: str, changes: Mapping[str, Any]) -> tuple[Config, 
     subject = settings.pop("score", "model")
     if subject not in SUBJECTS:
         raise InputError(f"Trial {name}: score={subject!r} is not one of {', '.join(SUBJECTS)}.")
-    return base.replace(**settings), subject
+    config = base.replace(**settings)
+    if subject == "round_trip" and config.latent != "tokens":
+        raise InputError(f"Trial {name}: score='round_trip' needs latent='tokens'.")
+    return config, subject
 
 
 def _without_paths(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,6 +108,15 @@ def _baseline_loss(experiment: Experiment) -> dict[str, Any]:
     config = experiment.config
     notes = Experiment(config.replace(baseline_steps=config.steps)).baseline().fine_tune(seconds=0)
     return {"validation_loss": notes["validation_loss"]}
+
+
+def _round_trip(experiment: Experiment, texts: list[str]) -> dict[str, Any]:
+    """Score how well the trained model's decoder, or its token head, reads real latents."""
+    experiment.train()
+    model = experiment.variants.model
+    assert isinstance(model, LatentDiffusionLM)
+    scores = round_trip_scores(*model.round_trips(texts, model.autoencoder))
+    return dict(zip(_ROUND_TRIP, scores, strict=True))
 
 
 def _score(experiment: Experiment, subject: str, n: int, unused: bool) -> dict[str, Any]:

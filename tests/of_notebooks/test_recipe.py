@@ -1,6 +1,6 @@
 import pytest
 
-from ldlm_core import InputError
+from ldlm_core import Config, InputError
 from ldlm_core.data import Corpus
 from ldlm_core.evaluation.subsets import Subset
 from ldlm_core.models.files import read_record
@@ -28,6 +28,17 @@ def test_a_search_reads_no_test_text_and_resumes(config, tiny, tmp_path, monkeyp
     recipe.search(config, trials, 100, tmp_path)
     table = recipe.trial_table(tmp_path, [*trials, "not run"])
     assert table.notna().sum(axis=1).tolist() == [7, 8, 2, 0]
+
+
+def test_a_round_trip_trial_scores_the_models_own_decoder(config, tmp_path):
+    # The tiny BART was trained to copy, whereas a token head can't learn to in one step.
+    flow = {"model": "flow", "steps": 1}
+    trials = {"decoder": {"score": "round_trip"}, "head": {"score": "round_trip", **flow}}
+    recipe.search(config, trials, 100, tmp_path)
+    exact = [read_record(tmp_path / f"{name}.json")["round_trip_exact"] for name in trials]
+    assert exact == [1, 0]
+    with pytest.raises(InputError, match="needs latent='tokens'"):
+        recipe.search(Config(preset="quick"), {"read": trials["decoder"]}, 100, tmp_path)
 
 
 def test_a_bad_trial_is_refused_before_any_runs(config, tmp_path):
