@@ -225,8 +225,8 @@ last = last[["latent_shift", "latent_spread"]].mean()
 # **Under the diffusion loss alone, the `naive` objective, the latents collapse.** Their spread falls to {eval}`last.latent_spread["naive"]`, and the model writes a few common words over and over. That cell has one
 # seed, so its interval borrows the other cells' variance.
 #
-# **The questions of the encoder and of the denoiser are still open.** The tables hold every cell of `params/grid-flow.yaml` that has finished. The other encoders, the other
-# widths and the repeat on Yelp have not run.
+# **The questions of the encoder and of the denoiser are still open.** The tables hold every cell of `params/grid-flow.yaml` that has finished. Not all have their three seeds, and
+# the repeat on Yelp has not run.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -234,4 +234,3 @@ stable = found.loc["LoRA, stable objective"]
 assert stable.judge_mauve.high < 0 < stable.mauve.high
 assert last.latent_shift["stable"] > 0.3 and abs(last.latent_spread["stable"] - 1) < 0.03
 assert last.latent_spread["naive"] < 0.2 and means.seeds["T5-small, naive LoRA"] == 1
-assert found.index.str.startswith("LoRA").all()
