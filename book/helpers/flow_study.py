@@ -8,7 +8,7 @@ from book.helpers.factorial import MARGIN, Interval, contrast
 from book.helpers.study import NoRecordError, Study, wide
 
 MAUVES = ["mauve", "judge_mauve"]
-# Each cell's title, by its name in params/grid-flow.yaml without "e2e-" and "-flow".
+# Each cell's title, by its name in params/grid-flow.yaml without its corpus and "-flow".
 CELLS = {
     "t5_small-192x4-static": "T5-small's input embeddings",
     "t5_small-192x4": "T5-small",
@@ -25,7 +25,8 @@ CELLS = {
     "t5_small-192x4-lora-naive": "T5-small, naive LoRA",
     "t5_small-192x4-lora-stable": "T5-small, stable LoRA",
 }
-_FLOOR, _BASE, *_OTHERS = list(CELLS.values())[:8]
+FLOOR, *ENCODERS = list(CELLS.values())[:8]
+_BASE = ENCODERS[0]
 _LARGER = {"T5-base": _BASE, "BERT": "DistilBERT", "RoBERTa": "DistilRoBERTa"}
 
 
@@ -38,9 +39,10 @@ def _slope(suffix: str) -> dict[str, float]:
 
 
 # Each effect is a weighted sum of cells' means.
-QUESTIONS: dict[str, dict[str, dict[str, float]]] = {
+Questions = dict[str, dict[str, dict[str, float]]]
+QUESTIONS: Questions = {
     "encoder": {
-        "Context, against input embeddings": dict.fromkeys([_BASE, *_OTHERS], 1 / 7) | {_FLOOR: -1},
+        "Context, against input embeddings": dict.fromkeys(ENCODERS, 1 / 7) | {FLOOR: -1},
         "A larger encoder, in the mean": dict.fromkeys(_LARGER, 1 / 3)
         | dict.fromkeys(_LARGER.values(), -1 / 3),
         **{f"{large} for {small}": {large: 1, small: -1} for large, small in _LARGER.items()},
@@ -56,21 +58,22 @@ QUESTIONS: dict[str, dict[str, dict[str, float]]] = {
 }
 
 
-def models(study: Study) -> pd.DataFrame:
-    """Return a row for each finished model of E2E, with its `cell` and its held-out scores."""
-    runs = study.runs.query("grid == 'flow' and dataset == 'e2e'")
+def models(study: Study, dataset: str = "e2e") -> pd.DataFrame:
+    """Return a row for each finished model, with its `cell` and its scores, held-out ones on E2E."""
+    runs = study.runs[(study.runs["grid"] == "flow") & (study.runs["dataset"] == dataset)]
     if runs.empty:
-        raise NoRecordError("The results folder has no finished cell of grid-flow.yaml.")
-    scores = wide(study.results[study.results["run"].isin(runs.index)], "held_out")
+        raise NoRecordError(f"The results folder has no finished {dataset} cell of grid-flow.yaml.")
+    split = "held_out" if dataset == "e2e" else "test"
+    scores = wide(study.results[study.results["run"].isin(runs.index)], split)
     table = scores.query("variant == 'model'").droplevel("variant")
-    names = table.index.str.extract(r"e2e-(.*)-flow", expand=False)
+    names = table.index.str.extract(f"{dataset}-(.*)-flow", expand=False)
     return table.assign(cell=pd.Categorical(names.map(CELLS), list(CELLS.values())))
 
 
-def effects(trained: pd.DataFrame) -> pd.DataFrame:
+def effects(trained: pd.DataFrame, questions: Questions = QUESTIONS) -> pd.DataFrame:
     """Estimate each effect on both MAUVEs, once its cells have finished and any has two seeds."""
     found = dict[str, dict[str, Interval]]()
-    for contrasts in QUESTIONS.values():
+    for contrasts in questions.values():
         rows = trained[trained["cell"].isin(set().union(*contrasts.values()))]
         rows = rows.assign(cell=rows["cell"].astype(str))
         for metric in MAUVES if rows["cell"].duplicated().any() else ():
@@ -81,6 +84,13 @@ def effects(trained: pd.DataFrame) -> pd.DataFrame:
                     found.setdefault(title, {})[metric] = contrast(fit, terms)
     table = pd.DataFrame.from_dict(found, orient="index").reindex(columns=MAUVES)
     return table.assign(answer=[answer(*own.values()) for own in found.values()])
+
+
+def best_and_worst(trained: pd.DataFrame) -> tuple[str, str]:
+    """Name the encoders with the highest and the lowest mean of both MAUVEs."""
+    encoders = trained[trained["cell"].isin(ENCODERS)]
+    means = encoders.groupby("cell", observed=True)[MAUVES].mean().mean(axis=1)
+    return str(means.idxmax()), str(means.idxmin())
 
 
 def answer(*intervals: Interval) -> str:
