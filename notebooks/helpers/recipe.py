@@ -21,7 +21,7 @@ from ldlm_core.study.config import Config, plugin_digests, stored_settings
 from ldlm_core.study.display import mean_and_sd
 from ldlm_core.study.experiment.pipeline import Experiment
 from ldlm_core.study.provenance import provenance
-from notebooks.helpers.validation import Validation
+from notebooks.helpers.validation import REFERENCE_DRAWS, Validation
 
 # What a trial scores, under the key `score`: the model's sentences unless it says otherwise.
 SUBJECTS = (
@@ -58,7 +58,7 @@ def search(
         if subject == "baseline_loss":
             scores = _baseline_loss(experiment)
         elif subject == "round_trip":
-            scores = _round_trip(experiment, Validation(experiment, n, unused).references[0])
+            scores = _round_trip(experiment, Validation(experiment, n, unused))
         else:
             scores = _score(experiment, subject, n, unused)
         write_record(path, {**asked, **scores, "provenance": made_by})
@@ -110,13 +110,15 @@ def _baseline_loss(experiment: Experiment) -> dict[str, Any]:
     return {"validation_loss": notes["validation_loss"]}
 
 
-def _round_trip(experiment: Experiment, texts: list[str]) -> dict[str, Any]:
-    """Score how well the trained model's decoder, or its token head, reads real latents."""
+def _round_trip(experiment: Experiment, validation: Validation) -> dict[str, Any]:
+    """Score real sentences as the trained model decodes them: the ceiling that its decoder sets."""
     experiment.train()
     model = experiment.variants.model
     assert isinstance(model, LatentDiffusionLM)
-    scores = round_trip_scores(*model.round_trips(texts, model.autoencoder))
-    return dict(zip(_ROUND_TRIP, scores, strict=True))
+    texts = Subset((REFERENCE_DRAWS,), validation.n).real(validation.scorer.corpus, "validation")
+    originals, decoded = model.round_trips(texts, model.autoencoder)
+    scores = dict(zip(_ROUND_TRIP, round_trip_scores(originals, decoded), strict=True))
+    return scores | validation.scores(decoded, *BY_ORACLE, *BY_JUDGE)
 
 
 def _score(experiment: Experiment, subject: str, n: int, unused: bool) -> dict[str, Any]:
