@@ -59,7 +59,7 @@ QUESTIONS: Questions = {
 
 
 def models(study: Study, dataset: str = "e2e") -> pd.DataFrame:
-    """Return a row for each finished model, with its `cell` and its scores, held-out ones on E2E."""
+    """Return a row for each finished model, with its `cell` and its scores (held-out on E2E)."""
     runs = study.runs[(study.runs["grid"] == "flow") & (study.runs["dataset"] == dataset)]
     if runs.empty:
         raise NoRecordError(f"The results folder has no finished {dataset} cell of grid-flow.yaml.")
