@@ -26,3 +26,7 @@ cells:
   # Does LoRA help?
   e2e-t5_small-192x4-lora-naive-flow: {lora: true, adapt_share: 0.2, encoder_objective: naive}
   e2e-t5_small-192x4-lora-stable-flow: {lora: true, adapt_share: 0.2}
+  # The best and the worst encoder of E2E again, on Yelp, beside the floor.
+  yelp-bart_base-192x4-flow: {dataset: yelp, encoder: bart_base}
+  yelp-t5_base-192x4-flow: {dataset: yelp, encoder: t5_base}
+  yelp-t5_small-192x4-static-flow: {dataset: yelp, contextual: false}
