@@ -11,8 +11,9 @@ cells:
   slow: {renoising: 0.1, sampling_steps: 64}
   real: {score: real}
   floor: {score: pure_noise}
-  # Each of these takes away one part. Only the first trains again.
-  thesis-loss: {renoising: 0.2, loss: l1, schedule: linear}
+  # Each of these takes away one part. Only the first two train again, in the others' precision.
+  thesis-loss: {renoising: 0.2, loss: l1, precision: fp32}
+  thesis-schedule: {renoising: 0.2, schedule: linear, precision: fp32}
   thesis-sampler: {renoising: 0.2, sampler: ddim}
   thesis-decoder: {renoising: 0.2, score: frozen_decoder}
   no-head: {renoising: 0.2, score: nearest_token}
