@@ -115,9 +115,9 @@ assert tuned.judge_mauve < long.judge_mauve < vector.judge_mauve < gpt2.judge_ma
 assert tuned.judge_detector > long.judge_detector > gpt2.judge_detector
 
 # %% [markdown]
-# ## What matters in sampling and decoding
+# ## Which parts matter
 #
-# These trials all use the preset's one model. They chose its sampling settings, so they are scored against other text than the table above: training text that
+# These trials use the preset's one model, which is trained again only for another loss or noise schedule. They chose its sampling settings, so they are scored against other text than the table above: training text that
 # the model never read. Its training settings come from short trials on such text, with T5-small alone.
 
 # %% tags=["hide-input"]
@@ -147,6 +147,8 @@ shown = {
     "renoising-renoising_1": "re-noising 1",
     "guided-self_guidance_1.5": "self-guidance 1.5",
     "guided-self_guidance_3": "self-guidance 3, as in ELF",
+    "thesis-loss": "the thesis's loss",
+    "thesis-schedule": "the thesis's noise schedule",
     "thesis-sampler": "the thesis's sampler",
     "thesis-decoder": "T5's decoder for the head",
     "no-head": "nearest tokens for the head",
@@ -187,19 +189,111 @@ assert trials.mauve["thesis-sampler"] > trials.mauve[usual]
 
 # %% tags=["hide-input"]
 trained = flow_study.models(study)
-by_cell = trained.groupby("cell", observed=True)
-means = by_cell[[*flow_study.MAUVES, "judge_detector", "repetition"]].mean()
-means.insert(0, "seeds", by_cell.size())
-page.table(
-    means.rename_axis("encoder"),
-    "The flow model on each encoder, against held-out text with n = 1,000, as the mean over "
-    "training seeds. The first MAUVE is on DistilGPT-2's features.",
-)
 found = flow_study.effects(trained)
 page.table(
     found.rename_axis("change"),
-    "Each change's effect on the flow model, with its 95% interval. An answer needs both MAUVEs.",
+    "Each change's effect on the flow model, with its 95% interval, from three training seeds for "
+    "each model. The first MAUVE is on DistilGPT-2's features. An answer needs both MAUVEs.",
 )
+
+# %% [markdown]
+# ### Which encoder?
+#
+# The floor is T5-small's input embeddings, which give a token the same vector in every sentence. A *round trip* takes a real sentence through the encoder and the head,
+# with no sampling. The judge's MAUVE of what comes back is the *ceiling* that the head sets.
+
+# %% tags=["hide-input"]
+means = flow_study.means(study)
+heads = pd.DataFrame(study.records("recipe/flow-heads")).T.rename(flow_study.CELLS).infer_objects()
+encoders = [flow_study.FLOOR, *flow_study.ENCODERS]
+page.table(
+    means.filter([*encoders, "real text"], axis=0).rename_axis("encoder"),
+    "The flow model on each encoder, against held-out text with n = 1,000, as the mean over "
+    "training seeds.",
+)
+page.table(
+    heads.filter(encoders, axis=0)[["round_trip_exact", "round_trip_bleu", "judge_mauve"]]
+    .rename(columns={"judge_mauve": "ceiling"})
+    .rename_axis("encoder"),
+    "How well each head reads real latents, for one training seed, with n = 500. Its ceiling can "
+    "be compared with the sampling trials above, and not with scores at n = 1,000.",
+)
+
+# %% tags=["hide-input"]
+best, worst = flow_study.best_and_worst(trained)
+on_yelp = flow_study.means(study, "yelp")
+page.table(
+    on_yelp.rename_axis("encoder"),
+    "E2E's best and worst encoder and the floor, trained on Yelp reviews, against the test text "
+    "with n = 1,000, as the mean over training seeds.",
+)
+again = flow_study.effects(flow_study.models(study, "yelp"), flow_study.repeated(best, worst))
+page.table(again.rename_axis("change"), "The effects on Yelp, with their 95% intervals.")
+page.sentences(
+    [(best, text) for text in study.first("yelp-bart_base-192x4-flow-seed_0", 4)],
+    "The first Yelp samples of the first seed: none was picked.",
+)
+
+# %% tags=["conclusion", "remove-input"]
+larger, gap = found.loc["A larger encoder, in the mean"], again.loc[f"{best} for {worst}"]
+
+# %% [markdown] tags=["conclusion"]
+# **Context helps.** On E2E the seven encoders beat the floor by {eval}`found.mauve[flow_study.CONTEXT]` on DistilGPT-2's features, and by {eval}`found.judge_mauve[flow_study.CONTEXT]` on the judge's.
+# The heads don't explain that: the floor's head reads best of all, and every head's ceiling is as high as real text's score. The noise level may explain a part, since it was chosen on contextual states.
+#
+# **A larger encoder doesn't help.** Over three families it changes MAUVE by {eval}`larger.mauve` and {eval}`larger.judge_mauve`, which rules out a gain of 0.05. In two of those pairs the larger
+# encoder is only deeper, and T5-base is wider too. The thesis finds a large gain, and so does [our copy of its method](questions.ipynb), but there the decoder grows with the encoder. And with no decoder to
+# write German, T5-small is about as good as BART-base, which has more than twice its encoder's size. The BERT encoders don't lead even by the judge, whose features they share.
+#
+# **The gap between the best and the worst encoder is not confirmed on Yelp.** There {eval}`best` gains {eval}`gap.mauve` over {eval}`worst` by DistilGPT-2, and {eval}`gap.judge_mauve` by the judge.
+# But all these models write Yelp badly, as the samples and the judge's scores show, so it is a weak test.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert found.answer[flow_study.CONTEXT] == "It helps"
+assert heads["round_trip_exact"].idxmax() == flow_study.FLOOR
+assert (heads["judge_mauve"] - judged["real"]).abs().max() < 0.02
+assert all(own.estimate < 0 and own.high < 0.05 for own in larger[flow_study.MAUVES])
+assert (means.loc["T5-small"] - means.loc["BART-base"])[flow_study.MAUVES].abs().max() < 0.03
+assert means.judge_mauve[["BERT", "DistilBERT"]].max() < means.judge_mauve["T5-small"]
+assert (best, worst) == ("BART-base", "T5-base")
+assert all(own.low < 0 < own.high for own in gap[flow_study.MAUVES])
+assert on_yelp["judge_mauve"].drop("real text").max() < 0.2
+
+# %% [markdown]
+# ### Which denoiser?
+#
+# The denoisers have four blocks, and widths of 128, 192 and 256. For equal time, the narrowest trains for 2,050 steps and the widest for 610.
+
+# %% tags=["hide-input"]
+widths = flow_study.widths(study)
+page.figure(
+    charts.lines(widths, "dim", flow_study.MAUVES, by="budget", log_x=True),
+    "Quality against the denoiser's width, with a point for each training seed, and n = 1,000.",
+)
+
+# %% tags=["conclusion", "remove-input"]
+seconds = widths.groupby(["budget", "dim"])["training_seconds"].median().round().astype(int)
+
+# %% [markdown] tags=["conclusion"]
+# **A larger denoiser is better for the same steps, and we found no gain for the same time.** At equal steps, each doubling of its blocks' size gains
+# {eval}`found.mauve["A doubled denoiser, at equal steps"]` by DistilGPT-2 and {eval}`found.judge_mauve["A doubled denoiser, at equal steps"]` by the judge. But the widest then trains for
+# {eval}`seconds["equal steps", 256]` seconds on one core, and the narrowest for {eval}`seconds["equal steps", 128]`. Given {eval}`seconds["equal time"].min()` to {eval}`seconds["equal time"].max()` seconds each, they
+# score about the same. So at this scale, what counts is the amount of computation.
+
+# %% tags=["conclusion", "hide-input"]
+# What the text above claims
+assert found.answer["A doubled denoiser, at equal steps"] == "It helps"
+assert all(
+    own.low < 0 < own.high
+    for own in found.loc["A doubled denoiser, at equal time", flow_study.MAUVES]
+)
+assert seconds["equal time"].max() < 1.2 * seconds["equal time"].min()
+
+# %% [markdown]
+# ### Does LoRA help?
+#
+# The adapters train for the middle 200 steps, under one of [two objectives](model.ipynb#adapting-the-encoder-with-lora).
 
 # %% tags=["hide-input"]
 adapted = trained[trained["cell"].str.contains("LoRA")]
@@ -222,15 +316,12 @@ last = last[["latent_shift", "latent_spread"]].mean()
 # {eval}`found.judge_mauve["LoRA, stable objective"]` on the judge's. So the judge finds a harm, but the plan asks that both agree. The adapters did work: they moved the latents by
 # {eval}`last.latent_shift["stable"]` standard deviations, while the latents' spread stayed at {eval}`last.latent_spread["stable"]` of the frozen encoder's.
 #
-# **Under the diffusion loss alone, the `naive` objective, the latents collapse.** Their spread falls to {eval}`last.latent_spread["naive"]`, and the model writes a few common words over and over. That cell has one
-# seed, so its interval borrows the other cells' variance.
-#
-# **The questions of the encoder and of the denoiser are still open.** The tables hold every cell of `params/grid-flow.yaml` that has finished. Not all have their three seeds, and
-# the repeat on Yelp has not run.
+# **Under the diffusion loss alone, the `naive` objective, the latents collapse.** Their spread falls to {eval}`last.latent_spread["naive"]`, and the model writes a few common words over and over.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
 stable = found.loc["LoRA, stable objective"]
 assert stable.judge_mauve.high < 0 < stable.mauve.high
 assert last.latent_shift["stable"] > 0.3 and abs(last.latent_spread["stable"] - 1) < 0.03
-assert last.latent_spread["naive"] < 0.2 and means.seeds["T5-small, naive LoRA"] == 1
+assert last.latent_spread["naive"] < 0.2 and found.answer["LoRA, naive objective"] == "It harms"
+assert (means["seeds"].dropna() == 3).all() and (on_yelp["seeds"].dropna() == 3).all()

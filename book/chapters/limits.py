@@ -20,7 +20,7 @@
 #   of its training examples. An effect here says nothing certain about one there.
 # - **Our [main study](questions.ipynb) compares one pair of checkpoints for size**, and T5-base with the deeper denoiser has one of its three planned seeds.
 # - **LoRA is untested on the thesis's model.** Our models of that kind were trained under an objective that let the latents grow. [The flow model](flow.ipynb) has the only sound test.
-# - **The flow model's comparisons of encoders and of denoisers are not complete.**
+# - **The flow model's comparisons are of short runs**, with a recipe that was chosen on T5-small. Another encoder might prefer another noise level, and longer training might change their order.
 # - The grids scored their floors with the tuned decoder only. A frozen decoder's floor is measured [once, for BART on SST](questions.ipynb#who-writes-the-english).
 # - Our pilot study, which fills [the replication's tables](replication.ipynb), has one training seed for most settings, denoisers too narrow for their latents, and a length limit that truncates some samples.
 # - **Every scored model was trained on a CPU.** A GPU has run only the tests and the timings. BART-small has only been timed, with random weights.

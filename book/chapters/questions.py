@@ -100,6 +100,7 @@ adjusted = contrast(adjusted, {"encoder[t5_base]": 1, "encoder[bart_base]": -1})
 # **With tuned decoders there is no sign**, because GPT-2 gives {eval}`study.effect(swap)` and BERT {eval}`study.effect(swap, "judge_mauve")`. GPT-2's gap has a duller cause. T5-base leaves more sentences
 # unfinished, and [GPT-2's MAUVE punishes a missing full stop](metrics.ipynb#what-the-metrics-see). Over the two encoders' models it follows that fraction, with r = {eval}`rivals["mauve"].corr(rivals["unfinished"])`. Adjusted
 # for it, in a fit that we didn't plan, the gap is {eval}`adjusted`.
+# With no decoder, [three pairs of encoders](flow.ipynb#which-encoder) show no gain from size.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims

@@ -52,18 +52,30 @@ def table(study: Study) -> pd.DataFrame:
     def ours(effect: str, decoder: str = "tuned") -> list[Interval]:
         return [study.effect(effect, metric, decoder=decoder) for metric in MAUVES]
 
-    lora = flow_study.effects(flow_study.models(study)).loc["LoRA, stable objective"]
+    flow = flow_study.effects(flow_study.models(study))
+    lora = flow.loc["LoRA, stable objective"]
     rows = {
         "A larger encoder-decoder": [
             theirs("larger encoder"),
             *ours("larger encoder"),
             "Not shown in general. This is one pair, T5-base and T5-small, and the smaller failed",
         ],
+        "A larger encoder, with no decoder": [
+            "not tried",
+            *flow.loc["A larger encoder, in the mean", MAUVES],
+            "No gain, over three families of encoders. This is for the flow model on E2E",
+        ],
         "A larger denoiser": [
             theirs("doubled denoiser"),
             *(deeper_bart(study, metric) for metric in MAUVES),
             "Probably a small gain. Ours is for three times the depth on BART, and the thesis's "
             "for twice the size",
+        ],
+        "A doubled denoiser, with no decoder": [
+            "not tried",
+            *flow.loc["A doubled denoiser, at equal steps", MAUVES],
+            "It helps at equal steps, but no gain shows at equal time. This is for the flow model "
+            "on E2E",
         ],
         "T5 for BART, frozen decoders": [
             theirs("T5 for BART"),

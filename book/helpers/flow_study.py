@@ -6,6 +6,7 @@ import statsmodels.formula.api as smf
 
 from book.helpers.factorial import MARGIN, Interval, contrast
 from book.helpers.study import NoRecordError, Study, wide
+from ldlm_core.evaluation.scores import MODEL, REFERENCE
 
 MAUVES = ["mauve", "judge_mauve"]
 # Each cell's title, by its name in params/grid-flow.yaml without its corpus and "-flow".
@@ -27,6 +28,7 @@ CELLS = {
 }
 FLOOR, *ENCODERS = list(CELLS.values())[:8]
 _BASE = ENCODERS[0]
+CONTEXT = "Context, against input embeddings"
 _LARGER = {"T5-base": _BASE, "BERT": "DistilBERT", "RoBERTa": "DistilRoBERTa"}
 
 
@@ -42,7 +44,7 @@ def _slope(suffix: str) -> dict[str, float]:
 Questions = dict[str, dict[str, dict[str, float]]]
 QUESTIONS: Questions = {
     "encoder": {
-        "Context, against input embeddings": dict.fromkeys(ENCODERS, 1 / 7) | {FLOOR: -1},
+        CONTEXT: dict.fromkeys(ENCODERS, 1 / 7) | {FLOOR: -1},
         "A larger encoder, in the mean": dict.fromkeys(_LARGER, 1 / 3)
         | dict.fromkeys(_LARGER.values(), -1 / 3),
         **{f"{large} for {small}": {large: 1, small: -1} for large, small in _LARGER.items()},
@@ -58,16 +60,45 @@ QUESTIONS: Questions = {
 }
 
 
-def models(study: Study, dataset: str = "e2e") -> pd.DataFrame:
+def repeated(best: str, worst: str) -> Questions:
+    """Ask of another corpus whether the best encoder beats the worst, and both beat the floor."""
+    return {
+        "encoder": {
+            f"{best} for {worst}": {best: 1, worst: -1},
+            CONTEXT: {best: 1 / 2, worst: 1 / 2, FLOOR: -1},
+        }
+    }
+
+
+def models(study: Study, dataset: str = "e2e", variant: str = MODEL) -> pd.DataFrame:
     """Return a row for each finished model, with its `cell` and its scores (held-out on E2E)."""
     runs = study.runs[(study.runs["grid"] == "flow") & (study.runs["dataset"] == dataset)]
     if runs.empty:
         raise NoRecordError(f"The results folder has no finished {dataset} cell of grid-flow.yaml.")
     split = "held_out" if dataset == "e2e" else "test"
     scores = wide(study.results[study.results["run"].isin(runs.index)], split)
-    table = scores.query("variant == 'model'").droplevel("variant")
+    table = scores.xs(variant, level="variant")
     names = table.index.str.extract(f"{dataset}-(.*)-flow", expand=False)
     return table.assign(cell=pd.Categorical(names.map(CELLS), list(CELLS.values())))
+
+
+def means(study: Study, dataset: str = "e2e") -> pd.DataFrame:
+    """Average each cell's scores over its training seeds, and add real text's as the last row."""
+    metrics = [*MAUVES, "judge_detector", "repetition"]
+    by_cell = models(study, dataset).groupby("cell", observed=True)
+    table = by_cell[metrics].mean().rename(index=str)
+    table.insert(0, "seeds", by_cell.size().rename(index=str).astype(object))
+    table.loc["real text"] = models(study, dataset, REFERENCE)[metrics].mean()
+    return table
+
+
+def widths(study: Study) -> pd.DataFrame:
+    """Return the models that compare widths, by their `budget`. The middle width is in both."""
+    trained = models(study).join(study.runs[["dim", "training_seconds"]])
+    budgets = {"equal steps": _slope(""), "equal time": _slope(", equal time")}
+    return pd.concat(
+        trained[trained["cell"].isin(cells)].assign(budget=name) for name, cells in budgets.items()
+    )
 
 
 def effects(trained: pd.DataFrame, questions: Questions = QUESTIONS) -> pd.DataFrame:
@@ -89,8 +120,8 @@ def effects(trained: pd.DataFrame, questions: Questions = QUESTIONS) -> pd.DataF
 def best_and_worst(trained: pd.DataFrame) -> tuple[str, str]:
     """Name the encoders with the highest and the lowest mean of both MAUVEs."""
     encoders = trained[trained["cell"].isin(ENCODERS)]
-    means = encoders.groupby("cell", observed=True)[MAUVES].mean().mean(axis=1)
-    return str(means.idxmax()), str(means.idxmin())
+    scores = encoders.groupby("cell", observed=True)[MAUVES].mean().mean(axis=1)
+    return str(scores.idxmax()), str(scores.idxmin())
 
 
 def answer(*intervals: Interval) -> str:
@@ -100,4 +131,5 @@ def answer(*intervals: Interval) -> str:
         return "It helps" if low > 0 else "It harms"
     if low > -MARGIN and high < MARGIN:
         return "No effect"
-    return f"It loses at most {-low:.2f}, and gains at most {high:.2f}"
+    loss, gain = np.ceil(np.round([-100 * low, 100 * high], 6)) / 100  # a bound is rounded outward
+    return f"It loses at most {loss:.2f}, and gains at most {gain:.2f}"

@@ -34,6 +34,7 @@ _KNOWN = {
     "latent_shift": "Shift of the latents",
     "writer_penalty": "Repetition penalty",
     "contradictions": "Contradictions ↓",
+    "dim": "Denoiser's width",
     "obeyed": "Obeyed",
     "bleu": "BLEU",
     "seeds": "Training seeds",

@@ -157,3 +157,13 @@ def test_an_answer_needs_both_mauves():
     assert flow_study.answer(gain, gain) == "It helps" and flow_study.answer(loss) == "It harms"
     assert flow_study.answer(tiny, tiny) == "No effect"
     assert flow_study.answer(gain, loss) == "It loses at most 0.30, and gains at most 0.20"
+    assert flow_study.answer(Interval(0, -0.071, 0.003)).endswith("0.08, and gains at most 0.01")
+
+
+def test_the_floor_is_never_the_worst_encoder():
+    cells = [flow_study.FLOOR, "BERT", "T5-base", "RoBERTa"]
+    scores = {"mauve": [0.1, 0.9, 0.5, 0.7], "judge_mauve": [0.1, 0.2, 0.4, 0.6]}
+    assert flow_study.best_and_worst(pd.DataFrame({"cell": cells, **scores})) == (
+        "RoBERTa",
+        "T5-base",
+    )
