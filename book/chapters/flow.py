@@ -166,8 +166,10 @@ page.table(
 # - **Self-guidance does harm here**, so it is off. ELF builds it into training, whereas we call the denoiser twice.
 # - **The head matters far more than the sampler.** The same latents score much worse through T5's own decoder, or as nearest tokens. The thesis's sampler is about as good as ours:
 #   the two MAUVEs disagree on which is better.
+# - **The noise schedule matters much too, and the loss less.** With the thesis's absolute error the samples stay fluent, but are much less diverse. With its linear schedule they fall
+#   apart. Part of that harm may come from the pairing, since the flow's loss gives most weight to low noise, which that schedule draws more often.
 #
-# Each trial has one training seed and one sampling seed, so differences of a few hundredths may be chance. We haven't yet trained this model with the thesis's loss in place of the flow's.
+# Each trial has one training seed and one sampling seed, so differences of a few hundredths may be chance.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -179,6 +181,9 @@ assert judged.filter(like="guided").max() < judged[usual] - 0.2
 assert judged[["thesis-decoder", "no-head"]].max() < judged[usual] - 0.4
 assert 0 < judged[usual] - judged["thesis-sampler"] < 0.06
 assert trials.mauve["thesis-sampler"] > trials.mauve[usual]
+for own in (judged, trials["mauve"]):
+    assert own["thesis-schedule"] + 0.2 < own["thesis-loss"] < own[usual] - 0.1
+assert trials.diversity["thesis-loss"] < trials.diversity[usual] / 2
 
 # %% [markdown]
 # ## The thesis's questions again

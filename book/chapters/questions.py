@@ -85,7 +85,7 @@ adjusted = contrast(adjusted, {"encoder[t5_base]": 1, "encoder[bart_base]": -1})
 # the intervals don't allow for. With frozen decoders the gain is {eval}`study.effect(encoder, decoder="frozen")` and {eval}`study.effect(encoder, "judge_mauve", decoder="frozen")`.
 #
 # The thesis also has one pair. Its tables give BART-base {eval}`study.effect(encoder, grid="published")` over BART-small on SST, and {eval}`study.effect(encoder, grid="published", task="e2e")` on
-# restaurant descriptions (E2E).
+# restaurant descriptions (E2E). With no decoder, [three pairs of encoders](flow.ipynb#which-encoder) show no gain from size.
 #
 # ## Does a larger denoiser help?
 #
@@ -100,7 +100,6 @@ adjusted = contrast(adjusted, {"encoder[t5_base]": 1, "encoder[bart_base]": -1})
 # **With tuned decoders there is no sign**, because GPT-2 gives {eval}`study.effect(swap)` and BERT {eval}`study.effect(swap, "judge_mauve")`. GPT-2's gap has a duller cause. T5-base leaves more sentences
 # unfinished, and [GPT-2's MAUVE punishes a missing full stop](metrics.ipynb#what-the-metrics-see). Over the two encoders' models it follows that fraction, with r = {eval}`rivals["mauve"].corr(rivals["unfinished"])`. Adjusted
 # for it, in a fit that we didn't plan, the gap is {eval}`adjusted`.
-# With no decoder, [three pairs of encoders](flow.ipynb#which-encoder) show no gain from size.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims

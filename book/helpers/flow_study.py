@@ -1,4 +1,4 @@
-"""Analyse the flow model's grid as the plan says: one fit for each question, and its contrasts."""
+"""Analyse the flow model's grid as the plan says, by contrasts of least-squares fits."""
 
 import numpy as np
 import pandas as pd
@@ -53,8 +53,9 @@ QUESTIONS: Questions = {
         "A doubled denoiser, at equal steps": _slope(""),
         "A doubled denoiser, at equal time": _slope(", equal time"),
     },
-    "LoRA": {
-        f"LoRA, {objective} objective": {f"{_BASE}, {objective} LoRA": 1, _BASE: -1}
+    # Collapsed models all score alike, which in a shared fit would narrow the other's interval.
+    **{
+        objective: {f"LoRA, {objective} objective": {f"{_BASE}, {objective} LoRA": 1, _BASE: -1}}
         for objective in ("naive", "stable")
     },
 }
