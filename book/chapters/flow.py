@@ -250,12 +250,13 @@ larger, gap = found.loc["A larger encoder, in the mean"], again.loc[f"{best} for
 # encoder is only deeper, and T5-base is wider too. The thesis finds a large gain, and so does [our copy of its method](questions.ipynb), but there the decoder grows with the encoder. And with no decoder to
 # write German, T5-small is about as good as BART-base, which has more than twice its encoder's size. The BERT encoders don't lead even by the judge, whose features they share.
 #
-# **The gap between the best and the worst encoder is not confirmed on Yelp.** There {eval}`best` gains {eval}`gap.mauve` over {eval}`worst` by DistilGPT-2, and {eval}`gap.judge_mauve` by the judge.
+# **On Yelp context helps again, but the gap between the best and the worst encoder is not confirmed.** The two beat the floor by {eval}`again.mauve[flow_study.CONTEXT]` on DistilGPT-2's features, and by
+# {eval}`again.judge_mauve[flow_study.CONTEXT]` on the judge's. {eval}`best` gains {eval}`gap.mauve` and {eval}`gap.judge_mauve` over {eval}`worst`.
 # But all these models write Yelp badly, as the samples and the judge's scores show, so it is a weak test.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
-assert found.answer[flow_study.CONTEXT] == "It helps"
+assert found.answer[flow_study.CONTEXT] == again.answer[flow_study.CONTEXT] == "It helps"
 assert heads["round_trip_exact"].idxmax() == flow_study.FLOOR
 assert (heads["judge_mauve"] - judged["real"]).abs().max() < 0.02
 assert all(own.estimate < 0 and own.high < 0.05 for own in larger[flow_study.MAUVES])
