@@ -1,9 +1,10 @@
-# The flow model, larger and trained for longer than the preset's.
+# The flow model, larger than the preset's, and sized for 40 minutes of training on two cores.
 preset: flow
 dataset: e2e
-train_limit: 20000
+train_limit: 30000
 dim: 256
-steps: 4000
+steps: 6800
 batch_size: 48
 learning_rate: 5.0e-3
+precision: fp32
 samples: 1000
