@@ -23,13 +23,15 @@ from ldlm_core.study import notebook
 
 notebook.use_helpers()
 
+from collections import Counter
+
 import pandas as pd
 
 from book.helpers import charts, flow_study, page
 from book.helpers.chapter import open_study, require
 from book.helpers.study import wide
 from ldlm_core.data.facts import contradicts_itself
-from ldlm_core.evaluation.metrics import fraction
+from ldlm_core.evaluation.metrics import fraction, words
 
 study = open_study(results)
 
@@ -94,15 +96,27 @@ timings = {
     run: study.record(f"runs/{run}/result")["timings"] for run in ("flow-preset-e2e", "flow-e2e")
 }
 minutes = {run: round((own["encoding"] + own["training"]) / 60) for run, own in timings.items()}
+in_short, in_long, in_gpt2 = (
+    Counter(word for text in words(study.first(run, 1000, variant)) for word in text)
+    for run, variant in (
+        ("flow-preset-e2e", "model"),
+        ("flow-e2e", "model"),
+        ("tuned-e2e", "baseline"),
+    )
+)
 
 # %% [markdown] tags=["conclusion"]
-# **The preset writes about as well as our best version of the thesis's method, the preset `tuned`, with no pretrained decoder, and the longer run scores higher. A fine-tuned GPT-2 still
-# beats both**, and so does [the model with one vector for the sentence](sentence.ipynb), whose words come from a pretrained language model. With encoding, the preset took {eval}`minutes["flow-preset-e2e"]` minutes on two cores, and the longer run (`params/flow-e2e.yaml`) {eval}`minutes["flow-e2e"]` minutes on one, beside other work.
+# **The preset writes about as well as our best version of the thesis's method, the preset `tuned`, with no pretrained decoder. The longer run scores about as high as
+# [the model with one vector for the sentence](sentence.ipynb), whose words come from a pretrained language model. A fine-tuned GPT-2 still beats them all.** With encoding, the preset took
+# {eval}`minutes["flow-preset-e2e"]` minutes on two cores, and the longer run (`params/flow-e2e.yaml`), which also reads three times as much text, took {eval}`minutes["flow-e2e"]`.
 # GPT-2 and the thesis's method were trained on the held-out text too, which can only help them.
 #
-# The flow's typical fault is a word that comes twice, as in "of of", or is left out. It repeats itself in {eval}`f"{long.repetition:.0%}"` of the longer run's samples, against
+# The flow's most visible fault is a word that comes twice, as in "of of", or is left out. It repeats itself in {eval}`f"{long.repetition:.0%}"` of the longer run's samples, against
 # {eval}`f"{real.repetition:.0%}"` of real sentences, and {eval}`f"{long.contradictions:.0%}"` contradict themselves, against {eval}`f"{gpt2.contradictions:.0%}"` of GPT-2's.
 # That count is by patterns, so it misses other nonsense, and takes a misspelt name for none.
+#
+# It also drops the rarer of two ways to say a thing, which no single sample shows. GPT-2's samples have "child" {eval}`in_gpt2["child"]` times and "kid" {eval}`in_gpt2["kid"]` times, whereas the preset's have
+# them {eval}`in_short["child"]` and {eval}`in_short["kid"]` times. The longer run mends that pair, but has the spelling "center" only {eval}`in_long["center"]` times, against GPT-2's {eval}`in_gpt2["center"]`.
 
 # %% tags=["conclusion", "hide-input"]
 # What the text above claims
@@ -111,8 +125,11 @@ assert (
     < 0.05
     > abs(short.judge_detector - tuned.judge_detector)
 )
-assert tuned.judge_mauve < long.judge_mauve < vector.judge_mauve < gpt2.judge_mauve
+assert (long - vector)[["judge_mauve", "judge_detector"]].abs().max() < 0.03
+assert tuned.judge_mauve < long.judge_mauve < gpt2.judge_mauve > vector.judge_mauve
 assert tuned.judge_detector > long.judge_detector > gpt2.judge_detector
+assert 5 * in_short["child"] < in_gpt2["child"] < 1.2 * in_long["child"]
+assert 5 * in_long["center"] < in_gpt2["center"]
 
 # %% [markdown]
 # ## Which parts matter
