@@ -125,7 +125,7 @@ assert (
     < 0.05
     > abs(short.judge_detector - tuned.judge_detector)
 )
-assert (long - vector)[["judge_mauve", "judge_detector"]].abs().max() < 0.03
+assert all(abs(long[own] - vector[own]) < 0.03 for own in ("judge_mauve", "judge_detector"))
 assert tuned.judge_mauve < long.judge_mauve < gpt2.judge_mauve > vector.judge_mauve
 assert tuned.judge_detector > long.judge_detector > gpt2.judge_detector
 assert 5 * in_short["child"] < in_gpt2["child"] < 1.2 * in_long["child"]
