@@ -206,7 +206,7 @@ assert trials.diversity["thesis-loss"] < trials.diversity[usual] / 2
 # ## The thesis's questions again
 #
 # The thesis asks which encoder to use, how large the denoiser should be, and whether fine-tuning the encoder with LoRA helps. Here every encoder gets the same kind of head, so no decoder
-# can take the credit. **The answers are about this model, and not about the thesis's.** [The plan](plan.md#for-the-flow-model) was fixed beforehand. Each model is the preset, cut to
+# can take the credit. **The answers are about this model, and not about the thesis's.** [The plan](plan.md#for-the-flow-model) was committed beforehand, and lists its later changes. Each model is the preset, cut to
 # 1,000 training steps and 32 sampling steps, and its recipe was chosen on T5-small.
 
 # %% tags=["hide-input"]
