@@ -94,7 +94,8 @@ def test_the_gallery_filters(visit):
     assert len(items) == 50
     assert all("film" in item and "negative" in item for item in items)
     assert all("sst" in item or "control-" in item for item in items)  # the controls are on SST
-    assert gallery.get_by_label("Corpus").locator("option").all_inner_texts() == ["all", "SST"]
+    corpora = gallery.get_by_label("Corpus").locator("option").all_inner_texts()
+    assert corpora == ["all", "SST", "Yelp"]  # E2E has no such label
 
 
 def test_the_player_runs_to_its_last_step(visit):
