@@ -72,8 +72,9 @@ scores = pd.concat(
 )
 match = scores.loc[list(models.values()), ["judge_mauve", "judge_detector", "repetition"]]
 match = match.set_axis(pd.Index(models, name="text"))
-for title, (run, variant) in models.items():
-    if texts := study.first(run, 1000, variant):
+samples = {title: study.first(run, 1000, variant) for title, (run, variant) in models.items()}
+for title, texts in samples.items():
+    if texts:
         match.loc[title, "contradictions"] = fraction(contradicts_itself, texts)
 match["sense"] = (
     study.reading("sense").reindex([*list(models.values())[:-1], ("e2e", "reference")]).array
@@ -97,12 +98,8 @@ timings = {
 }
 minutes = {run: round((own["encoding"] + own["training"]) / 60) for run, own in timings.items()}
 in_short, in_long, in_gpt2 = (
-    Counter(word for text in words(study.first(run, 1000, variant)) for word in text)
-    for run, variant in (
-        ("flow-preset-e2e", "model"),
-        ("flow-e2e", "model"),
-        ("tuned-e2e", "baseline"),
-    )
+    Counter(word for text in words(samples[own.name]) for word in text)
+    for own in (short, long, gpt2)
 )
 
 # %% [markdown] tags=["conclusion"]
