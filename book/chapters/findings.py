@@ -49,7 +49,7 @@ study = open_study(results)
 # ## What helps?
 #
 # The thesis tries four changes to its model. [We test them](questions.ipynb) on SST, with up to three training seeds. The thesis leaves its decoder *frozen*, as it was pretrained. Our rows use one that is
-# *tuned* on imperfect latents, unless they say otherwise. [Our flow model](flow.ipynb) has no pretrained decoder, so its rows test the encoder and the denoiser alone.
+# *tuned* on imperfect latents, unless they say otherwise. [Our flow model](flow.ipynb) has no pretrained decoder, so its rows test the encoder and the denoiser alone, and are scored by DistilGPT-2 in GPT-2's place.
 
 # %% tags=["conclusion", "remove-input"]
 page.table(

@@ -112,7 +112,7 @@ in_short, in_long, in_gpt2 = (
 # {eval}`f"{real.repetition:.0%}"` of real sentences, and {eval}`f"{long.contradictions:.0%}"` contradict themselves, against {eval}`f"{gpt2.contradictions:.0%}"` of GPT-2's.
 # That count is by patterns, so it misses other nonsense, and takes a misspelt name for none.
 #
-# It also drops the rarer of two ways to say a thing, which no single sample shows. GPT-2's samples have "child" {eval}`in_gpt2["child"]` times and "kid" {eval}`in_gpt2["kid"]` times, whereas the preset's have
+# The flow also drops modes: it neglects the rarer of two ways to say a thing, which no single sample shows. GPT-2's samples have "child" {eval}`in_gpt2["child"]` times and "kid" {eval}`in_gpt2["kid"]` times, whereas the preset's have
 # them {eval}`in_short["child"]` and {eval}`in_short["kid"]` times. The longer run mends that pair, but has the spelling "center" only {eval}`in_long["center"]` times, against GPT-2's {eval}`in_gpt2["center"]`.
 
 # %% tags=["conclusion", "hide-input"]
@@ -170,7 +170,7 @@ shown = {
 }
 page.table(
     trials.filter(list(shown), axis=0)[metrics].rename(shown).rename_axis("trial"),
-    "Each trial changes one thing in the second row, with n = 500. Self-guidance extrapolates from "
+    "Each trial differs from the second row in one way, with n = 500. Self-guidance extrapolates from "
     "the denoiser's estimate without self-conditioning to the one with it.",
 )
 
@@ -180,7 +180,7 @@ page.table(
 # - **Self-guidance does harm here**, so it is off. ELF builds it into training, whereas we call the denoiser twice.
 # - **The head matters far more than the sampler.** The same latents score much worse through T5's own decoder, or as nearest tokens. The thesis's sampler is about as good as ours:
 #   the two MAUVEs disagree on which is better.
-# - **The noise schedule matters much too, and the loss less.** With the thesis's absolute error the samples stay fluent, but are much less diverse. With its linear schedule they fall
+# - **The noise schedule matters more than the loss.** With the thesis's absolute error the samples stay fluent, but are much less diverse. With its linear schedule they fall
 #   apart. Part of that harm may come from the pairing, since the flow's loss gives most weight to low noise, which that schedule draws more often.
 #
 # Each trial has one training seed and one sampling seed, so differences of a few hundredths may be chance.

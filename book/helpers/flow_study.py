@@ -62,7 +62,7 @@ QUESTIONS: Questions = {
 
 
 def repeated(best: str, worst: str) -> Questions:
-    """Ask of another corpus whether the best encoder beats the worst, and both beat the floor."""
+    """Build a second corpus's contrasts: best against worst encoder, and both against the floor."""
     return {
         "encoder": {
             f"{best} for {worst}": {best: 1, worst: -1},
